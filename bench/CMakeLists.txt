@@ -1,0 +1,4 @@
+file(GLOB parts CONFIGURE_DEPENDS *.cmake)
+foreach(part ${parts})
+  include(${part})
+endforeach()

@@ -1,0 +1,19 @@
+/** @file Communicators over MPI. Link with `slimwire-mpi`. */
+#ifndef SLIMWIRE_MPI_H
+#define SLIMWIRE_MPI_H
+
+#include <mpi.h>
+
+#include <slimwire/slimwire.h>
+
+SLW_BEGIN_DECLS
+
+/** Makes a communicator with the ranks of the intracommunicator `mpi`. Collective.
+ *
+ *  It works on a duplicate, so its messages never meet the caller's. Destroy it before MPI_Finalize.
+ *  If a peer has died or hangs, MPI_Finalize waits for it: after SLW_ERR_TIMEOUT, prefer MPI_Abort. */
+SLW_API slw_status slw_comm_from_mpi(MPI_Comm mpi, const slw_comm_options *options, slw_comm **comm);
+
+SLW_END_DECLS
+
+#endif

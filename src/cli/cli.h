@@ -1,0 +1,22 @@
+/* What the commands share. A command is `int f(int argc, char **argv)`, where argv[0] is its last word. */
+#ifndef SLW_CLI_CLI_H
+#define SLW_CLI_CLI_H
+
+#include <slimwire/core.h>
+
+enum { CLI_OK = 0, CLI_FAILED = 1, CLI_USAGE = 2 };
+
+/* Prints slw_last_error() unless `status` is SLW_OK, and gives the exit status for it. */
+int cli_finish(slw_status status);
+
+/* Each parser takes the whole of `text`, and names `option` if it fails. */
+slw_status cli_parse_int(const char *option, const char *text, long low, long high, long *value);
+slw_status cli_parse_real(const char *option, const char *text, double *value);
+
+/* "4096", "64K", "1.5M", "16MiB": the suffixes are powers of 1024, as in nccl-tests. */
+slw_status cli_parse_size(const char *option, const char *text, size_t *bytes);
+
+/* The error for getopt_long()'s results '?' and ':'. Start its option string with ':'. */
+slw_status cli_bad_option(int result, char **argv);
+
+#endif

@@ -1,0 +1,45 @@
+/* A codec is a pure function whose output size depends on the count alone. */
+#ifndef SLW_CODEC_CODEC_H
+#define SLW_CODEC_CODEC_H
+
+#include <stdbool.h>
+
+#include <slimwire/core.h>
+
+enum { SLW_CODEC_TEXT_CAPACITY = 96 };
+
+typedef struct slw_codec_ops slw_codec_ops;
+
+/* A parsed codec: a plain value, which owns nothing. */
+typedef struct slw_codec {
+    const slw_codec_ops *ops;
+    const slw_codec_ops *values; /* Top-k only: the dense codec of the kept values. */
+    size_t block;
+    double ratio;
+} slw_codec;
+
+/* Parses one codec, not a list, from `length` bytes of text. */
+slw_status slw_codec_parse(const char *text, size_t length, slw_codec *codec);
+
+/* The canonical spelling, without defaults. It parses back to the same codec. */
+void slw_codec_format(const slw_codec *codec, char text[SLW_CODEC_TEXT_CAPACITY]);
+
+slw_codec slw_codec_none(void);
+slw_codec slw_codec_float32(void);
+
+/* The name without keys: "int8", "topk_int8". */
+const char *slw_codec_name(const slw_codec *codec);
+
+bool slw_codec_is_none(const slw_codec *codec);
+bool slw_codec_is_sparse(const slw_codec *codec);
+
+/* A tensor may be cut at multiples of this without changing a decoded value. 0 if it may not be cut. */
+size_t slw_codec_granule(const slw_codec *codec);
+
+/* `dtype` matters only to "none". A count of 0 has an empty payload. */
+size_t slw_codec_payload_size(const slw_codec *codec, size_t count, slw_dtype dtype);
+
+/* The worst error of one encoding, as a fraction of the largest magnitude in the value's block. */
+double slw_codec_error_bound(const slw_codec *codec, slw_dtype dtype);
+
+#endif

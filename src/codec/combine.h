@@ -1,0 +1,43 @@
+/* The one computation that plans are made of: sum some terms, and store or encode the sum. */
+#ifndef SLW_CODEC_COMBINE_H
+#define SLW_CODEC_COMBINE_H
+
+#include "codec/codec.h"
+#include "core/buffer.h"
+
+/* A payload. A tensor is a payload of the codec "none". */
+typedef struct slw_term {
+    const slw_codec *codec;
+    const void *data;
+    float weight;
+    bool is_input; /* The caller's tensor, to which the residual is added. At most one term. */
+} slw_term;
+
+/* If every codec is "none" and there is no residual, the work is exact: one term with a divisor of 1 is
+ * copied bit for bit; fp64 and integers are reduced in their own type, and fp16 and bf16 in fp32. Only then
+ * may `op` be SLW_MAX or SLW_MIN, or `dtype` an integer. Weights are then 1.
+ *
+ * Otherwise each term is rounded or decoded to fp32, and for each position, rounding every operation to fp32:
+ *
+ *     sum = 0 + weight[0] * value[0] + weight[1] * value[1] + ...     (a lone term skips the "0 +")
+ *     output = encode(sum / divisor)
+ *     residual = sum - divisor * decode(output)                       (0 if the output codec is "none")
+ *
+ * A residual that would not be finite keeps its old value. */
+typedef struct slw_combination {
+    size_t count;
+    slw_dtype dtype; /* The type of everything in the codec "none". */
+    slw_op op;       /* SLW_SUM, SLW_MAX or SLW_MIN. */
+    int divisor;
+    const slw_term *terms;
+    size_t term_count;
+    float *residual; /* Updated in place, or NULL. */
+    const slw_codec *codec;
+    void *output; /* May be the input term's data, if both are tensors. */
+} slw_combination;
+
+/* Takes any alignment, and stays within its buffers whatever bytes the payloads hold. Fails only if `scratch`
+ * cannot grow, and then has written nothing. The scratch of block codecs does not grow with the count. */
+slw_status slw_combine(const slw_combination *combination, slw_buffer *scratch);
+
+#endif

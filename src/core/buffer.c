@@ -1,0 +1,30 @@
+#include "core/buffer.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/error.h"
+#include "core/util.h"
+
+enum { ALIGNMENT = 64 };
+
+slw_status slw_buffer_grow(slw_buffer *buffer, size_t size, size_t keep)
+{
+    /* A buffer that keeps its contents is being appended to. */
+    size_t capacity = slw_round_up(slw_max(slw_max(size, 2 * keep), 1), ALIGNMENT);
+    char *data = size < SIZE_MAX / 2 ? aligned_alloc(ALIGNMENT, capacity) : NULL;
+    if (!data)
+        return slw_fail(SLW_ERR_MEMORY, "cannot allocate %zu bytes", size);
+    if (keep)
+        memcpy(data, buffer->data, keep);
+    memset(data + keep, 0, capacity - keep);
+    free(buffer->data);
+    *buffer = (slw_buffer){data, capacity};
+    return SLW_OK;
+}
+
+void slw_buffer_free(slw_buffer *buffer)
+{
+    free(buffer->data);
+    *buffer = (slw_buffer){0};
+}

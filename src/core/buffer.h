@@ -1,0 +1,24 @@
+/* Memory that only grows, so that a repeated call allocates nothing. */
+#ifndef SLW_CORE_BUFFER_H
+#define SLW_CORE_BUFFER_H
+
+#include <slimwire/core.h>
+
+/* Starts zeroed. `data` is aligned to 64 bytes. */
+typedef struct slw_buffer {
+    void *data;
+    size_t capacity;
+} slw_buffer;
+
+slw_status slw_buffer_grow(slw_buffer *buffer, size_t size, size_t keep);
+
+/* Makes room for `size` bytes. If it has to grow, only the first `keep` bytes survive, and the rest is zero.
+ */
+static inline slw_status slw_buffer_reserve(slw_buffer *buffer, size_t size, size_t keep)
+{
+    return buffer->data && size <= buffer->capacity ? SLW_OK : slw_buffer_grow(buffer, size, keep);
+}
+
+void slw_buffer_free(slw_buffer *buffer);
+
+#endif

@@ -1,0 +1,1 @@
+slw_add_test(core SOURCES core.c)
