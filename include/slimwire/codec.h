@@ -1,0 +1,123 @@
+/** @file Frames, plain payloads and error feedback: compression without a communicator.
+ *
+ *  A codec is named by text, `NAME[:key=value,...]`, such as "int8" or "topk_int8:ratio=0.01". NULL means
+ *  "none". Buffers may have any alignment, may be NULL where they are empty, and must not overlap.
+ *  Each calling thread keeps the scratch memory of its largest call until it exits. */
+#ifndef SLIMWIRE_CODEC_H
+#define SLIMWIRE_CODEC_H
+
+#include <slimwire/core.h>
+
+SLW_BEGIN_DECLS
+
+/** The exact size of the frame that slw_encode() makes, whatever the values. */
+SLW_API slw_status slw_frame_size(const char *codec, size_t count, slw_dtype dtype, size_t *size);
+
+/** Encodes `count` values as a frame, which decodes with no other knowledge.
+ *
+ *  Of `call`, this uses `codec`, `feedback` and `report`, and sets any `*request` to NULL. The codec must be
+ *  a single one, since a list or "auto" needs a link to choose by. Integers take only "none", and no feedback.
+ *  On failure the frame and the residual are untouched.
+ *  @param size NULL, or where to put the frame's size. */
+SLW_API slw_status slw_encode(const void *src, size_t count, slw_dtype dtype, void *frame, size_t capacity,
+                              size_t *size, const slw_call *call);
+
+/** Decodes a frame of exactly `size` bytes into `count` values at `dst`.
+ *
+ *  A frame of floats decodes to any float type, through fp32 unless it is a "none" frame of that same type.
+ *  The frame is checked first, so on failure `dst` is untouched.
+ *  @return SLW_ERR_FORMAT if it is damaged, SLW_ERR_ARG if it holds another count or kind of value. */
+SLW_API slw_status slw_decode(const void *frame, size_t size, void *dst, size_t count, slw_dtype dtype);
+
+/** Adds `weight` times a frame of floats to `sum`, rounding the product and then the sum to fp32.
+ *
+ *  `weight` must be finite. Fails as slw_decode() does, with `sum` untouched. */
+SLW_API slw_status slw_decode_add(const void *frame, size_t size, float weight, float *sum, size_t count);
+
+/** What a frame holds. Start it as SLW_FRAME_INFO_INIT. */
+typedef struct slw_frame_info {
+    size_t struct_size;
+    size_t count SLW_ZERO;    /**< A small frame can hold a huge count: check it before allocating. */
+    size_t size SLW_ZERO;     /**< Bytes in the whole frame. */
+    slw_dtype dtype SLW_ZERO; /**< The type that was encoded. */
+    char codec[96] SLW_ZERO;  /**< In its canonical spelling. */
+} slw_frame_info;
+
+#define SLW_FRAME_INFO_INIT {.struct_size = sizeof(slw_frame_info)}
+
+enum { SLW_FRAME_HEADER_SIZE = 32 };
+
+/** Reads a frame's header, so the first SLW_FRAME_HEADER_SIZE bytes are enough to learn its size.
+ *  The checksum is left for decoding to check. */
+SLW_API slw_status slw_frame_inspect(const void *frame, size_t size, slw_frame_info *info);
+
+/** The exact size of a plain payload: an untagged layout that Python compressors exchange.
+ *
+ *  @param mode "float32", "float16", "int8", "topk" or "topk_int8". The top-k modes hold under 2^31 values.
+ *  @param ratio The fraction that top-k keeps, clamped to [1e-6, 1]. Other modes ignore it. */
+SLW_API slw_status slw_plain_size(const char *mode, double ratio, size_t count, size_t *size);
+
+/** Encodes a plain payload. The int8 modes refuse input that is not finite. On failure `payload` is untouched.
+ *  @param size NULL, or where to put the payload's size. */
+SLW_API slw_status slw_plain_encode(const char *mode, double ratio, const float *src, size_t count,
+                                    void *payload, size_t capacity, size_t *size);
+
+/** Decodes a plain payload of exactly `size` bytes.
+ *  @return SLW_ERR_FORMAT, with `dst` untouched, if it is malformed or does not hold `count` values. */
+SLW_API slw_status slw_plain_decode(const char *mode, const void *payload, size_t size, float *dst,
+                                    size_t count);
+
+typedef struct slw_feedback_options {
+    size_t struct_size;
+    /** The fraction of the residual that is forgotten before each call, from 0 (nothing) to 1. */
+    double decay SLW_ZERO;
+    /** If not 0, slw_feedback_rollback() works, for twice the memory. */
+    int rollback SLW_ZERO;
+} slw_feedback_options;
+
+#define SLW_FEEDBACK_OPTIONS(...) SLW_OPTIONS(slw_feedback_options, __VA_ARGS__)
+
+/** Makes a residual of `count` fp32 zeros, for one tensor on one rank. A call that is given it adds it to the
+ *  input, and leaves in it what the codec lost. It never holds a value that is not finite.
+ *
+ *  One thread uses it at a time. While a call that uses it is unfinished, the functions below refuse it. */
+SLW_API slw_status slw_feedback_create(size_t count, const slw_feedback_options *options,
+                                       slw_feedback **feedback);
+
+/** Takes NULL. No unfinished call may be using it. */
+SLW_API void slw_feedback_destroy(slw_feedback *feedback);
+
+SLW_API size_t slw_feedback_count(const slw_feedback *feedback);
+
+/** Copies the residual to `values`. `count` must be the feedback's. */
+SLW_API slw_status slw_feedback_read(slw_feedback *feedback, float *values, size_t count);
+
+/** Undoes the last call's effect on the residual, as for a skipped step or a call that failed on other ranks.
+ *  Changes nothing if that call failed or is already undone, or after a reset or restore.
+ *  @return SLW_ERR_ARG unless the feedback was created with `rollback`. */
+SLW_API slw_status slw_feedback_rollback(slw_feedback *feedback);
+
+/** Multiplies the residual, and what a rollback would bring back, by `factor`: to follow a loss scale, or to
+ *  decay it once. Refused, with nothing changed, if a value would not be finite. */
+SLW_API slw_status slw_feedback_scale(slw_feedback *feedback, float factor);
+
+/** Changes the option `decay` for later calls. */
+SLW_API slw_status slw_feedback_set_decay(slw_feedback *feedback, double decay);
+
+/** Sets the residual to zero. */
+SLW_API slw_status slw_feedback_reset(slw_feedback *feedback);
+
+/** The exact size of the checkpoint that slw_feedback_save() writes. */
+SLW_API size_t slw_feedback_checkpoint_size(const slw_feedback *feedback);
+
+/** Writes the residual, but not the options, as a versioned and checksummed checkpoint.
+ *  @param size NULL, or where to put the checkpoint's size. */
+SLW_API slw_status slw_feedback_save(slw_feedback *feedback, void *checkpoint, size_t capacity, size_t *size);
+
+/** Replaces the residual by a checkpoint of exactly `size` bytes. On failure it is unchanged.
+ *  @return SLW_ERR_FORMAT if the checkpoint is damaged, SLW_ERR_ARG if it holds another count. */
+SLW_API slw_status slw_feedback_restore(slw_feedback *feedback, const void *checkpoint, size_t size);
+
+SLW_END_DECLS
+
+#endif
