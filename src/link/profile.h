@@ -4,9 +4,9 @@
 
 #include <slimwire/link.h>
 
-enum { SLW_PROFILE_MAX_CODECS = 32 };
+enum { SLW_PROFILE_VERSION = 1, SLW_PROFILE_MAX_CODECS = 32 };
 
-/* fp32 values a second, on one core or one GPU. */
+/* fp32 values a second, on one core or one GPU. 0 stands for a typical speed. */
 typedef struct slw_codec_speed {
     char name[24]; /* As slw_codec_name() gives it. */
     double encode;
@@ -27,10 +27,16 @@ struct slw_profile {
     slw_processor cpu, gpu;
 };
 
+/* What slw_profile_create() makes, in the caller's memory. */
+void slw_profile_init(slw_profile *profile);
+
 /* The profile's link of this class, or else a typical one. */
 slw_link slw_profile_link_or_default(const slw_profile *profile, slw_link_class link_class);
 
 /* The processor's speed for the named codec, or else a typical one. */
 slw_codec_speed slw_profile_speed_or_default(const slw_profile *profile, int on_gpu, const char *codec);
+
+/* The name under which a profile keeps the codec that `text` names, with no keys. */
+slw_status slw_profile_codec_name(const char *text, slw_codec_speed *speed);
 
 #endif

@@ -1,0 +1,232 @@
+/* Reads a profile's JSON. Every error names its field by its path, as in links.inter_node.bandwidth. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/error.h"
+#include "core/file.h"
+#include "core/json.h"
+#include "core/util.h"
+#include "link/link.h"
+#include "link/profile.h"
+#include "link/units.h"
+
+/* `json` is NULL if the profile leaves the field out. */
+typedef struct field {
+    json_t *json;
+    char path[128];
+} field;
+
+static field child(const field *parent, const char *key, json_t *json)
+{
+    field result = {.json = json};
+    snprintf(result.path, sizeof result.path, "%.62s%s%.64s", parent->path, *parent->path ? "." : "", key);
+    return result;
+}
+
+static slw_status fail_type(const field *at, const char *wanted)
+{
+    static const char *const types[] = {
+        [JSON_OBJECT] = "an object", [JSON_ARRAY] = "a list",  [JSON_STRING] = "text",
+        [JSON_INTEGER] = "a number", [JSON_REAL] = "a number", [JSON_TRUE] = "true",
+        [JSON_FALSE] = "false",      [JSON_NULL] = "null"};
+    return slw_fail(SLW_ERR_FORMAT, "%s is %s, but must be %s", *at->path ? at->path : "the top level",
+                    types[json_typeof(at->json)], wanted);
+}
+
+static slw_status fail_unknown(const field *at, const char *const *keys, size_t count)
+{
+    char list[128] = "";
+    for (size_t i = 0; i < count; i++)
+        snprintf(list + strlen(list), sizeof list - strlen(list), "%s%s", i ? ", " : "", keys[i]);
+    return slw_fail(SLW_ERR_FORMAT, "%s is not a known field; expected one of %s", at->path, list);
+}
+
+/* Sorts an object's members into `fields`, by `keys`. Any object may also hold a "comment". */
+static slw_status read_object(const field *at, const char *const *keys, size_t count, field *fields)
+{
+    for (size_t i = 0; i < count; i++)
+        fields[i] = child(at, keys[i], NULL);
+    if (at->json && !json_is_object(at->json))
+        return fail_type(at, "an object");
+    const char *key;
+    json_t *value;
+    json_object_foreach(at->json, key, value)
+    {
+        field member = child(at, key, value);
+        size_t i = 0;
+        while (i < count && !slw_spells(key, keys[i]))
+            i++;
+        if (i == count && !slw_spells(key, "comment"))
+            return fail_unknown(&member, keys, count);
+        if (i < count && fields[i].json)
+            return slw_fail(SLW_ERR_FORMAT, "%s is given twice", fields[i].path);
+        if (i < count)
+            fields[i].json = value;
+    }
+    return SLW_OK;
+}
+
+/* Leaves `value` as it is if the field is absent. */
+static slw_status read_quantity(const field *at, slw_unit unit, double *value)
+{
+    if (!at->json)
+        return SLW_OK;
+    if (json_is_string(at->json))
+        return slw_quantity_parse(at->path, json_string_value(at->json), unit, value);
+    if (!json_is_number(at->json))
+        return fail_type(at, "text with a number and a unit");
+    if (unit == SLW_UNIT_FRACTION) {
+        *value = json_number_value(at->json);
+        return SLW_OK;
+    }
+    /* Only 0 passes without a unit. */
+    char text[32];
+    snprintf(text, sizeof text, "%g", json_number_value(at->json));
+    return slw_quantity_parse(at->path, text, unit, value);
+}
+
+static slw_status read_link(const field *at, slw_link *link)
+{
+    static const char *const keys[] = {"bandwidth", "rate", "latency", "overhead", "cpu_bandwidth"};
+    field fields[SLW_COUNT_OF(keys)];
+    SLW_TRY(read_object(at, keys, SLW_COUNT_OF(keys), fields));
+    if (!fields[0].json)
+        return slw_fail(SLW_ERR_FORMAT, "%s is missing", fields[0].path);
+    slw_link given = {.struct_size = sizeof given, .rate = 1};
+    SLW_TRY(read_quantity(&fields[0], SLW_UNIT_BYTE_RATE, &given.bandwidth));
+    SLW_TRY(read_quantity(&fields[1], SLW_UNIT_FRACTION, &given.rate));
+    SLW_TRY(read_quantity(&fields[2], SLW_UNIT_SECONDS, &given.latency));
+    SLW_TRY(read_quantity(&fields[3], SLW_UNIT_SECONDS, &given.overhead));
+    SLW_TRY(read_quantity(&fields[4], SLW_UNIT_BYTE_RATE, &given.cpu_bandwidth));
+    return slw_link_read(&given, at->path, link);
+}
+
+static slw_status read_links(const field *at, slw_profile *profile)
+{
+    const char *keys[SLW_LINK_CLASS_COUNT];
+    for (int i = 0; i < SLW_LINK_CLASS_COUNT; i++)
+        keys[i] = slw_link_class_name((slw_link_class)i);
+    field fields[SLW_LINK_CLASS_COUNT];
+    SLW_TRY(read_object(at, keys, SLW_LINK_CLASS_COUNT, fields));
+    int count = 0;
+    for (int i = 0; i < SLW_LINK_CLASS_COUNT; i++) {
+        if (fields[i].json) {
+            SLW_TRY(read_link(&fields[i], &profile->links[i]));
+            count++;
+        }
+    }
+    if (count == 0)
+        return slw_fail(SLW_ERR_FORMAT, "links must describe at least one link, as in "
+                                        "{\"links\": {\"inter_node\": {\"bandwidth\": \"25 Gbit/s\"}}}");
+    return SLW_OK;
+}
+
+static slw_status read_codec(const field *at, const char *name, slw_processor_kind kind, slw_profile *profile)
+{
+    static const char *const keys[] = {"encode", "decode", "accumulate"};
+    field fields[SLW_COUNT_OF(keys)];
+    SLW_TRY(read_object(at, keys, SLW_COUNT_OF(keys), fields));
+    slw_speed speed = {.struct_size = sizeof speed};
+    double *values[] = {&speed.encode, &speed.decode, &speed.accumulate};
+    for (size_t i = 0; i < SLW_COUNT_OF(keys); i++) {
+        SLW_TRY(read_quantity(&fields[i], SLW_UNIT_VALUE_RATE, values[i]));
+        if (fields[i].json && *values[i] == 0)
+            return slw_fail(SLW_ERR_FORMAT, "%s is 0; leave it out to get a typical speed", fields[i].path);
+    }
+    const slw_processor *processor = kind == SLW_PROCESSOR_GPU ? &profile->gpu : &profile->cpu;
+    int before = processor->codec_count;
+    if (slw_profile_set_speed(profile, kind, name, &speed) != SLW_OK)
+        return slw_fail(SLW_ERR_FORMAT, "%s: %s", at->path, slw_last_error());
+    if (processor->codec_count == before)
+        return slw_fail(SLW_ERR_FORMAT, "%s is given twice", at->path);
+    return SLW_OK;
+}
+
+static slw_status read_processor(const field *at, slw_processor_kind kind, slw_profile *profile)
+{
+    static const char *const keys[] = {"launch", "codecs"};
+    field fields[SLW_COUNT_OF(keys)];
+    SLW_TRY(read_object(at, keys, SLW_COUNT_OF(keys), fields));
+    slw_processor *processor = kind == SLW_PROCESSOR_GPU ? &profile->gpu : &profile->cpu;
+    SLW_TRY(read_quantity(&fields[0], SLW_UNIT_SECONDS, &processor->launch_seconds));
+    if (fields[1].json && !json_is_object(fields[1].json))
+        return fail_type(&fields[1], "an object");
+    const char *name;
+    json_t *value;
+    json_object_foreach(fields[1].json, name, value)
+    {
+        field codec = child(&fields[1], name, value);
+        if (!slw_spells(name, "comment"))
+            SLW_TRY(read_codec(&codec, name, kind, profile));
+    }
+    return SLW_OK;
+}
+
+static slw_status check_version(const field *at)
+{
+    if (at->json && !json_is_number(at->json))
+        return fail_type(at, "a number");
+    if (at->json && json_number_value(at->json) != SLW_PROFILE_VERSION)
+        return slw_fail(SLW_ERR_FORMAT, "version is %g, but slimwire %s reads version %d",
+                        json_number_value(at->json), slw_version(), SLW_PROFILE_VERSION);
+    return SLW_OK;
+}
+
+static slw_status read_profile(json_t *json, slw_profile *profile)
+{
+    enum { VERSION, NAME, SOURCE, LINKS, CPU, GPU, COUNT };
+    static const char *const keys[COUNT] = {"version", "name", "source", "links", "cpu", "gpu"};
+    field top = {.json = json}, fields[COUNT];
+    slw_status known = read_object(&top, keys, COUNT, fields);
+    /* A later version is the better explanation for a field that we do not know. */
+    if (!fields[VERSION].json)
+        fields[VERSION].json = json_object_get(json, keys[VERSION]);
+    SLW_TRY(check_version(&fields[VERSION]));
+    SLW_TRY(known);
+    for (int i = NAME; i <= SOURCE; i++)
+        if (fields[i].json && !json_is_string(fields[i].json))
+            return fail_type(&fields[i], "text");
+    slw_profile_init(profile);
+    SLW_TRY(slw_profile_describe(profile, json_string_value(fields[NAME].json),
+                                 json_string_value(fields[SOURCE].json)));
+    SLW_TRY(read_links(&fields[LINKS], profile));
+    SLW_TRY(read_processor(&fields[CPU], SLW_PROCESSOR_CPU, profile));
+    return read_processor(&fields[GPU], SLW_PROCESSOR_GPU, profile);
+}
+
+static slw_status parse(const char *text, size_t size, const char *what, slw_profile **profile)
+{
+    json_t *json;
+    SLW_TRY(slw_json_parse(text, size, JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, what, &json));
+    slw_profile parsed;
+    slw_status status = read_profile(json, &parsed);
+    json_decref(json);
+    if (status != SLW_OK)
+        return slw_fail(SLW_ERR_FORMAT, "%s: %s", what, slw_last_error());
+    return slw_profile_copy(&parsed, profile);
+}
+
+slw_status slw_profile_parse(const char *text, size_t size, slw_profile **profile)
+{
+    SLW_REQUIRE(profile);
+    *profile = NULL;
+    SLW_REQUIRE(text);
+    if (size > SLW_PROFILE_MAX_BYTES)
+        return slw_fail(SLW_ERR_FORMAT, "the profile has %zu bytes, but the limit is %d", size,
+                        SLW_PROFILE_MAX_BYTES);
+    return parse(text, size, "the profile", profile);
+}
+
+slw_status slw_profile_load(const char *path, slw_profile **profile)
+{
+    SLW_REQUIRE(profile);
+    *profile = NULL;
+    SLW_REQUIRE(path);
+    char *text;
+    size_t size;
+    SLW_TRY(slw_file_read(path, SLW_PROFILE_MAX_BYTES, &text, &size));
+    slw_status status = parse(text, size, path, profile);
+    free(text);
+    return status;
+}

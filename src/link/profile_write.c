@@ -1,0 +1,113 @@
+/* Writes a profile's JSON. Each builder gives NULL if memory runs out. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/error.h"
+#include "core/json.h"
+#include "link/profile.h"
+#include "link/units.h"
+
+/* Takes over `value`. If either is NULL, so is `*object` afterwards. */
+static void put(json_t **object, const char *key, json_t *value)
+{
+    if (json_object_set_new(*object, key, value) != 0) {
+        json_decref(*object);
+        *object = NULL;
+    }
+}
+
+static json_t *quantity(double value, slw_unit unit)
+{
+    slw_quantity_text formatted = slw_quantity_format(value, unit);
+    return json_string(formatted.text);
+}
+
+static void put_unless_zero(json_t **object, const char *key, double value, slw_unit unit)
+{
+    if (value != 0)
+        put(object, key, quantity(value, unit));
+}
+
+static json_t *link_json(const slw_link *link, slw_link_class link_class)
+{
+    json_t *json = json_object();
+    put(&json, "bandwidth",
+        quantity(link->bandwidth,
+                 link_class == SLW_LINK_INTER_NODE ? SLW_UNIT_BIT_RATE : SLW_UNIT_BYTE_RATE));
+    put(&json, "rate", quantity(link->rate, SLW_UNIT_FRACTION));
+    put(&json, "latency", quantity(link->latency, SLW_UNIT_SECONDS));
+    put_unless_zero(&json, "overhead", link->overhead, SLW_UNIT_SECONDS);
+    put_unless_zero(&json, "cpu_bandwidth", link->cpu_bandwidth, SLW_UNIT_BYTE_RATE);
+    return json;
+}
+
+static void put_processor(json_t **object, const char *key, const slw_processor *processor,
+                          const slw_processor *typical)
+{
+    if (processor->codec_count == 0 && processor->launch_seconds == typical->launch_seconds)
+        return;
+    json_t *json = json_object(), *codecs = json_object();
+    for (int i = 0; i < processor->codec_count; i++) {
+        const slw_codec_speed *row = &processor->codecs[i];
+        json_t *speed = json_object();
+        put_unless_zero(&speed, "encode", row->encode, SLW_UNIT_VALUE_RATE);
+        put_unless_zero(&speed, "decode", row->decode, SLW_UNIT_VALUE_RATE);
+        put_unless_zero(&speed, "accumulate", row->accumulate, SLW_UNIT_VALUE_RATE);
+        put(&codecs, row->name, speed);
+    }
+    put(&json, "launch", quantity(processor->launch_seconds, SLW_UNIT_SECONDS));
+    put(&json, "codecs", codecs);
+    put(object, key, json);
+}
+
+static json_t *profile_json(const slw_profile *profile)
+{
+    json_t *json = json_object(), *links = json_object();
+    put(&json, "version", json_integer(SLW_PROFILE_VERSION));
+    if (*profile->name)
+        put(&json, "name", json_string(profile->name));
+    if (*profile->source)
+        put(&json, "source", json_string(profile->source));
+    for (slw_link_class i = SLW_LINK_HOST_DEVICE; (int)i < SLW_LINK_CLASS_COUNT; i++)
+        if (slw_profile_has_link(profile, i))
+            put(&links, slw_link_class_name(i), link_json(&profile->links[i], i));
+    put(&json, "links", links);
+    slw_profile typical;
+    slw_profile_init(&typical);
+    put_processor(&json, "cpu", &profile->cpu, &typical.cpu);
+    put_processor(&json, "gpu", &profile->gpu, &typical.gpu);
+    return json;
+}
+
+static slw_status check_has_link(const slw_profile *profile)
+{
+    for (int i = 0; i < SLW_LINK_CLASS_COUNT; i++)
+        if (slw_profile_has_link(profile, (slw_link_class)i))
+            return SLW_OK;
+    return slw_fail(SLW_ERR_ARG, "the profile describes no link, so it could not be read back");
+}
+
+slw_status slw_profile_format(const slw_profile *profile, char *text, size_t capacity, size_t *length)
+{
+    SLW_REQUIRE(profile);
+    SLW_REQUIRE(length);
+    SLW_TRY(check_has_link(profile));
+    char *whole;
+    SLW_TRY(slw_json_format(profile_json(profile), &whole));
+    *length = strlen(whole);
+    if (text && capacity > *length)
+        memcpy(text, whole, *length + 1);
+    free(whole);
+    if (text && capacity <= *length)
+        return slw_fail(SLW_ERR_ARG, "the profile needs %zu bytes, but capacity is %zu", *length + 1,
+                        capacity);
+    return SLW_OK;
+}
+
+slw_status slw_profile_save(const slw_profile *profile, const char *path)
+{
+    SLW_REQUIRE(profile);
+    SLW_REQUIRE(path);
+    SLW_TRY(check_has_link(profile));
+    return slw_json_save(profile_json(profile), path);
+}

@@ -1,0 +1,1 @@
+slw_add_test(link_profile SOURCES profile.c)
