@@ -1,0 +1,1 @@
+slw_add_cuda_test(intrinsics SOURCES intrinsics.cu)

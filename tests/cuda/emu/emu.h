@@ -1,0 +1,41 @@
+/* What tests can ask of the emulated CUDA runtime. A breach of CUDA's or NCCL's rules aborts the process. */
+#ifndef TESTS_CUDA_EMU_EMU_H
+#define TESTS_CUDA_EMU_EMU_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The order of blocks, warps and lanes. Streams that the awaited one does not need run as late as they can
+ * under EMU_ASCENDING, and as early as they can under EMU_DESCENDING. The default is EMU_SHUFFLED. */
+typedef enum emu_order { EMU_ASCENDING, EMU_DESCENDING, EMU_SHUFFLED, EMU_ORDER_COUNT } emu_order;
+void emu_set_order(emu_order order);
+
+/* Totals for the process. */
+typedef struct emu_counters {
+    uint64_t allocations;      /* Memory, streams and events, made or freed. */
+    uint64_t synchronisations; /* Calls that wait for a device or ask how far it is. */
+    uint64_t launches;
+    uint64_t nccl_launches; /* Groups, and operations outside one. */
+    uint64_t bytes_to_host, bytes_to_device;
+} emu_counters;
+emu_counters emu_count(void);
+
+/* The machine starts with 4 devices. */
+enum { EMU_NO_DRIVER = -1 };
+void emu_set_device_count(int count);
+
+/* Lets `count` more allocations of memory succeed, and fails the next one. */
+void emu_fail_allocation_after(int count);
+
+/* How long a wait may see no progress before it counts as a hang. */
+void emu_set_patience(double seconds);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
