@@ -1,0 +1,1 @@
+target_sources(slimwire_objects PRIVATE candidates.c cost.c measure.c policy.c scheduler.c table.c table_json.c)

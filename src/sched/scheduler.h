@@ -1,0 +1,24 @@
+#ifndef SLW_SCHED_SCHEDULER_H
+#define SLW_SCHED_SCHEDULER_H
+
+#include "sched/candidates.h"
+#include "sched/cost.h"
+
+struct slw_scheduler {
+    slw_scheduler_options options; /* `min_survival` and `threshold` hold their true values. */
+    slw_step_cost cost;
+    slw_buffer scratch;
+    /* For SLW_POLICY_LAGGED: the rankings of the last committed call, and of the one proposed since. */
+    struct slw_past_step {
+        slw_buffer scratch;
+        slw_ranking ranking;
+        size_t requests;
+    } past, proposed;
+};
+
+/* slw_schedule() in two parts, so that a step that fails on another rank leaves no trace. */
+slw_status slw_schedule_propose(slw_scheduler *scheduler, const slw_confidences *confidences,
+                                int32_t *lengths, slw_forecast *forecast);
+void slw_schedule_commit(slw_scheduler *scheduler);
+
+#endif

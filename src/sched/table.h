@@ -1,0 +1,39 @@
+/* What a cost table holds. It has no pointers, so it is copied as bytes. */
+#ifndef SLW_SCHED_TABLE_H
+#define SLW_SCHED_TABLE_H
+
+#include <slimwire/sched.h>
+
+typedef struct slw_probe {
+    int64_t at;
+    double value;
+} slw_probe;
+
+struct slw_cost_table {
+    slw_cost_kind kind;
+    int64_t max_tokens; /* Floor tables only. */
+    double bias;        /* Additive tables only. */
+    size_t token_probes, request_probes;
+    slw_probe probes[]; /* By tokens, then by requests. */
+};
+
+/* The JSON keys of a list of probes, which errors name too. */
+typedef struct slw_probe_keys {
+    const char *at, *value;
+} slw_probe_keys;
+
+extern const slw_probe_keys slw_token_keys[3], slw_request_keys;
+
+/* A table whose probes the caller fills in and passes to slw_cost_table_finish(). */
+slw_status slw_cost_table_alloc(slw_cost_kind kind, size_t token_probes, size_t request_probes,
+                                slw_status failure, slw_cost_table **table);
+
+/* Moves a valid `draft` to `*table`. An invalid one is freed, and gives `failure`. */
+slw_status slw_cost_table_finish(slw_cost_table *draft, slw_status failure, slw_cost_table **table);
+
+slw_status slw_cost_table_copy(const slw_cost_table *table, slw_cost_table **copy);
+
+/* Linear between probes, and flat beyond the ends. */
+double slw_probes_interpolate(const slw_probe *probes, size_t count, int64_t at);
+
+#endif
