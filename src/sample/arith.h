@@ -1,0 +1,153 @@
+/* The sampler's arithmetic, for both C and CUDA. It uses only correctly rounded operations, and no maths
+ * library, so that every back end gets the same bits. */
+#ifndef SLW_SAMPLE_ARITH_H
+#define SLW_SAMPLE_ARITH_H
+
+#include <float.h>
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#ifdef __CUDACC__
+#define SLW_PORTABLE static inline __host__ __device__
+#else
+#define SLW_PORTABLE static inline
+#endif
+
+/* Keys are ordered as their floats are, so that a search can bisect them. */
+SLW_PORTABLE uint32_t slw_key(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits >> 31 ? ~bits : bits | 0x80000000u;
+}
+
+SLW_PORTABLE float slw_key_value(uint32_t key)
+{
+    uint32_t bits = key >> 31 ? key & 0x7fffffffu : ~key;
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* The lowest finite logit that scores as much as `logit`. Division can make different logits tie. */
+SLW_PORTABLE float slw_lowest_tied(float logit, float temperature)
+{
+    if (logit <= -FLT_MAX)
+        return -FLT_MAX;
+    float score = logit / temperature;
+    uint32_t low = slw_key(-FLT_MAX), high = slw_key(logit);
+    if (high - low > 2 && slw_key_value(high - 2) / temperature < score)
+        low = high - 1;
+    while (low < high) {
+        uint32_t middle = low + (high - low) / 2;
+        if (slw_key_value(middle) / temperature < score)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return slw_key_value(high);
+}
+
+#define SLW_LN2 0x1.62e42fefa39efp-1
+#define SLW_LOG2E 0x1.71547652b82fep+0
+
+/* The exponential of this and of anything lower rounds to a float of zero. */
+#define SLW_EXP_FLOOR (-105.0f)
+
+/* Adding this rounds to an integer, and leaves that integer's biased exponent in the low bits. */
+#define SLW_EXP_ROUNDER (0x1.8p52 + 1023)
+
+enum { SLW_EXP_TERMS = 12 };
+#define SLW_EXP_SERIES                                                                                       \
+    {1.0 / 39916800, 1.0 / 3628800, 1.0 / 362880, 1.0 / 40320, 1.0 / 5040, 1.0 / 720,                        \
+     1.0 / 120,      1.0 / 24,      1.0 / 6,      0.5,         1,          1}
+
+/* For x <= 0. Good to 2^-45 before the last rounding, so it is nearly always the correctly rounded float. */
+SLW_PORTABLE float slw_exp(float x)
+{
+    const double series[SLW_EXP_TERMS] = SLW_EXP_SERIES;
+    double wide = x > SLW_EXP_FLOOR ? x : SLW_EXP_FLOOR;
+    double rounded = wide * SLW_LOG2E + SLW_EXP_ROUNDER;
+    double rest = wide - (rounded - SLW_EXP_ROUNDER) * SLW_LN2, sum = series[0], power;
+    for (int i = 1; i < SLW_EXP_TERMS; i++)
+        sum = sum * rest + series[i];
+    uint64_t bits;
+    memcpy(&bits, &rounded, sizeof bits);
+    bits <<= 52;
+    memcpy(&power, &bits, sizeof power);
+    return (float)(sum * power);
+}
+
+/* For a positive, normal x. Good to a few units in the last place. */
+SLW_PORTABLE double slw_ln(double x)
+{
+    const uint64_t root_half = 0x3fe6a09e667f3bcd, fraction = ((uint64_t)1 << 52) - 1;
+    uint64_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    bits += ((uint64_t)1023 << 52) - root_half;
+    int exponent = (int)(bits >> 52) - 1023;
+    bits = (bits & fraction) + root_half;
+    memcpy(&x, &bits, sizeof x);
+
+    /* ln x = 2 atanh s. */
+    double s = (x - 1) / (x + 1), square = s * s, sum = 0;
+    for (int odd = 21; odd > 1; odd -= 2)
+        sum = (sum + 2.0 / odd) * square;
+    return exponent * SLW_LN2 + (2 * s + s * sum);
+}
+
+/* A sum of up to 2^24 values in [0, 1] that is the same in any order. Each value is cut into a multiple of
+ * 2^-26 and a multiple of 2^-52, and doubles add either kind exactly. */
+typedef struct slw_sum {
+    double high, low;
+} slw_sum;
+
+#define SLW_SUM_HIGH 0x1.8p26
+#define SLW_SUM_LOW 1.5
+
+SLW_PORTABLE void slw_sum_add(slw_sum *sum, float value)
+{
+    double high = (value + SLW_SUM_HIGH) - SLW_SUM_HIGH;
+    sum->high += high;
+    sum->low += ((value - high) + SLW_SUM_LOW) - SLW_SUM_LOW;
+}
+
+SLW_PORTABLE float slw_sum_inverse(slw_sum sum)
+{
+    return (float)(1 / (sum.high + sum.low));
+}
+
+/* Top-p adds probabilities to a float in descending order. While that total stays under the next power of
+ * two, each adds a fixed multiple of its last place, so order matters only if one falls halfway between two
+ * multiples. A survey of some probabilities tells whether they can be added unsorted. */
+typedef struct slw_survey {
+    float least, most, gain;
+    bool halfway;
+} slw_survey;
+
+/* The power of two at or below a total. */
+SLW_PORTABLE float slw_binade(float total)
+{
+    return slw_key_value(slw_key(total) & 0xff800000u);
+}
+
+SLW_PORTABLE void slw_survey_add(slw_survey *survey, float total, float p)
+{
+    float gain = (total + p) - total;
+    survey->least = p < survey->least ? p : survey->least;
+    survey->most = p > survey->most ? p : survey->most;
+    survey->gain += gain;
+    survey->halfway |= fabsf(p - gain) == slw_binade(total) * 0x1p-24f;
+}
+
+/* True if the surveyed values bring the total to `total + gain` in any order, and leave it short of `top_p`.
+ */
+SLW_PORTABLE bool slw_survey_is_short(slw_survey survey, float total, float top_p)
+{
+    float after = total + survey.gain;
+    return !survey.halfway && after < top_p && after < 2 * slw_binade(total);
+}
+
+#endif

@@ -1,0 +1,46 @@
+/* The rows of one call, and the failures among them. */
+#ifndef SLW_SAMPLE_BATCH_H
+#define SLW_SAMPLE_BATCH_H
+
+#include "sample/sampler.h"
+
+typedef struct slw_batch {
+    slw_sampler *sampler;
+    slw_logits logits;
+    const slw_row_source *sources; /* If set, in place of logits.data. */
+    const slw_sampling *settings;
+    slw_status status;
+    size_t failures;
+    char first_failure[256];
+} slw_batch;
+
+/* A row, ready to be drawn from. */
+typedef struct slw_batch_row {
+    slw_sampling settings;
+    slw_row row;
+    slw_distribution distribution;
+} slw_batch_row;
+
+/* Copies and checks the caller's description, and fills in its stride. */
+slw_status slw_logits_read(const slw_logits *theirs, size_t vocab, slw_logits *ours);
+
+/* Likewise, but it does not read the arrays. */
+slw_status slw_drafts_read(const slw_drafts *theirs, size_t rows, slw_drafts *ours);
+
+slw_status slw_batch_open(slw_batch *batch, slw_sampler *sampler, const slw_logits *logits,
+                          const slw_sampling *settings);
+slw_batch slw_batch_of_sources(slw_sampler *sampler, const slw_row_source *sources, size_t rows,
+                               slw_dtype dtype, const slw_sampling *settings);
+
+slw_status slw_batch_load(slw_batch *batch, size_t index, slw_batch_row *row);
+
+/* Records a row's failure. True if `status` is SLW_OK. */
+bool slw_batch_note(slw_batch *batch, size_t index, slw_status status);
+
+/* Fails if any row did. */
+slw_status slw_batch_close(const slw_batch *batch);
+
+/* Marks or rewinds the generators of `count` rows. */
+void slw_batch_generators(const slw_batch *batch, size_t first, size_t count, void (*action)(slw_mt19937 *));
+
+#endif

@@ -1,0 +1,113 @@
+/* The three draws. */
+#include "core/util.h"
+#include "sample/sampler.h"
+
+enum { HEAT = 512, TORCH_BLOCK = 256 };
+
+typedef struct race {
+    const slw_sampler *sampler;
+    const slw_distribution *distribution;
+    double (*wait)(uint32_t word);
+    double best;
+    float best_weight, bar;
+    int32_t winner;
+} race;
+
+/* Few tokens can beat the leader, so few logarithms are taken. */
+static void run_heat(race *state, size_t start, const uint32_t *words, size_t count)
+{
+    const slw_distribution *distribution = state->distribution;
+    const float *weights = state->sampler->values + start;
+    for (size_t i = 0;
+         (i += state->sampler->kernels->contender(weights + i, words + i, count - i, state->bar)) < count;
+         i++) {
+        double rank = weights[i] * distribution->scale / state->wait(words[i]);
+        if (rank > state->best ||
+            (rank == state->best && rank > 0 && distribution->ordered && weights[i] > state->best_weight)) {
+            state->best = rank;
+            state->best_weight = weights[i];
+            state->bar = slw_race_bar(rank / distribution->scale);
+            state->winner = distribution->tokens[start + i];
+        }
+    }
+}
+
+int32_t slw_race(slw_sampler *sampler, const slw_distribution *distribution, const slw_sampling *settings,
+                 uint32_t stream)
+{
+    race state = {sampler, distribution, slw_gumbel_wait, .winner = SLW_NO_TOKEN};
+    uint32_t words[HEAT], prefix = slw_hash_prefix(settings->seed, settings->position);
+    for (size_t start = 0; start < distribution->count; start += HEAT) {
+        size_t count = slw_min(HEAT, distribution->count - start);
+        sampler->kernels->hash(prefix, stream, distribution->tokens + start, count, words);
+        run_heat(&state, start, words, count);
+    }
+    return state.winner;
+}
+
+slw_philox slw_philox_locate(const slw_sampling *settings, size_t vocab, uint32_t token, size_t *span)
+{
+    size_t resident = (size_t)settings->multiprocessors *
+                      slw_max(1, (size_t)settings->threads_per_multiprocessor / TORCH_BLOCK);
+    *span = TORCH_BLOCK * slw_min(slw_div_up(vocab, TORCH_BLOCK), resident);
+    size_t chunk = token / *span;
+    return (slw_philox){.seed = settings->seed,
+                        .offset = settings->position * slw_div_up(vocab, 4 * *span) + chunk / 4,
+                        .first = (uint32_t)(chunk * *span),
+                        .word = chunk % 4};
+}
+
+static int32_t draw_philox(slw_sampler *sampler, const slw_distribution *distribution,
+                           const slw_sampling *settings)
+{
+    race state = {sampler, distribution, slw_philox_wait, .winner = SLW_NO_TOKEN};
+    uint32_t words[HEAT];
+    for (size_t start = 0, count, span; start < distribution->count; start += count) {
+        const int32_t *tokens = distribution->tokens + start;
+        slw_philox counter = slw_philox_locate(settings, sampler->vocab, (uint32_t)tokens[0], &span);
+        count = slw_min(HEAT, distribution->count - start);
+        while ((size_t)tokens[count - 1] >= counter.first + span)
+            count--;
+        sampler->kernels->philox(counter, tokens, count, words);
+        run_heat(&state, start, words, count);
+    }
+    return state.winner;
+}
+
+static int32_t draw_mt19937(slw_sampler *sampler, const slw_distribution *distribution,
+                            slw_mt19937 *generator)
+{
+    /* A list of one takes nothing from the generator. Without top-p, tokens of probability zero count. */
+    if (distribution->ordered ? distribution->count == 1 : sampler->vocab == 1)
+        return distribution->tokens[0];
+    if (distribution->ordered)
+        slw_list_sort(sampler, distribution->count);
+
+    const float *weights = sampler->values;
+    double uniform = slw_mt19937_uniform(generator), sum = 0, running = 0;
+    for (size_t i = 0; i < distribution->count; i++)
+        sum += weights[i] * distribution->scale;
+    size_t last = 0;
+    for (size_t i = 0; i < distribution->count; i++) {
+        float p = weights[i] * distribution->scale;
+        if (p == 0)
+            continue;
+        last = i;
+        running += p / sum;
+        if (running >= uniform)
+            break;
+    }
+    return distribution->tokens[last];
+}
+
+int32_t slw_draw_token(slw_sampler *sampler, const slw_distribution *distribution,
+                       const slw_sampling *settings)
+{
+    if (slw_is_greedy(settings))
+        return distribution->tokens[0];
+    if (settings->draw == SLW_DRAW_MT19937)
+        return draw_mt19937(sampler, distribution, settings->generator);
+    if (settings->draw == SLW_DRAW_PHILOX)
+        return draw_philox(sampler, distribution, settings);
+    return slw_race(sampler, distribution, settings, SLW_STREAM_DRAW);
+}

@@ -1,0 +1,67 @@
+/* The loops over a whole vocabulary. Every instruction set gives the same bits. */
+#ifndef SLW_SAMPLE_KERNELS_H
+#define SLW_SAMPLE_KERNELS_H
+
+#include <slimwire/core.h>
+
+#include "core/half.h"
+#include "sample/noise.h"
+
+enum {
+    SLW_PEAK_SPAN = 128, /* Logits under one peak. */
+    SLW_KERNEL_SLACK = 8 /* Values that `collect` and `split` may write past their last result. */
+};
+
+typedef struct slw_sample_kernels {
+    /* The maximum of each span. False if any logit is NaN. */
+    bool (*peaks)(const void *logits, slw_dtype dtype, size_t count, float *peaks);
+    void (*widen)(const void *logits, slw_dtype dtype, size_t count, float *values);
+    /* Sets the values of forbidden tokens to -Inf. values[0] is that of token `first`. */
+    void (*mask)(float *values, size_t first, size_t count, const uint32_t *allowed);
+    size_t (*count)(const float *values, size_t count, float bar);
+    /* Keeps, in order, the values that reach `bar` and their tokens. It can work in place. */
+    size_t (*collect)(const void *values, slw_dtype dtype, const int32_t *tokens, size_t count, float bar,
+                      float *kept, int32_t *kept_tokens);
+    /* weight = exp(logit / temperature - top). It can work in place. */
+    void (*exponentiate)(const void *logits, slw_dtype dtype, size_t count, float temperature, float top,
+                         float *weights);
+    slw_sum (*sum)(const float *values, size_t count);
+    void (*scale)(const float *values, size_t count, float factor, float *scaled);
+    slw_survey (*survey)(const float *values, size_t count, float total);
+    /* Moves the values above `pivot` to `above`, and counts them. The others close up. */
+    size_t (*split)(float *values, size_t count, float pivot, float *above);
+    void (*hash)(uint32_t prefix, uint32_t stream, const int32_t *tokens, size_t count, uint32_t *words);
+    void (*philox)(slw_philox philox, const int32_t *tokens, size_t count, uint32_t *words);
+    /* The first index whose weight is above `bar` times slw_least_wait(), or `count`. */
+    size_t (*contender)(const float *weights, const uint32_t *words, size_t count, float bar);
+} slw_sample_kernels;
+
+extern const slw_sample_kernels slw_sample_scalar, slw_sample_avx2;
+
+/* The best that this CPU can run. */
+const slw_sample_kernels *slw_sample_best_kernels(void);
+
+static inline size_t slw_logit_size(slw_dtype dtype)
+{
+    return dtype == SLW_FLOAT32 ? sizeof(float) : sizeof(uint16_t);
+}
+
+static inline const void *slw_logit_address(const void *logits, slw_dtype dtype, size_t index)
+{
+    return (const char *)logits + index * slw_logit_size(dtype);
+}
+
+static inline float slw_logit_at(const void *logits, slw_dtype dtype, size_t index)
+{
+    const void *address = slw_logit_address(logits, dtype, index);
+    if (dtype == SLW_FLOAT32) {
+        float value;
+        memcpy(&value, address, sizeof value);
+        return value;
+    }
+    uint16_t half;
+    memcpy(&half, address, sizeof half);
+    return dtype == SLW_FLOAT16 ? slw_fp16_to_float(half) : slw_bf16_to_float(half);
+}
+
+#endif

@@ -1,0 +1,86 @@
+/* The counter-based random numbers, for both C and CUDA.
+ *
+ * A draw is a race: each token waits an exponential time, and the highest probability over wait wins. */
+#ifndef SLW_SAMPLE_NOISE_H
+#define SLW_SAMPLE_NOISE_H
+
+#include "sample/arith.h"
+
+/* A stream is set in the hashed token, above the bits that a vocabulary can use. */
+enum { SLW_STREAM_DRAW = 0, SLW_STREAM_COIN = 1 << 29, SLW_STREAM_REDRAW = 1 << 30 };
+
+/* One round of MurmurHash3_x86_32. */
+SLW_PORTABLE uint32_t slw_hash_absorb(uint32_t state, uint32_t word)
+{
+    word *= 0xcc9e2d51u;
+    state ^= (word << 15 | word >> 17) * 0x1b873593u;
+    return (state << 13 | state >> 19) * 5 + 0xe6546b64u;
+}
+
+SLW_PORTABLE uint32_t slw_hash_prefix(uint64_t seed, uint64_t position)
+{
+    uint32_t state = slw_hash_absorb(slw_hash_absorb(0, (uint32_t)seed), (uint32_t)(seed >> 32));
+    return slw_hash_absorb(state, (uint32_t)position);
+}
+
+SLW_PORTABLE uint32_t slw_hash_token(uint32_t prefix, uint32_t token)
+{
+    uint32_t hash = slw_hash_absorb(prefix, token) ^ 4 * (uint32_t)sizeof token;
+    hash = (hash ^ hash >> 16) * 0x85ebca6bu;
+    hash = (hash ^ hash >> 13) * 0xc2b2ae35u;
+    return hash ^ hash >> 16;
+}
+
+/* The two end hashes are clamped, or they would bar their token or force it. */
+SLW_PORTABLE double slw_gumbel_wait(uint32_t hash)
+{
+    return hash == 0 ? 23 : hash == UINT32_MAX ? 0x1p-32 : -slw_ln(hash / 4294967295.0);
+}
+
+/* No wait of either draw is shorter than this many units of 2^-24, because -ln u >= 1 - u. */
+SLW_PORTABLE float slw_least_wait(uint32_t word)
+{
+    int32_t units = (int32_t)(~word >> 8) - 2;
+    return (float)(units > 0 ? units : 0);
+}
+
+/* A token can beat the rank `best` only if its probability is above this times slw_least_wait(). */
+SLW_PORTABLE float slw_race_bar(double best)
+{
+    return best > 0x1p-80 ? (float)(best * 0x1.ffp-25) : 0;
+}
+
+/* Whether a draft token that had the probability `q` stands, when the target gives it `p`. */
+SLW_PORTABLE bool slw_coin_accepts(uint32_t prefix, float p, float q)
+{
+    return slw_hash_token(prefix, SLW_STREAM_COIN) * 0x1p-32 * q < p;
+}
+
+/* Tokens from `first` on take one word of Philox4x32-10 each, as consecutive threads of a PyTorch kernel do.
+ */
+typedef struct slw_philox {
+    uint64_t seed, offset;
+    uint32_t first, word;
+} slw_philox;
+
+SLW_PORTABLE uint32_t slw_philox_word(slw_philox philox, uint32_t token)
+{
+    uint32_t a = (uint32_t)philox.offset, b = (uint32_t)(philox.offset >> 32), c = token - philox.first,
+             d = 0;
+    for (uint32_t round = 0; round < 10; round++) {
+        uint64_t left = (uint64_t)a * 0xd2511f53u, right = (uint64_t)c * 0xcd9e8d57u;
+        a = (uint32_t)(right >> 32) ^ b ^ ((uint32_t)philox.seed + round * 0x9e3779b9u);
+        b = (uint32_t)right;
+        c = (uint32_t)(left >> 32) ^ d ^ ((uint32_t)(philox.seed >> 32) + round * 0xbb67ae85u);
+        d = (uint32_t)left;
+    }
+    return philox.word == 0 ? a : philox.word == 1 ? b : philox.word == 2 ? c : d;
+}
+
+SLW_PORTABLE double slw_philox_wait(uint32_t word)
+{
+    float uniform = (float)word * 0x1p-32f + 0x1p-33f;
+    return uniform >= 1 - 0x1p-24f ? 0x1p-24f : (float)-slw_ln(uniform);
+}
+
+#endif

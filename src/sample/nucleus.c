@@ -1,0 +1,70 @@
+/* Top-p without the sort. The probabilities are split as by quicksort, larger half first, but a part whose
+ * order cannot change the total (see slw_survey) is added whole, and the parts below the cut are never
+ * visited. */
+#include "sample/sampler.h"
+
+enum { FEW = 12 };
+
+typedef struct walk {
+    const slw_sample_kernels *kernels;
+    float total, top_p;
+} walk;
+
+static void insertion_sort(float *values, size_t count)
+{
+    for (size_t i = 1; i < count; i++) {
+        float value = values[i];
+        size_t j = i;
+        for (; j && values[j - 1] < value; j--)
+            values[j] = values[j - 1];
+        values[j] = value;
+    }
+}
+
+static float add_in_order(walk *state, const float *values, size_t count)
+{
+    float total = state->total;
+    for (size_t i = 0; i < count; i++) {
+        total += values[i];
+        if (total >= state->top_p)
+            return values[i];
+    }
+    state->total = total;
+    return 0;
+}
+
+/* Each split halves a range of 32-bit keys, which bounds the depth. In both arrays, the parts that still wait
+ * lie before the pointers. */
+static float descend(walk *state, float *values, size_t count, float *spare)
+{
+    while (count > FEW) {
+        slw_survey survey = state->kernels->survey(values, count, state->total);
+        if (slw_survey_is_short(survey, state->total, state->top_p)) {
+            state->total += survey.gain;
+            return 0;
+        }
+        if (survey.least == survey.most)
+            return add_in_order(state, values, count);
+
+        uint32_t low = slw_key(survey.least), high = slw_key(survey.most);
+        size_t above = state->kernels->split(values, count, slw_key_value(low + (high - low) / 2), spare);
+        count -= above;
+        float cut = descend(state, spare, above, values + count);
+        if (cut > 0)
+            return cut;
+    }
+    insertion_sort(values, count);
+    return add_in_order(state, values, count);
+}
+
+float slw_nucleus_cut(slw_sampler *sampler, size_t count, float scale, float top_p)
+{
+    walk state = {sampler->kernels, 0, top_p};
+    float *low = sampler->spare[0], *high = sampler->spare[1];
+    state.kernels->scale(sampler->values, count, scale, low);
+
+    /* What lies below this pivot sums to less than 1 - top_p, so only rounding can make it matter. */
+    size_t above = state.kernels->split(low, count, (1 - top_p) / (float)count, high);
+    float cut = descend(&state, high, above, low + count - above);
+    return cut > 0 ? cut : descend(&state, low, count - above, high);
+}

@@ -1,0 +1,164 @@
+/* Speculative verification.
+ *
+ * A draft x drawn from q stands with probability min(1, p(x) / q(x)), which gives each token min(p, q).
+ * Otherwise the token is drawn from max(p - q, 0), whose total is the chance of that happening. The two add
+ * up to p. */
+#include "core/options.h"
+#include "sample/batch.h"
+
+typedef struct draft {
+    int32_t token;
+    const float *probs;
+} draft;
+
+static slw_status redraw(slw_sampler *sampler, const slw_batch_row *row, draft guess, int32_t *token)
+{
+    slw_distribution residual = {row->distribution.tokens, row->distribution.count, .scale = 1};
+    float *target = sampler->spare[0];
+    sampler->kernels->scale(sampler->values, residual.count, row->distribution.scale, target);
+    for (size_t i = 0; i < residual.count; i++) {
+        float p = target[i], q = guess.probs[residual.tokens[i]];
+        if (!(q >= 0 && q <= 1) && p > 0)
+            return slw_fail(SLW_ERR_ARG, "the draft's probability of token %d is %g, but must be in [0, 1]",
+                            residual.tokens[i], q);
+        sampler->values[i] = p > 0 && p > q ? p - q : 0;
+    }
+    *token = slw_race(sampler, &residual, &row->settings, SLW_STREAM_REDRAW);
+    if (*token == SLW_NO_TOKEN) {
+        /* p is nowhere above q, so they differ by rounding alone. */
+        memcpy(sampler->values, target, residual.count * sizeof *target);
+        *token = slw_race(sampler, &residual, &row->settings, SLW_STREAM_REDRAW);
+    }
+    return SLW_OK;
+}
+
+/* The token of a row. It equals the draft token if that stands. */
+static slw_status judge(slw_sampler *sampler, const slw_batch_row *row, draft guess, int32_t *token)
+{
+    if (!guess.probs) {
+        *token = slw_draw_token(sampler, &row->distribution, &row->settings);
+        return SLW_OK;
+    }
+    float p = slw_probability(sampler, &row->distribution, guess.token), q = guess.probs[guess.token];
+    if (!(q > 0 && q <= 1))
+        return slw_fail(SLW_ERR_ARG, "draft token %d was drawn with probability %g, which must be in (0, 1]",
+                        guess.token, q);
+    *token = guess.token;
+    if (slw_coin_accepts(slw_hash_prefix(row->settings.seed, row->settings.position), p, q))
+        return SLW_OK;
+    return redraw(sampler, row, guess, token);
+}
+
+typedef struct request {
+    size_t first_row, first_draft, length;
+    const slw_drafts *drafts;
+    slw_sampling previous;
+} request;
+
+/* Noise that two rows shared would tie the second token to the first. */
+static slw_status check_noise(const slw_sampling *previous, const slw_sampling *settings, bool has_probs)
+{
+    if (slw_shares_noise(previous, settings) && (settings->draw != SLW_DRAW_MT19937 || has_probs))
+        return slw_fail(SLW_ERR_ARG,
+                        "position %llu is also that of the row before, but each row needs its own",
+                        (unsigned long long)settings->position);
+    return SLW_OK;
+}
+
+static slw_status verify_row(slw_batch *batch, request *current, size_t step, int32_t *token)
+{
+    const slw_drafts *drafts = current->drafts;
+    size_t vocab = batch->sampler->vocab, index = current->first_draft + step;
+    slw_batch_row row;
+    SLW_TRY(slw_batch_load(batch, current->first_row + step, &row));
+    if (step)
+        SLW_TRY(check_noise(&current->previous, &row.settings, drafts->probs));
+    current->previous = row.settings;
+
+    draft guess = {SLW_NO_TOKEN, NULL};
+    if (step < current->length) {
+        guess = (draft){drafts->tokens[index], drafts->probs ? drafts->probs + index * vocab : NULL};
+        SLW_TRY(slw_check_token("the draft token", guess.token, vocab));
+    }
+    return judge(batch->sampler, &row, guess, token);
+}
+
+static size_t verify_request(slw_batch *batch, request *current, int32_t *tokens)
+{
+    slw_batch_generators(batch, current->first_row, current->length + 1, slw_mt19937_mark);
+    for (size_t step = 0;; step++) {
+        if (!slw_batch_note(batch, current->first_row + step,
+                            verify_row(batch, current, step, &tokens[step]))) {
+            slw_batch_generators(batch, current->first_row, current->length + 1, slw_mt19937_rewind);
+            return 0;
+        }
+        if (step == current->length || tokens[step] != current->drafts->tokens[current->first_draft + step])
+            return step + 1;
+    }
+}
+
+slw_status slw_drafts_read(const slw_drafts *theirs, size_t rows, slw_drafts *ours)
+{
+    *ours = (slw_drafts){0};
+    if (!theirs)
+        return slw_fail(SLW_ERR_ARG, "drafts is NULL");
+    SLW_TRY(slw_options_read(theirs, ours, sizeof *ours, "slw_drafts"));
+    if (ours->requests > rows || (rows && !ours->requests))
+        return slw_fail(SLW_ERR_ARG, "there are %zu requests for %zu rows of logits", ours->requests, rows);
+    if (ours->requests && !ours->lengths)
+        return slw_fail(SLW_ERR_ARG, "the drafts' lengths are NULL");
+    if (rows > ours->requests && !ours->tokens)
+        return slw_fail(SLW_ERR_ARG, "the drafts' tokens are NULL");
+    return SLW_OK;
+}
+
+static slw_status check_lengths(const slw_drafts *drafts, size_t rows)
+{
+    size_t needed = 0;
+    for (size_t r = 0; r < drafts->requests; r++) {
+        if (drafts->lengths[r] < 0)
+            return slw_fail(SLW_ERR_ARG, "request %zu has a draft of %d tokens", r, drafts->lengths[r]);
+        needed += (size_t)drafts->lengths[r] + 1;
+    }
+    if (needed != rows)
+        return slw_fail(SLW_ERR_ARG,
+                        "the drafts need %zu rows of logits, one more than its length for each "
+                        "request, but there are %zu",
+                        needed, rows);
+    return SLW_OK;
+}
+
+static slw_status verify_batch(slw_batch *batch, const slw_drafts *theirs, int32_t *tokens, int32_t *counts)
+{
+    slw_drafts drafts;
+    SLW_TRY(slw_drafts_read(theirs, batch->logits.rows, &drafts));
+    SLW_TRY(check_lengths(&drafts, batch->logits.rows));
+    if (drafts.requests && (!tokens || !counts))
+        return slw_fail(SLW_ERR_ARG, "%s is NULL", tokens ? "counts" : "tokens");
+
+    for (size_t r = 0, row = 0; r < drafts.requests; r++) {
+        request current = {row, row - r, (size_t)drafts.lengths[r], .drafts = &drafts};
+        size_t count = verify_request(batch, &current, tokens + row);
+        counts[r] = (int32_t)count;
+        for (size_t i = count; i <= current.length; i++)
+            tokens[row + i] = SLW_NO_TOKEN;
+        row += current.length + 1;
+    }
+    return slw_batch_close(batch);
+}
+
+slw_status slw_verify(slw_sampler *sampler, const slw_logits *logits, const slw_sampling *settings,
+                      const slw_drafts *drafts, int32_t *tokens, int32_t *counts)
+{
+    slw_batch batch;
+    SLW_TRY(slw_batch_open(&batch, sampler, logits, settings));
+    return verify_batch(&batch, drafts, tokens, counts);
+}
+
+slw_status slw_verify_sources(slw_sampler *sampler, const slw_row_source *sources, size_t rows,
+                              slw_dtype dtype, const slw_sampling *settings, const slw_drafts *drafts,
+                              int32_t *tokens, int32_t *counts)
+{
+    slw_batch batch = slw_batch_of_sources(sampler, sources, rows, dtype, settings);
+    return verify_batch(&batch, drafts, tokens, counts);
+}
