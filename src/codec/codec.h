@@ -21,6 +21,9 @@ typedef struct slw_codec {
 /* Parses one codec, not a list, from `length` bytes of text. */
 slw_status slw_codec_parse(const char *text, size_t length, slw_codec *codec);
 
+/* Copies `text` in lower case, without white space or a byte-order mark. Errors begin with `what`. */
+slw_status slw_codec_fold(const char *what, const char *text, size_t length, char *folded, size_t capacity);
+
 /* The canonical spelling, without defaults. It parses back to the same codec. */
 void slw_codec_format(const slw_codec *codec, char text[SLW_CODEC_TEXT_CAPACITY]);
 

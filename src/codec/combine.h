@@ -9,7 +9,7 @@
 typedef struct slw_term {
     const slw_codec *codec;
     const void *data;
-    float weight;
+    float weight;  /* Finite. */
     bool is_input; /* The caller's tensor, to which the residual is added. At most one term. */
 } slw_term;
 
@@ -33,11 +33,15 @@ typedef struct slw_combination {
     size_t term_count;
     float *residual; /* Updated in place, or NULL. */
     const slw_codec *codec;
-    void *output; /* May be the input term's data, if both are tensors. */
+    void *output;  /* May be the input term's data, if both are tensors. */
+    uint32_t *crc; /* NULL, or a CRC-32C to continue over the output while that is in cache. */
 } slw_combination;
 
 /* Takes any alignment, and stays within its buffers whatever bytes the payloads hold. Fails only if `scratch`
  * cannot grow, and then has written nothing. The scratch of block codecs does not grow with the count. */
 slw_status slw_combine(const slw_combination *combination, slw_buffer *scratch);
+
+/* Grows `scratch` so that the same slw_combine() cannot fail, with or without a residual. */
+slw_status slw_combine_reserve(const slw_combination *combination, slw_buffer *scratch);
 
 #endif

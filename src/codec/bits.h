@@ -1,0 +1,48 @@
+/* Numbers at any address, and the bits of floats. */
+#ifndef SLW_CODEC_BITS_H
+#define SLW_CODEC_BITS_H
+
+#include <stdbool.h>
+
+#include "core/half.h"
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "The codecs need a little-endian machine."
+#endif
+
+/* Callers' buffers have any alignment and any declared type. */
+#define SLW_UNALIGNED __attribute__((aligned(1), may_alias))
+typedef float slw_f32 SLW_UNALIGNED;
+typedef double slw_f64 SLW_UNALIGNED;
+typedef uint16_t slw_u16 SLW_UNALIGNED;
+typedef uint32_t slw_u32 SLW_UNALIGNED;
+typedef uint64_t slw_u64 SLW_UNALIGNED;
+typedef int32_t slw_i32 SLW_UNALIGNED;
+typedef int64_t slw_i64 SLW_UNALIGNED;
+
+enum { SLW_MAGNITUDE_MASK = 0x7fffffff, SLW_INFINITY_BITS = 0x7f800000, SLW_NAN_BITS = 0x7fc00000 };
+
+/* Orders as the magnitude does, with the NaNs last. */
+static inline uint32_t slw_magnitude_bits(float value)
+{
+    return slw_float_bits(value) & SLW_MAGNITUDE_MASK;
+}
+
+static inline bool slw_is_finite(float value)
+{
+    return slw_magnitude_bits(value) < SLW_INFINITY_BITS;
+}
+
+static inline float slw_canonical(float value)
+{
+    return value == value ? value : slw_bits_float(SLW_NAN_BITS);
+}
+
+/* The gap from a finite magnitude to the next float up. */
+static inline float slw_last_place(float magnitude)
+{
+    uint32_t exponent = slw_float_bits(magnitude) >> 23;
+    return slw_bits_float(exponent > 23 ? (exponent - 23) << 23 : 1u << (exponent ? exponent - 1 : 0));
+}
+
+#endif

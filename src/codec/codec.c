@@ -1,0 +1,241 @@
+/* The table of codecs, and their names as text. */
+#include "codec/codec.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "codec/layout.h"
+#include "core/cpu.h"
+#include "core/dtype.h"
+#include "core/error.h"
+#include "core/util.h"
+
+enum { LONGEST_TEXT = 255 };
+
+#define DEFAULT_RATIO 0.5
+#define DIGITS "0123456789"
+
+static const slw_codec_ops none = {.name = "none", .id = SLW_CODEC_NONE};
+static const slw_codec_ops topk = {.name = "topk", .id = SLW_CODEC_TOPK, .error_bound = 1};
+
+static const struct {
+    const slw_codec_ops *ops;
+    const char *sparse_name; /* Of top-k with these values. */
+} codecs[] = {
+    [SLW_CODEC_NONE] = {&none, NULL},
+    [SLW_CODEC_FLOAT32] = {&slw_ops_float32, "topk"},
+    [SLW_CODEC_FLOAT16] = {&slw_ops_float16, "topk_float16"},
+    [SLW_CODEC_BFLOAT16] = {&slw_ops_bfloat16, "topk_bfloat16"},
+    [SLW_CODEC_INT8] = {&slw_ops_int8, "topk_int8"},
+    [SLW_CODEC_INT4] = {&slw_ops_int4, "topk_int4"},
+    [SLW_CODEC_SIGN] = {&slw_ops_sign, "topk_sign"},
+    [SLW_CODEC_TOPK] = {&topk, NULL},
+};
+
+const slw_codec_ops *slw_ops_of_id(unsigned id)
+{
+    return id < SLW_COUNT_OF(codecs) ? codecs[id].ops : NULL;
+}
+
+slw_codec slw_codec_none(void)
+{
+    return (slw_codec){.ops = &none};
+}
+
+slw_codec slw_codec_float32(void)
+{
+    return (slw_codec){.ops = &slw_ops_float32};
+}
+
+bool slw_codec_is_none(const slw_codec *codec)
+{
+    return codec->ops->id == SLW_CODEC_NONE;
+}
+
+bool slw_codec_is_sparse(const slw_codec *codec)
+{
+    return codec->ops->id == SLW_CODEC_TOPK;
+}
+
+const char *slw_codec_name(const slw_codec *codec)
+{
+    return slw_codec_is_sparse(codec) ? codecs[codec->values->id].sparse_name : codec->ops->name;
+}
+
+static bool has_block(const slw_codec *codec)
+{
+    return codec->ops->scale || slw_codec_is_sparse(codec);
+}
+
+static size_t default_block(const slw_codec *codec)
+{
+    return codec->ops->scale ? SLW_DEFAULT_BLOCK : 0;
+}
+
+size_t slw_codec_granule(const slw_codec *codec)
+{
+    return has_block(codec) ? codec->block : 1;
+}
+
+double slw_codec_error_bound(const slw_codec *codec, slw_dtype dtype)
+{
+    const slw_codec_ops *ops = slw_codec_is_sparse(codec) && codec->ratio == 1 ? codec->values : codec->ops;
+    if (ops == &none || ops == slw_ops_of_dtype(dtype))
+        return 0;
+    return ops->error_bound + (dtype == SLW_FLOAT64 ? 0x1p-24 * (1 + ops->error_bound) : 0);
+}
+
+slw_status slw_codec_fold(const char *what, const char *text, size_t length, char *folded, size_t capacity)
+{
+    size_t used = 0;
+    for (size_t i = length >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0; i < length; i++) {
+        unsigned char c = (unsigned char)text[i];
+        if (c == ' ' || (c >= '\t' && c <= '\r'))
+            continue;
+        if (c < ' ' || c > '~')
+            return slw_fail(SLW_ERR_ARG, "%s has the byte 0x%02x at offset %zu, but must be ASCII text", what,
+                            c, i);
+        if (used + 1 == capacity)
+            return slw_fail(SLW_ERR_ARG, "%s \"%.20s...\" is longer than %zu characters", what, folded, used);
+        folded[used++] = (char)(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c);
+    }
+    folded[used] = '\0';
+    return SLW_OK;
+}
+
+static bool is_word(const char *text, size_t length, const char *word)
+{
+    return word && strlen(word) == length && memcmp(text, word, length) == 0;
+}
+
+static slw_status parse_name(const char *text, size_t length, slw_codec *codec)
+{
+    size_t prefix = strncmp(text, "topk_", 5) == 0 ? 5 : 0;
+    for (size_t id = 0; id < SLW_COUNT_OF(codecs); id++) {
+        const slw_codec_ops *ops = codecs[id].ops;
+        if ((prefix && !ops->bits) || !(is_word(text + prefix, length - prefix, ops->name) ||
+                                        is_word(text + prefix, length - prefix, ops->alias)))
+            continue;
+        if (prefix || ops == &topk)
+            *codec =
+                (slw_codec){.ops = &topk, .values = prefix ? ops : &slw_ops_float32, .ratio = DEFAULT_RATIO};
+        else
+            *codec = (slw_codec){.ops = ops};
+        codec->block = default_block(codec);
+        return SLW_OK;
+    }
+    return slw_fail(
+        SLW_ERR_ARG,
+        "unknown codec \"%.*s\"; the codecs are none, float32, float16, bfloat16, int8, int4, sign, "
+        "topk, and topk_int8 and the like",
+        (int)length, text);
+}
+
+static bool parse_block(const char *text, size_t length, size_t *block)
+{
+    unsigned long long value = strtoull(text, NULL, 10);
+    *block = (size_t)value;
+    return length > 0 && strspn(text, DIGITS) == length && value <= SLW_MAX_COUNT;
+}
+
+/* strtod() wants the locale's decimal point, so it is given none: 0.25 becomes 025e-2. */
+static bool parse_ratio(const char *text, size_t length, double *ratio)
+{
+    size_t whole = strspn(text, DIGITS);
+    const char *fraction = text + whole + (text[whole] == '.');
+    size_t places = strspn(fraction, DIGITS);
+    const char *end = fraction + places;
+    long exponent = 0;
+    if (*end == 'e') {
+        const char *digits = end + 1 + (end[1] == '-' || end[1] == '+');
+        size_t count = strspn(digits, DIGITS);
+        if (count == 0 || count > 4)
+            return false;
+        exponent = strtol(end + 1, NULL, 10);
+        end = digits + count;
+    }
+    char number[LONGEST_TEXT + 32];
+    snprintf(number, sizeof number, "%.*s%.*se%ld", (int)whole, text, (int)places, fraction,
+             exponent - (long)places);
+    *ratio = strtod(number, NULL);
+    return end == text + length && *ratio > 0 && *ratio <= 1;
+}
+
+static slw_status parse_keys(const char *text, const char *key, slw_codec *codec)
+{
+    bool seen[2] = {false, false};
+    for (;;) {
+        size_t key_length = strcspn(key, "=,");
+        bool is_ratio = slw_codec_is_sparse(codec) && is_word(key, key_length, "ratio");
+        if (!is_ratio && !(has_block(codec) && is_word(key, key_length, "block")))
+            return slw_fail(SLW_ERR_ARG, "codec \"%s\": \"%.*s\" is not a key of %s, which takes %s", text,
+                            (int)key_length, key, slw_codec_name(codec),
+                            slw_codec_is_sparse(codec) ? "ratio=R and block=N"
+                            : has_block(codec)         ? "block=N"
+                                                       : "none");
+        if (seen[is_ratio])
+            return slw_fail(SLW_ERR_ARG, "codec \"%s\": %.*s is given twice", text, (int)key_length, key);
+        seen[is_ratio] = true;
+
+        const char *value = key + key_length + (key[key_length] == '=');
+        size_t length = strcspn(value, ",");
+        if (is_ratio ? !parse_ratio(value, length, &codec->ratio)
+                     : !parse_block(value, length, &codec->block))
+            return slw_fail(SLW_ERR_ARG, "codec \"%s\": %.*s is \"%.*s\", but must be %s", text,
+                            (int)key_length, key, (int)length, value,
+                            is_ratio ? "a number in (0, 1], such as 0.01" : "a whole number from 0 to 2^48");
+        if (!value[length])
+            return SLW_OK;
+        key = value + length + 1;
+    }
+}
+
+slw_status slw_codec_parse(const char *text, size_t length, slw_codec *codec)
+{
+    char folded[LONGEST_TEXT + 1];
+    SLW_TRY(slw_cpu_check());
+    SLW_TRY(slw_codec_fold("the codec", text, length, folded, sizeof folded));
+    if (strcmp(folded, "auto") == 0 || strchr(folded, '/'))
+        return slw_fail(SLW_ERR_ARG,
+                        "codec \"%s\" is a choice, which only a communicator can make from its links; name a "
+                        "single codec here, such as int8",
+                        folded);
+    slw_codec parsed;
+    size_t name_length = strcspn(folded, ":");
+    SLW_TRY(parse_name(folded, name_length, &parsed));
+    if (folded[name_length])
+        SLW_TRY(parse_keys(folded, folded + name_length + 1, &parsed));
+    *codec = parsed;
+    return SLW_OK;
+}
+
+/* The fewest digits that read back as `ratio`, with a point whatever the locale. */
+static void format_ratio(double ratio, char *text, size_t capacity)
+{
+    char printed[48];
+    int places = -1;
+    do
+        snprintf(printed, sizeof printed, "%.*e", ++places, ratio);
+    while (places < 16 && strtod(printed, NULL) != ratio);
+    const char *mark = strrchr(printed, 'e');
+    int exponent = (int)strtol(mark + 1, NULL, 10);
+    if (exponent == 0)
+        snprintf(text, capacity, "1");
+    else if (exponent >= -6)
+        snprintf(text, capacity, "0.%.*s%c%.*s", -exponent - 1, "00000", printed[0], places, mark - places);
+    else
+        snprintf(text, capacity, "%c%s%.*se%d", printed[0], places ? "." : "", places, mark - places,
+                 exponent);
+}
+
+void slw_codec_format(const slw_codec *codec, char text[SLW_CODEC_TEXT_CAPACITY])
+{
+    char ratio[40] = "", block[32] = "";
+    if (slw_codec_is_sparse(codec) && codec->ratio != DEFAULT_RATIO)
+        format_ratio(codec->ratio, ratio, sizeof ratio);
+    if (codec->block != default_block(codec))
+        snprintf(block, sizeof block, "%cblock=%zu", ratio[0] ? ',' : ':', codec->block);
+    snprintf(text, SLW_CODEC_TEXT_CAPACITY, "%s%s%s%s", slw_codec_name(codec), ratio[0] ? ":ratio=" : "",
+             ratio, block);
+}

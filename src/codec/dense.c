@@ -1,0 +1,101 @@
+#include "codec/dense.h"
+
+#include "core/error.h"
+#include "core/util.h"
+
+/* Kernels start on a byte, so a run that starts `skip` codes into one is decoded aside. */
+static void decode_within_byte(slw_decode_kernel *decode, const uint8_t *byte, size_t skip, size_t count,
+                               float scale, const slw_f32 *base, slw_f32 *out)
+{
+    float values[8];
+    decode(byte, skip + count, scale, NULL, values);
+    for (size_t i = 0; i < count; i++)
+        out[i] = base ? 0 + base[i] + values[skip + i] : values[skip + i];
+}
+
+void slw_dense_decode(const slw_kernels *kernels, const slw_dense_layout *layout, const uint8_t *payload,
+                      size_t start, size_t count, const slw_f32 *base, slw_f32 *out)
+{
+    slw_decode_kernel *decode = kernels->decode[layout->ops->id];
+    size_t bits = layout->ops->bits;
+    if (!layout->ops->scale) {
+        decode(payload + start * bits / 8, count, 1, base, out);
+        return;
+    }
+    const slw_f32 *scales = (const slw_f32 *)(payload + layout->scales);
+    size_t block = start / layout->block, within = start % layout->block;
+    for (size_t done = 0, run; done < count; done += run) {
+        const uint8_t *codes = payload + block * layout->block_bytes + within * bits / 8;
+        const slw_f32 *addend = base ? base + done : NULL;
+        float scale = slw_canonical(scales[block]);
+        run = slw_min(count - done, layout->block - within);
+        if (within * bits % 8 == 0) {
+            decode(codes, run, scale, addend, out + done);
+        } else {
+            size_t skip = within * bits % 8 / bits;
+            run = slw_min(run, 8 / bits - skip);
+            decode_within_byte(decode, codes, skip, run, scale, addend, out + done);
+        }
+        within += run;
+        if (within == layout->block) {
+            block++;
+            within = 0;
+        }
+    }
+}
+
+static float measure(const slw_kernels *kernels, const slw_codec_ops *ops, const slw_f32 *x, size_t count)
+{
+    slw_block_stats stats = {.count = count, .largest = slw_bits_float(kernels->largest(x, count))};
+    if (!slw_is_finite(stats.largest))
+        return slw_bits_float(SLW_NAN_BITS);
+    if (ops->needs_units)
+        stats.units = kernels->count_units(x, count, slw_last_place(stats.largest));
+    return ops->scale(&stats);
+}
+
+void slw_dense_encode_codes(const slw_kernels *kernels, const slw_codec_ops *ops, const slw_f32 *x,
+                            size_t count, float scale, uint8_t *codes)
+{
+    if (scale == scale)
+        kernels->encode[ops->id](x, count, scale, codes);
+    else
+        memset(codes, 0, slw_div_up(count * ops->bits, 8));
+}
+
+void slw_dense_encode(const slw_kernels *kernels, const slw_dense_layout *layout, uint8_t *payload,
+                      size_t start, size_t count, const slw_f32 *x)
+{
+    const slw_codec_ops *ops = layout->ops;
+    if (!ops->scale) {
+        kernels->encode[ops->id](x, count, 1, payload + start * ops->bits / 8);
+        return;
+    }
+    size_t block = layout->block, first = start / block;
+    slw_f32 *scales = (slw_f32 *)(payload + layout->scales) + first;
+    uint8_t *codes = payload + first * layout->block_bytes;
+    /* The scales run a block ahead, so that no block waits for its own. */
+    *scales = measure(kernels, ops, x, slw_min(block, count));
+    for (size_t done = 0; done < count; done += block, codes += layout->block_bytes, scales++) {
+        size_t run = slw_min(block, count - done), left = count - done - run;
+        if (left)
+            scales[1] = measure(kernels, ops, x + done + run, slw_min(block, left));
+        slw_dense_encode_codes(kernels, ops, x + done, run, scales[0], codes);
+    }
+}
+
+void slw_dense_pad(const slw_dense_layout *layout, uint8_t *payload)
+{
+    memset(payload + layout->code_bytes, 0, layout->scales - layout->code_bytes);
+}
+
+slw_status slw_dense_check(const slw_dense_layout *layout, const uint8_t *payload)
+{
+    const slw_f32 *scales = (const slw_f32 *)(payload + layout->scales);
+    for (size_t i = 0; i < (layout->size - layout->scales) / sizeof(float); i++)
+        if (slw_float_bits(scales[i]) == SLW_INFINITY_BITS || slw_float_bits(scales[i]) >> 31)
+            return slw_fail(SLW_ERR_FORMAT,
+                            "the scale of block %zu is %g, but must not be negative or infinite", i,
+                            (double)scales[i]);
+    return SLW_OK;
+}

@@ -1,0 +1,26 @@
+/* Reads and writes any part of a dense payload. */
+#ifndef SLW_CODEC_DENSE_H
+#define SLW_CODEC_DENSE_H
+
+#include "codec/kernels/kernels.h"
+
+/* Decodes `count` values from `start`, and adds them to `base` if there is one, as a decode kernel does.
+ * Without a base, a codec with blocks gives only the canonical NaN. */
+void slw_dense_decode(const slw_kernels *kernels, const slw_dense_layout *layout, const uint8_t *payload,
+                      size_t start, size_t count, const slw_f32 *base, slw_f32 *out);
+
+/* Encodes `count` values from `start`. If the codec has blocks, these are whole ones. */
+void slw_dense_encode(const slw_kernels *kernels, const slw_dense_layout *layout, uint8_t *payload,
+                      size_t start, size_t count, const slw_f32 *x);
+
+/* Encodes part of a block whose scale is known. A NaN scale gives codes of 0. */
+void slw_dense_encode_codes(const slw_kernels *kernels, const slw_codec_ops *ops, const slw_f32 *x,
+                            size_t count, float scale, uint8_t *codes);
+
+/* Zeroes the padding after the codes. */
+void slw_dense_pad(const slw_dense_layout *layout, uint8_t *payload);
+
+/* Refuses a scale that no encoder writes. */
+slw_status slw_dense_check(const slw_dense_layout *layout, const uint8_t *payload);
+
+#endif

@@ -1,0 +1,62 @@
+/* The inner loops. The scalar table defines the results, and each instruction set overwrites the entries that
+ * it can compute faster. */
+#ifndef SLW_CODEC_KERNELS_H
+#define SLW_CODEC_KERNELS_H
+
+#include "codec/bits.h"
+#include "codec/layout.h"
+#include "core/cpu.h"
+
+/* Writes the codes of x / scale, and zeros to the end of the last byte. The scale is positive. For codecs
+ * with blocks, x is finite and the scale is its block's. `codes` may be `x` under float32. */
+typedef void slw_encode_kernel(const slw_f32 *x, size_t count, float scale, uint8_t *codes);
+
+/* out = code * scale, or with a base, out = 0 + base + code * scale. Which NaN comes out is not defined.
+ * `out` may be `base`, and under float32 it may be `codes`. */
+typedef void slw_decode_kernel(const uint8_t *codes, size_t count, float scale, const slw_f32 *base,
+                               slw_f32 *out);
+
+/* Makes decode_<name> from a file's own loop, decode(), and its reader of codes, read_<name>. */
+#define SLW_DEFINE_DECODER(name)                                                                             \
+    static void decode_##name(const uint8_t *codes, size_t count, float scale, const slw_f32 *base,          \
+                              slw_f32 *out)                                                                  \
+    {                                                                                                        \
+        decode(read_##name, codes, count, scale, base, out);                                                 \
+    }
+
+/* The entries that a filter may write past those that it returns. */
+enum { SLW_FILTER_SLACK = 16 };
+
+typedef struct slw_kernels {
+    slw_encode_kernel *encode[SLW_CODEC_ID_COUNT];
+    slw_decode_kernel *decode[SLW_CODEC_ID_COUNT];
+    /* The largest slw_magnitude_bits(). */
+    uint32_t (*largest)(const slw_f32 *x, size_t count);
+    /* The sum of rint(|x| / unit), where `unit` is a power of two and each term is below 2^24. */
+    uint64_t (*count_units)(const slw_f32 *x, size_t count, float unit);
+    void (*add)(const slw_f32 *a, const slw_f32 *b, size_t count, slw_f32 *out);
+    /* residual = sum - divisor * decoded, where that is finite. */
+    void (*keep_error)(const slw_f32 *sum, const slw_f32 *decoded, size_t count, float divisor,
+                       slw_f32 *residual);
+    /* Lists, in order, the offsets at which slw_magnitude_bits() >= least. Returns how many there are. */
+    size_t (*filter)(const slw_f32 *x, size_t count, uint32_t least, uint32_t *offsets);
+    /* Continues a CRC-32C, which starts at 0. */
+    uint32_t (*crc32c)(uint32_t crc, const void *data, size_t size);
+} slw_kernels;
+
+/* The table for slw_cpu_level(). */
+const slw_kernels *slw_kernels_get(void);
+
+/* The table for an instruction set that this CPU has. */
+slw_kernels slw_kernels_for(slw_cpu cpu);
+
+/* Vector kernels leave their last few values to these. */
+extern const slw_kernels slw_kernels_scalar;
+
+uint32_t slw_crc32c_scalar(uint32_t crc, const void *data, size_t size);
+
+void slw_kernels_use_avx2(slw_kernels *kernels);
+void slw_kernels_use_avx512(slw_kernels *kernels);
+void slw_kernels_use_neon(slw_kernels *kernels);
+
+#endif

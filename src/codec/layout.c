@@ -1,0 +1,65 @@
+#include "codec/layout.h"
+
+#include <math.h>
+
+#include "core/util.h"
+
+static size_t word_bytes(size_t bits)
+{
+    return 4 * slw_div_up(bits, 32);
+}
+
+const slw_codec_ops *slw_codec_dense_ops(const slw_codec *codec, slw_dtype dtype)
+{
+    return slw_codec_is_none(codec) ? slw_ops_of_dtype(dtype) : codec->ops;
+}
+
+slw_dense_layout slw_dense_layout_of(const slw_codec_ops *ops, size_t block, size_t count)
+{
+    slw_dense_layout layout = {.ops = ops, .count = count};
+    layout.block = ops->scale && block && block < count ? block : slw_max(count, 1);
+    layout.block_bytes = slw_div_up(layout.block * ops->bits, 8);
+    size_t whole = count / layout.block, rest = count % layout.block;
+    layout.code_bytes = whole * layout.block_bytes + slw_div_up(rest * ops->bits, 8);
+    layout.scales = ops->scale ? slw_round_up(layout.code_bytes, 4) : layout.code_bytes;
+    layout.size = layout.scales + (ops->scale ? sizeof(float) * (whole + (rest != 0)) : 0);
+    return layout;
+}
+
+size_t slw_topk_count(size_t count, double ratio)
+{
+    return slw_min(slw_max((size_t)llrint((double)count * ratio), 1), count);
+}
+
+size_t slw_span_length(const slw_codec *codec, size_t count)
+{
+    return codec->block ? slw_min(codec->block, count) : count;
+}
+
+slw_span_layout slw_span_layout_of(const slw_codec *codec, size_t count)
+{
+    slw_span_layout span = {.count = count, .k = slw_topk_count(count, codec->ratio)};
+    span.values = slw_dense_layout_of(codec->values, SLW_SPARSE_VALUE_BLOCK, span.k);
+    span.low = slw_round_up(span.values.size, 4);
+
+    unsigned low_bits = 0;
+    while (span.k << (low_bits + 1) <= count)
+        low_bits++;
+    size_t low = word_bytes(span.k * low_bits), high = word_bytes(span.k + ((count - 1) >> low_bits));
+    span.is_bitmap = word_bytes(count) <= low + high;
+    span.low_bits = span.is_bitmap ? 0 : low_bits;
+    span.high = span.low + (span.is_bitmap ? 0 : low);
+    span.size = span.high + (span.is_bitmap ? word_bytes(count) : high);
+    return span;
+}
+
+size_t slw_codec_payload_size(const slw_codec *codec, size_t count, slw_dtype dtype)
+{
+    if (count == 0 || slw_codec_is_none(codec))
+        return count * slw_dtype_size(dtype);
+    if (!slw_codec_is_sparse(codec))
+        return slw_dense_layout_of(codec->ops, codec->block, count).size;
+    size_t length = slw_span_length(codec, count), rest = count % length;
+    return count / length * slw_span_layout_of(codec, length).size +
+           (rest ? slw_span_layout_of(codec, rest).size : 0);
+}

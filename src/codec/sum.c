@@ -1,0 +1,122 @@
+#include "codec/sum.h"
+
+#include <math.h>
+
+#include "codec/dense.h"
+#include "core/util.h"
+
+size_t slw_sum_size(size_t term_count)
+{
+    return slw_round_up(sizeof(slw_sum) + term_count * sizeof(slw_source), 64);
+}
+
+void slw_sum_open(slw_sum *sum, const slw_combination *combination)
+{
+    sum->kernels = slw_kernels_get();
+    sum->residual = combination->residual;
+    sum->divisor = (float)combination->divisor;
+    sum->source_count = combination->term_count;
+    for (size_t i = 0; i < combination->term_count; i++) {
+        slw_source *source = &sum->sources[i];
+        const slw_codec *codec = combination->terms[i].codec;
+        source->term = combination->terms[i];
+        source->is_sparse = slw_codec_is_sparse(codec);
+        if (source->is_sparse)
+            slw_sparse_open(&source->sparse, sum->kernels, codec, combination->count, source->term.data);
+        else
+            source->dense = slw_dense_layout_of(slw_codec_dense_ops(codec, combination->dtype), codec->block,
+                                                combination->count);
+    }
+}
+
+/* out = weight * values, added to `base` if there is one. Gives `values` itself where that is the result. */
+static const slw_f32 *add_weighted(const slw_sum *sum, const slw_f32 *values, size_t count, float weight,
+                                   const slw_f32 *base, slw_f32 *out)
+{
+    if (weight == 1 && !base)
+        return values;
+    sum->kernels->decode[SLW_CODEC_FLOAT32]((const uint8_t *)values, count, weight, base, out);
+    return out;
+}
+
+static const slw_f32 *add_dense(slw_sum *sum, const slw_source *source, size_t start, size_t count,
+                                const slw_f32 *base, slw_f32 *out)
+{
+    const slw_term *term = &source->term;
+    bool has_residual = term->is_input && sum->residual;
+    slw_f32 *own = base ? sum->value : out;
+    const slw_f32 *values = own;
+    if (source->dense.ops->id == SLW_CODEC_FLOAT32) {
+        values = (const slw_f32 *)term->data + start;
+    } else if (term->weight == 1 && !has_residual) {
+        slw_dense_decode(sum->kernels, &source->dense, term->data, start, count, base, out);
+        return out;
+    } else {
+        slw_dense_decode(sum->kernels, &source->dense, term->data, start, count, NULL, own);
+    }
+    if (has_residual) {
+        sum->kernels->add(values, sum->residual + start, count, own);
+        values = own;
+    }
+    return add_weighted(sum, values, count, term->weight, base, out);
+}
+
+/* Only the kept positions are visited. That is exact because, after its "0 +", a sum is never -0. */
+static const slw_f32 *add_sparse(slw_sum *sum, slw_source *source, size_t start, size_t count,
+                                 const slw_f32 *base, slw_f32 *out)
+{
+    static const float zeros[SLW_TILE];
+    bool is_lone = sum->source_count == 1,
+         base_is_first = source == &sum->sources[1] && !sum->sources[0].is_sparse;
+    if (is_lone && signbit(source->term.weight))
+        add_weighted(sum, zeros, count, -1, NULL, out);
+    else if (!base)
+        memset(out, 0, count * sizeof *out);
+    else if (base != out || base_is_first)
+        add_weighted(sum, zeros, count, 1, base, out);
+    slw_sparse_scatter(&source->sparse, start, count, source->term.weight, !is_lone, out);
+    return out;
+}
+
+const slw_f32 *slw_sum_read(slw_sum *sum, size_t start, size_t count, slw_f32 *out)
+{
+    /* Once no dense term is left to read, `out` is free to be written. */
+    size_t dense_count = sum->source_count;
+    while (dense_count > 0 && sum->sources[dense_count - 1].is_sparse)
+        dense_count--;
+    const slw_f32 *total = NULL;
+    for (size_t i = 0; i < sum->source_count; i++) {
+        slw_source *source = &sum->sources[i];
+        slw_f32 *next = i + 1 >= dense_count ? out : sum->partial;
+        total = source->is_sparse ? add_sparse(sum, source, start, count, total, next)
+                                  : add_dense(sum, source, start, count, total, next);
+    }
+    return total ? total : memset(out, 0, count * sizeof *out);
+}
+
+const slw_f32 *slw_sum_divide(slw_sum *sum, const slw_f32 *values, size_t count)
+{
+    if (sum->divisor == 1)
+        return values;
+    sum->kernels->encode[SLW_CODEC_FLOAT32](values, count, sum->divisor, (uint8_t *)sum->quotient);
+    return sum->quotient;
+}
+
+const slw_f32 *slw_sum_read_quotient(slw_sum *sum, size_t start, size_t count)
+{
+    return slw_sum_divide(sum, slw_sum_read(sum, start, count, sum->partial), count);
+}
+
+void slw_sum_mark(slw_sum *sum)
+{
+    for (size_t i = 0; i < sum->source_count; i++)
+        if (sum->sources[i].is_sparse)
+            slw_sparse_mark(&sum->sources[i].sparse);
+}
+
+void slw_sum_rewind(slw_sum *sum)
+{
+    for (size_t i = 0; i < sum->source_count; i++)
+        if (sum->sources[i].is_sparse)
+            slw_sparse_rewind(&sum->sources[i].sparse);
+}

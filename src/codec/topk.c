@@ -1,0 +1,165 @@
+/* One pass keeps the values above a threshold, which a sample puts a little too low, and a radix selection
+ * then cuts those to k. The sample affects only the time: too many candidates are cut along the way, and too
+ * few cause a second pass with no threshold. */
+#include "codec/topk.h"
+
+#include <math.h>
+
+#include "core/util.h"
+
+enum { SAMPLE_RUN = 8, MOST_RUNS = 1024, FEWEST_RUNS = 32, SAMPLED_FRACTION = 16, RADIX_BITS = 11 };
+
+typedef struct candidates {
+    size_t count, capacity;
+    size_t *indices;
+    float *values;
+    uint32_t *keys; /* Room for a selection to work in. */
+} candidates;
+
+/* The k-th largest key, and how many of its equals are among the k. */
+typedef struct cut {
+    uint32_t key;
+    size_t ties;
+} cut;
+
+static uint32_t key_of(float value)
+{
+    uint32_t bits = slw_magnitude_bits(value);
+    return bits > SLW_INFINITY_BITS ? SLW_INFINITY_BITS + 1 : bits;
+}
+
+static unsigned bit_length(uint64_t value)
+{
+    return 64 - (unsigned)__builtin_clzll(value);
+}
+
+/* Narrows the keys, in place, to the bucket that holds the k-th largest, until they are all equal. */
+static cut find_cut(uint32_t *keys, size_t count, size_t k)
+{
+    size_t histogram[1 << RADIX_BITS];
+    for (;;) {
+        int32_t low = INT32_MAX, high = 0;
+        for (size_t i = 0; i < count; i++) {
+            low = (int32_t)keys[i] < low ? (int32_t)keys[i] : low;
+            high = (int32_t)keys[i] > high ? (int32_t)keys[i] : high;
+        }
+        if (low >= high)
+            return (cut){(uint32_t)high, k};
+        uint32_t base = (uint32_t)low, range = (uint32_t)(high - low);
+        unsigned bits = (unsigned)slw_min(bit_length(count), RADIX_BITS);
+        unsigned shift = bit_length(range) > bits ? bit_length(range) - bits : 0;
+        uint32_t bucket = range >> shift;
+        memset(histogram, 0, (bucket + 1) * sizeof *histogram);
+        for (size_t i = 0; i < count; i++)
+            histogram[(keys[i] - base) >> shift]++;
+        while (histogram[bucket] < k)
+            k -= histogram[bucket--];
+
+        size_t kept = 0;
+        for (size_t i = 0; i < count; i++)
+            if ((keys[i] - base) >> shift == bucket)
+                keys[kept++] = keys[i];
+        count = kept;
+    }
+}
+
+/* Keeps the best k candidates in their order, and gives the least key among them. */
+static uint32_t keep_best(candidates *found, size_t k)
+{
+    size_t count = found->count, kept = 0, *indices = found->indices;
+    float *values = found->values;
+    for (size_t i = 0; i < count; i++)
+        found->keys[i] = key_of(values[i]);
+    cut at = find_cut(found->keys, count, k);
+    for (size_t i = 0; i < count; i++) {
+        float value = values[i];
+        uint32_t key = key_of(value);
+        values[kept] = value;
+        indices[kept] = indices[i];
+        kept += key > at.key;
+        if (key == at.key && at.ties > 0) {
+            at.ties--;
+            kept++;
+        }
+    }
+    found->count = k;
+    return at.key;
+}
+
+static size_t sample_runs(size_t count)
+{
+    return slw_min(count / SAMPLED_FRACTION / SAMPLE_RUN, MOST_RUNS);
+}
+
+/* A key that somewhat more than k values should reach. */
+static uint32_t estimate_threshold(slw_sum *sum, size_t start, size_t count, size_t k, uint32_t *keys)
+{
+    size_t runs = sample_runs(count), size = runs * SAMPLE_RUN;
+    double expected = (double)k / (double)count * (double)size;
+    size_t rank = (size_t)(expected + 4 * sqrt(expected)) + SAMPLE_RUN;
+    if (runs < FEWEST_RUNS || rank >= size)
+        return 0;
+    size_t stride = count / runs, slots = slw_min(stride / SAMPLE_RUN, UINT32_MAX);
+    uint32_t random = 0;
+    for (size_t run = 0; run < runs; run++) {
+        /* At a fixed stride, the sample could be one column of a matrix. */
+        random = random * 1664525 + 1013904223;
+        size_t offset = run * stride + (random * slots >> 32) * SAMPLE_RUN;
+        const slw_f32 *values = slw_sum_read_quotient(sum, start + offset, SAMPLE_RUN);
+        for (size_t i = 0; i < SAMPLE_RUN; i++)
+            keys[run * SAMPLE_RUN + i] = key_of(values[i]);
+    }
+    slw_sum_rewind(sum);
+    return find_cut(keys, size, rank).key;
+}
+
+static void collect(slw_sum *sum, size_t start, size_t count, size_t k, uint32_t threshold, candidates *found)
+{
+    uint32_t offsets[SLW_TILE + SLW_FILTER_SLACK];
+    found->count = 0;
+    for (size_t done = 0; done < count; done += SLW_TILE) {
+        size_t tile = slw_min(count - done, SLW_TILE);
+        if (found->count + tile > found->capacity)
+            threshold = keep_best(found, k);
+        /* With k in hand, a later tie cannot win. This is what keeps mostly-zero input fast. */
+        uint32_t least = threshold + (found->count >= k);
+        const slw_f32 *values = slw_sum_read_quotient(sum, start + done, tile);
+        size_t passed = sum->kernels->filter(values, tile, least, offsets);
+        size_t *indices = found->indices + found->count;
+        float *kept = found->values + found->count;
+        for (size_t i = 0; i < passed; i++) {
+            indices[i] = done + offsets[i];
+            kept[i] = values[offsets[i]];
+        }
+        found->count += passed;
+    }
+}
+
+/* The spare room is a fixed share of k or more, which keeps the time linear on any input. */
+static size_t capacity_for(size_t count, size_t k)
+{
+    size_t spare = slw_min(k, k / 8 + (1 << 20)) + SAMPLE_RUN * MOST_RUNS;
+    return slw_min(k + spare, count);
+}
+
+size_t slw_topk_memory(size_t count, size_t k)
+{
+    return capacity_for(count, k) * (sizeof(size_t) + sizeof(float) + sizeof(uint32_t));
+}
+
+slw_selection slw_topk_select(slw_sum *sum, size_t start, size_t count, size_t k, void *memory)
+{
+    candidates found = {.capacity = capacity_for(count, k), .indices = memory};
+    found.values = (float *)(found.indices + found.capacity);
+    found.keys = (uint32_t *)(found.values + found.capacity);
+
+    slw_sum_mark(sum);
+    collect(sum, start, count, k, estimate_threshold(sum, start, count, k, found.keys), &found);
+    if (found.count < k) {
+        slw_sum_rewind(sum);
+        collect(sum, start, count, k, 0, &found);
+    }
+    if (found.count > k)
+        keep_best(&found, k);
+    return (slw_selection){found.indices, found.values};
+}
