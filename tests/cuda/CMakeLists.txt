@@ -32,10 +32,10 @@ slw_emulate_sources(slimwire_cuda_emulated ${sources})
 target_include_directories(slimwire_cuda_emulated PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(slimwire_cuda_emulated PUBLIC cuda_emulator slimwire_internal ${CMAKE_DL_LIBS})
 
-add_library(gpu_support_emulated STATIC gpu.c)
+add_library(gpu_support_emulated STATIC gpu.c ranks.c)
 target_link_libraries(gpu_support_emulated PUBLIC slimwire_cuda_emulated test_support)
 if(SLW_DEVICE_TESTS AND SLW_HAVE_CUDA_LIBRARY)
-  add_library(gpu_support STATIC gpu.c)
+  add_library(gpu_support STATIC gpu.c ranks.c)
   target_link_libraries(gpu_support PUBLIC slimwire_cuda_internal test_support)
 endif()
 

@@ -1,1 +1,5 @@
 slw_add_cuda_test(intrinsics SOURCES intrinsics.cu)
+if(TARGET nccl_double)
+  slw_add_cuda_test(faults SOURCES faults.cu EMULATED_ONLY)
+  target_link_libraries(test_cuda_faults PRIVATE nccl_double)
+endif()

@@ -4,3 +4,11 @@ target_include_directories(cuda_emulator PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_include_directories(cuda_emulator SYSTEM PUBLIC ${SLW_CUDA_INCLUDE_DIRS})
 target_compile_definitions(cuda_emulator INTERFACE SLW_EMULATED)
 target_link_libraries(cuda_emulator PRIVATE Threads::Threads)
+
+# Found by dlopen() through LD_LIBRARY_PATH, under the real one's name.
+if(NCCL_INCLUDE_DIR)
+  add_library(nccl_double SHARED nccl.cpp nccl_wire.cpp)
+  set_target_properties(nccl_double PROPERTIES OUTPUT_NAME nccl SOVERSION 2)
+  target_include_directories(nccl_double SYSTEM PUBLIC ${NCCL_INCLUDE_DIR})
+  target_link_libraries(nccl_double PUBLIC cuda_emulator PRIVATE rt)
+endif()
