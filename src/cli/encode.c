@@ -1,0 +1,183 @@
+/* `slimwire encode` and `slimwire decode`. They report on stderr, so that the output may be /dev/stdout. */
+#include <fnmatch.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+#include <slimwire/codec.h>
+
+#include "cli/cli.h"
+#include "cli/npy.h"
+#include "cli/tensor_file.h"
+#include "core/error.h"
+
+int cli_encode(int argc, char **argv);
+int cli_decode(int argc, char **argv);
+
+static const char encode_help[] =
+    "usage: slimwire encode INPUT OUTPUT --codec CODEC [--exact PATTERN]...\n\n"
+    "Compresses the float tensors of a .npy or .safetensors file. All others stay exact.\n\n"
+    "  -c, --codec CODEC     such as bfloat16, int8 or topk_int8:ratio=0.01; `slimwire inspect` compares "
+    "them\n"
+    "      --exact PATTERN   keep the tensors with these names exact, as in '*.bias'; may be repeated\n"
+    "  -o, --output OUTPUT   another way to name the output\n";
+
+static const char decode_help[] = "usage: slimwire decode INPUT OUTPUT\n\n"
+                                  "Restores what `slimwire encode` wrote, or a bare frame. An OUTPUT that "
+                                  "ends in .npy or .safetensors gets\n"
+                                  "that format; any other gets the original's.\n\n"
+                                  "  -o, --output OUTPUT   another way to name the output\n";
+
+enum { MAX_PATTERNS = 256 };
+
+typedef struct arguments {
+    const char *input, *output, *codec, *patterns[MAX_PATTERNS];
+    int pattern_count;
+    bool help;
+} arguments;
+
+static slw_status take_files(int argc, char **argv, arguments *args)
+{
+    int wanted = args->output ? 1 : 2;
+    if (argc - optind != wanted)
+        return slw_fail(SLW_ERR_ARG, "%s takes one input file and one output file; see --help", argv[0]);
+    args->input = argv[optind];
+    args->output = args->output ? args->output : argv[optind + 1];
+    struct stat in, out;
+    if (stat(args->input, &in) == 0 && stat(args->output, &out) == 0 && S_ISREG(in.st_mode) &&
+        in.st_dev == out.st_dev && in.st_ino == out.st_ino)
+        return slw_fail(SLW_ERR_ARG, "%s is both the input and the output; name another output", args->input);
+    return SLW_OK;
+}
+
+static slw_status parse(int argc, char **argv, bool encoding, arguments *args)
+{
+    /* Decoding takes only the last two. */
+    static const struct option options[] = {{"codec", 1, NULL, 'c'},
+                                            {"exact", 1, NULL, 'x'},
+                                            {"output", 1, NULL, 'o'},
+                                            {"help", 0, NULL, 'h'},
+                                            {0}};
+    for (int option; (option = getopt_long(argc, argv, encoding ? ":c:o:h" : ":o:h",
+                                           options + (encoding ? 0 : 2), NULL)) != -1;) {
+        if (option == 'h') {
+            args->help = true;
+            fputs(encoding ? encode_help : decode_help, stdout);
+            return SLW_OK;
+        }
+        if (option == 'c')
+            args->codec = optarg;
+        else if (option == 'o')
+            args->output = optarg;
+        else if (option != 'x')
+            return cli_bad_option(option, argv);
+        else if (args->pattern_count == MAX_PATTERNS)
+            return slw_fail(SLW_ERR_ARG, "--exact may be given at most %d times", MAX_PATTERNS);
+        else
+            args->patterns[args->pattern_count++] = optarg;
+    }
+    return take_files(argc, argv, args);
+}
+
+/* Names such as "h[0].weight" hold pattern characters. */
+static bool matches(const char *pattern, const char *name)
+{
+    return strcmp(pattern, name) == 0 || fnmatch(pattern, name, 0) == 0;
+}
+
+/* A misspelt pattern would silently cost a tensor its exactness. */
+static slw_status check_patterns(const arguments *args, const tensor_file *file)
+{
+    for (int p = 0; p < args->pattern_count; p++) {
+        bool used = false;
+        for (size_t i = 0; i < file->count; i++)
+            used |= matches(args->patterns[p], file->tensors[i].name);
+        if (!used)
+            return slw_fail(SLW_ERR_ARG, "--exact \"%s\" matches no tensor in %s", args->patterns[p],
+                            args->input);
+    }
+    return SLW_OK;
+}
+
+static slw_status encode(const arguments *args, tensor_file *file)
+{
+    size_t before = 0, after = 0, ignored;
+    if (!args->codec)
+        return slw_fail(SLW_ERR_ARG, "name a codec, as in --codec int8; `slimwire inspect %s` compares them",
+                        args->input);
+    SLW_TRY(slw_frame_size(args->codec, 0, SLW_FLOAT32, &ignored));
+    SLW_TRY(tensor_file_read(args->input, file));
+    if (file->packed)
+        return slw_fail(SLW_ERR_FORMAT, "%s is already encoded; decode it first", args->input);
+    SLW_TRY(check_patterns(args, file));
+
+    packed_loss total = {0}, loss;
+    for (named_tensor *entry = file->tensors; entry < file->tensors + file->count; entry++) {
+        bool exact = false;
+        for (int p = 0; p < args->pattern_count; p++)
+            exact |= matches(args->patterns[p], entry->name);
+        SLW_TRY(packed_encode(entry, exact ? "none" : args->codec, &loss));
+        if (loss.exact_because)
+            fprintf(stderr, "\"%s\" stays exact: %s\n", entry->name, loss.exact_because);
+        total.error_squares += loss.error_squares;
+        total.value_squares += loss.value_squares;
+        before += tensor_bytes(&entry->array);
+        after += entry->frame_size;
+        free(entry->array.data);
+        entry->array.data = NULL;
+    }
+    SLW_TRY(packed_write(args->output, file));
+    fprintf(stderr, "%s: %zu bytes of tensors became %zu (%.2fx), with relative error %.2g\n", args->output,
+            before, after, after ? (double)before / (double)after : 1, packed_relative_error(&total));
+    return SLW_OK;
+}
+
+static bool ends_with(const char *path, const char *extension)
+{
+    const char *dot = strrchr(path, '.');
+    return dot && strcasecmp(dot, extension) == 0;
+}
+
+static slw_status decode(const arguments *args, tensor_file *file)
+{
+    SLW_TRY(tensor_file_read(args->input, file));
+    if (!file->packed)
+        return slw_fail(SLW_ERR_FORMAT, "%s is not encoded: it is a plain %s file", args->input,
+                        file->npy ? ".npy" : ".safetensors");
+    bool npy = ends_with(args->output, ".npy") || (file->npy && !ends_with(args->output, ".safetensors"));
+    if (npy && file->count != 1)
+        return slw_fail(SLW_ERR_ARG, "%s has %zu tensors, but a .npy file holds one; use .safetensors",
+                        args->input, file->count);
+    for (named_tensor *entry = file->tensors; entry < file->tensors + file->count; entry++) {
+        if (!npy && strcmp(entry->array.type->name, "complex128") == 0)
+            return slw_fail(SLW_ERR_ARG, "a .safetensors file cannot hold complex128; use .npy");
+        SLW_TRY(packed_decode(entry, args->input));
+        free(entry->frame);
+        entry->frame = NULL;
+    }
+    return npy ? npy_write(args->output, &file->tensors->array) : safetensors_write(args->output, file);
+}
+
+static int convert(int argc, char **argv, bool encoding)
+{
+    arguments args = {0};
+    tensor_file file = {0};
+    slw_status status = parse(argc, argv, encoding, &args);
+    if (status == SLW_OK && !args.help)
+        status = encoding ? encode(&args, &file) : decode(&args, &file);
+    tensor_file_free(&file);
+    return cli_finish(status);
+}
+
+int cli_encode(int argc, char **argv)
+{
+    return convert(argc, argv, true);
+}
+
+int cli_decode(int argc, char **argv)
+{
+    return convert(argc, argv, false);
+}

@@ -1,0 +1,27 @@
+# shellcheck shell=bash
+# Sourced by the script tests, which then run in a folder of their own.
+set -euo pipefail
+
+# shellcheck disable=SC2034
+samples=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)/samples
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+
+fail() {
+    echo "FAILED: $*" >&2
+    exit 1
+}
+
+# has FILE REGEX
+has() {
+    grep -qE -- "$2" "$1" || fail "nothing matches '$2' in: $(cat "$1")"
+}
+
+# refuses STATUS REGEX COMMAND...
+refuses() {
+    local status=0
+    "${@:3}" >refusal.txt 2>&1 || status=$?
+    ((status == $1)) || fail "${*:3} gave status $status, not $1: $(cat refusal.txt)"
+    has refusal.txt "$2"
+}
