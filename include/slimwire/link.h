@@ -1,4 +1,4 @@
-/** @file Links and link profiles. */
+/** @file Links, link profiles, and channels on simulated time. */
 #ifndef SLIMWIRE_LINK_H
 #define SLIMWIRE_LINK_H
 
@@ -32,7 +32,8 @@ SLW_API const char *slw_link_class_name(slw_link_class link_class);
 SLW_API slw_status slw_link_class_parse(const char *name, slw_link_class *link_class);
 
 /** The time from sending `bytes` over an idle link until they have arrived.
- *  @return SLW_ERR_ARG if `bytes` is 0, or a field of `link` is out of range, infinite or NaN. */
+ *  @return SLW_ERR_ARG if `bytes` is 0 or above INT64_MAX, or a field of `link` is out of range, infinite or
+ * NaN. */
 SLW_API slw_status slw_link_transfer_time(const slw_link *link, uint64_t bytes, double *seconds);
 
 /** The links and codec speeds of one cluster. Calls that take it as const may run at the same time. */
@@ -103,6 +104,61 @@ SLW_API slw_status slw_profile_set_speed(slw_profile *profile, slw_processor_kin
 SLW_API slw_status slw_profile_get_launch(const slw_profile *profile, slw_processor_kind kind,
                                           double *seconds);
 SLW_API slw_status slw_profile_set_launch(slw_profile *profile, slw_processor_kind kind, double seconds);
+
+/** Sets links from the saved output of nccl-tests or the OSU benchmarks. `text` may hold several runs.
+ *
+ *  `link_class` names the class that was measured. It may be NULL for nccl-tests, whose output shows it.
+ *  Figures that the runs lack stay as they are. On failure, so does the whole profile.
+ *  @return SLW_ERR_FORMAT if no run is usable, or a link is left without a bandwidth. */
+SLW_API slw_status slw_profile_import(slw_profile *profile, const char *text, size_t size,
+                                      const char *link_class);
+
+/** The same, from the runs in `count` files, whose order does not matter. */
+SLW_API slw_status slw_profile_import_files(slw_profile *profile, const char *const *paths, size_t count,
+                                            const char *link_class);
+
+/** A simulated clock, which starts at 0, and one channel for each class of link.
+ *
+ *  A channel carries one transfer at a time, in the order of the calls:
+ *  finish = max(now, the previous finish) + slw_link_transfer_time().
+ *  Events at the same time run in the order in which they were scheduled.
+ *
+ *  Time passes only while the simulation's owner waits, in slw_sim_send(), slw_sim_sleep() or slw_sim_run().
+ *  If a callback or sender fails meanwhile, the simulation goes on, and the owner's call gives the first such
+ *  failure once its own wait is over. */
+typedef struct slw_sim slw_sim;
+
+/** A callback or a sender. To fail, it returns slw_set_error(...). */
+typedef slw_status (*slw_sim_function)(slw_sim *sim, void *context);
+
+/** Copies the profile's links, as slw_profile_get_link() gives them. With NULL, host to device is 10 GB/s
+ *  and device to device 4 GB/s, both at a rate of 0.5 and with no latency, and the others are typical. */
+SLW_API slw_status slw_sim_create(const slw_profile *profile, slw_sim **sim);
+
+/** For the owner alone. Pending callbacks are dropped. A waiting sender's call fails, and the sender must
+ *  then return. Takes NULL. */
+SLW_API void slw_sim_destroy(slw_sim *sim);
+
+/** The simulated time in seconds. */
+SLW_API double slw_sim_now(const slw_sim *sim);
+
+/** Queues a transfer and returns at once. `callback`, which may be NULL, runs at the finish. */
+SLW_API slw_status slw_sim_send_async(slw_sim *sim, slw_link_class link_class, uint64_t bytes,
+                                      slw_sim_function callback, void *context);
+
+/** Queues a transfer and returns at its finish.
+ *  @return SLW_ERR_ARG, with nothing queued, in a callback: only the owner and senders can wait. */
+SLW_API slw_status slw_sim_send(slw_sim *sim, slw_link_class link_class, uint64_t bytes);
+
+/** Returns after `seconds` of simulated time. Not for callbacks. */
+SLW_API slw_status slw_sim_sleep(slw_sim *sim, double seconds);
+
+/** Schedules a sender to start now. It waits apart from the owner and other senders, on a thread of its own,
+ *  but only one of them runs at a time, so they need no locks and every run is the same. */
+SLW_API slw_status slw_sim_spawn(slw_sim *sim, slw_sim_function function, void *context);
+
+/** For the owner alone. Returns when every transfer has finished and every sender has returned. */
+SLW_API slw_status slw_sim_run(slw_sim *sim);
 
 SLW_END_DECLS
 

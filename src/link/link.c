@@ -74,8 +74,8 @@ slw_status slw_link_transfer_time(const slw_link *link, uint64_t bytes, double *
     SLW_REQUIRE(seconds);
     slw_link checked;
     SLW_TRY(slw_link_read(link, "link", &checked));
-    if (bytes == 0)
-        return slw_fail(SLW_ERR_ARG, "a transfer has 0 bytes, but needs at least 1");
+    if (bytes == 0 || bytes > INT64_MAX)
+        return slw_fail(SLW_ERR_ARG, "a transfer has %lld bytes, but needs at least 1", (long long)bytes);
     *seconds = slw_link_seconds(&checked, (double)bytes);
     return SLW_OK;
 }

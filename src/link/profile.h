@@ -36,7 +36,4 @@ slw_link slw_profile_link_or_default(const slw_profile *profile, slw_link_class 
 /* The processor's speed for the named codec, or else a typical one. */
 slw_codec_speed slw_profile_speed_or_default(const slw_profile *profile, int on_gpu, const char *codec);
 
-/* The name under which a profile keeps the codec that `text` names, with no keys. */
-slw_status slw_profile_codec_name(const char *text, slw_codec_speed *speed);
-
 #endif

@@ -1,10 +1,7 @@
 /* What stands in for the figures that a profile leaves out. They are typical values, not measurements. */
-#include <stdio.h>
 #include <string.h>
 
-#include "core/error.h"
 #include "core/util.h"
-#include "link/link.h"
 #include "link/profile.h"
 
 static const slw_link typical_links[SLW_LINK_CLASS_COUNT] = {
@@ -80,16 +77,4 @@ slw_codec_speed slw_profile_speed_or_default(const slw_profile *profile, int on_
     const double *typical = on_gpu ? typical_codecs[row].gpu : typical_codecs[row].cpu;
     fill_gaps(&speed, typical[0], typical[1], typical[2]);
     return speed;
-}
-
-slw_status slw_profile_codec_name(const char *text, slw_codec_speed *speed)
-{
-    for (int i = 0; i < 2 * TOPK + 1; i++) {
-        memset(speed->name, 0, sizeof speed->name);
-        snprintf(speed->name, sizeof speed->name, "%s%s", i > TOPK ? topk_prefix : "",
-                 typical_codecs[i % (TOPK + 1)].name);
-        if (slw_spells(text, speed->name))
-            return SLW_OK;
-    }
-    return slw_fail(SLW_ERR_ARG, "unknown codec \"%.64s\"", text);
 }

@@ -1,0 +1,195 @@
+/* Reads the tables of nccl-tests and rccl-tests, from the first release, which timed in milliseconds, on.
+ *
+ * "Bus bandwidth" is what each link of a ring carries, and a ring enters and leaves each node once. It is
+ * size / time times a factor that depends on the collective, but is printed too coarsely for a slow link. So
+ * the figures come from the times, and the printed bandwidths only tell the factor. */
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "core/error.h"
+#include "core/util.h"
+#include "link/import.h"
+
+typedef enum pattern { UNNAMED, TWO_PASSES, ONE_PASS, NEIGHBOURS, UNUSABLE } pattern;
+
+static const struct {
+    const char *name;
+    pattern pattern;
+} programs[] = {
+    {"all_reduce", TWO_PASSES}, {"all_gather", ONE_PASS},  {"reduce_scatter", ONE_PASS},
+    {"sendrecv", NEIGHBOURS},   {"broadcast", NEIGHBOURS}, {"reduce", NEIGHBOURS},
+};
+
+typedef struct run {
+    pattern pattern;
+    int ranks, ranks_on_first_host;
+    char first_host[SLW_LINE_CAPACITY];
+
+    int heading_line; /* 0 until the table starts. */
+    bool has_root;
+    double seconds_per_unit;
+
+    int rows;
+    slw_sweep sweep;
+    double speed_sum, bus_sum; /* Of size / time and of the printed bus bandwidth, in GB/s. */
+    double bus_mean;           /* From the last line, which has more digits. */
+    bool lacks_in_place;       /* Older versions show alltoall and sendrecv only by this. */
+} run;
+
+static pattern find_pattern(const char *path)
+{
+    const char *slash = strrchr(path, '/'), *program = slash ? slash + 1 : path;
+    for (size_t i = 0; i < SLW_COUNT_OF(programs); i++)
+        if (strncmp(program, programs[i].name, strlen(programs[i].name)) == 0)
+            return programs[i].pattern;
+    return UNUSABLE;
+}
+
+static double bus_factor(pattern kind, int ranks)
+{
+    return kind == NEIGHBOURS ? 1 : (kind == TWO_PASSES ? 2 : 1) * (ranks - 1.0) / ranks;
+}
+
+static pattern nearest_pattern(const run *done, double factor)
+{
+    pattern best = done->lacks_in_place ? NEIGHBOURS : TWO_PASSES;
+    for (pattern kind = ONE_PASS; kind <= NEIGHBOURS; kind++)
+        if (fabs(bus_factor(kind, done->ranks) - factor) < fabs(bus_factor(best, done->ranks) - factor))
+            best = kind;
+    return best == ONE_PASS && done->lacks_in_place ? UNUSABLE : best;
+}
+
+/* How many times a small message crosses the link, one after the other. NCCL's all-reduce uses a tree. */
+static double hops(pattern kind, int nodes)
+{
+    if (kind == TWO_PASSES)
+        return 2 * fmax(1, ceil(log2(nodes)));
+    return kind == ONE_PASS ? fmax(1, nodes - 1) : 1;
+}
+
+static slw_status finish(const run *done, slw_findings *findings)
+{
+    if (done->rows == 0)
+        return SLW_OK;
+    if (done->ranks < 2)
+        return slw_fail(SLW_ERR_FORMAT,
+                        "line %d: the table follows %d \"# Rank\" lines, but a link needs two or more",
+                        done->heading_line, done->ranks);
+    pattern kind = done->pattern;
+    double factor = bus_factor(kind, done->ranks);
+    if (kind == UNNAMED) {
+        bool precise = done->bus_sum >= 0.1 * done->rows;
+        if (!precise && done->bus_mean == 0)
+            return slw_fail(SLW_ERR_FORMAT,
+                            "line %d: on so slow a link, the table needs its last line, "
+                            "\"# Avg bus bandwidth\"",
+                            done->heading_line);
+        factor = (precise ? done->bus_sum : done->bus_mean * done->rows) / done->speed_sum;
+        kind = nearest_pattern(done, factor);
+        /* The first release counted the size of some collectives per rank, and so matches no factor. */
+        if (!precise || fabs(factor / bus_factor(kind, done->ranks) - 1) < 0.05)
+            factor = bus_factor(kind, done->ranks);
+    }
+    if (kind == UNUSABLE)
+        return slw_fail(SLW_ERR_FORMAT,
+                        "line %d: this collective's bus bandwidth is not that of one link; use "
+                        "all_reduce_perf, all_gather_perf or reduce_scatter_perf",
+                        done->heading_line);
+
+    int nodes = (int)slw_div_up((size_t)done->ranks, (size_t)done->ranks_on_first_host);
+    slw_link_class shown = nodes > 1 ? SLW_LINK_INTER_NODE : SLW_LINK_DEVICE_DEVICE;
+    slw_findings_add(findings, findings->class_is_given ? findings->given_class : shown,
+                     (slw_finding){.tool = "nccl-tests",
+                                   .latency = done->sweep.small_seconds / hops(kind, nodes),
+                                   .bandwidth = factor * slw_sweep_bandwidth(&done->sweep),
+                                   .evidence = SLW_EVIDENCE_WHOLE_NODE});
+    return SLW_OK;
+}
+
+/* "Rank 0 [Group 0] [Pid 1887] on HOST device 0 ..." */
+static slw_status read_rank(const slw_line *line, run *current)
+{
+    int on = slw_line_find(line, "on");
+    if (on < 0 || !slw_line_has(line, on + 2, "device"))
+        return SLW_OK;
+    if (slw_line_has(line, 2, "group") && !slw_line_has(line, 3, "0"))
+        return slw_fail(SLW_ERR_FORMAT, "line %d: the run is split into groups, which share their links",
+                        line->number);
+    if (current->ranks++ == 0)
+        snprintf(current->first_host, sizeof current->first_host, "%s", line->words[on + 1]);
+    current->ranks_on_first_host += strcmp(current->first_host, line->words[on + 1]) == 0;
+    return SLW_OK;
+}
+
+static slw_status read_heading(const slw_line *line, run *current)
+{
+    if (slw_line_find(line, "time") < 0)
+        return slw_fail(SLW_ERR_FORMAT, "line %d: the table has no \"time\" column; run the test without -C",
+                        line->number);
+    current->heading_line = line->number;
+    current->has_root = slw_line_find(line, "root") >= 0;
+    current->seconds_per_unit = slw_line_has(line, 0, "bytes") ? 1e-3 : 1e-6;
+    return SLW_OK;
+}
+
+/* "size count type [redop] [root] time algbw busbw wrong ...". NCCL's log can land in the middle of a row,
+ * which is then skipped. */
+static slw_status read_row(const slw_line *line, run *current)
+{
+    double bytes, count, time, algorithm, bus;
+    if (!slw_word_number(line->words[0], &bytes) || !slw_word_number(line->words[1], &count))
+        return SLW_OK;
+    int at = 3 + (*line->words[3] >= 'a') + current->has_root;
+    if (line->count < at + 4 || *line->words[at] < '0' || *line->words[at] > '9')
+        return SLW_OK;
+    if (strchr(line->words[at], ','))
+        return slw_fail(SLW_ERR_FORMAT, "line %d: \"%.40s\" is not a time such as 12.34", line->number,
+                        line->words[at]);
+    if (!slw_word_number(line->words[at], &time) || !slw_word_number(line->words[at + 1], &algorithm) ||
+        !slw_word_number(line->words[at + 2], &bus) || time == 0)
+        return SLW_OK;
+    double seconds = time * current->seconds_per_unit;
+    current->rows++;
+    current->speed_sum += bytes / seconds / 1e9;
+    current->bus_sum += bus;
+    current->lacks_in_place = !slw_line_has(line, at + 3, "n/a") && slw_line_has(line, at + 7, "n/a");
+    /* A size too small to give each rank a value is rounded down to nothing, and sends nothing. */
+    if (bytes > 0)
+        slw_sweep_add(&current->sweep, bytes, seconds);
+    return SLW_OK;
+}
+
+static slw_status read_comment(const slw_line *line, run *current, slw_findings *findings)
+{
+    bool names_program = slw_line_has(line, 0, "collective test starting:");
+    bool is_rank = slw_line_has(line, 0, "rank");
+    if (current->heading_line && (names_program || is_rank || slw_line_has(line, 0, "osu"))) {
+        SLW_TRY(finish(current, findings));
+        *current = (run){0};
+    }
+    double mean;
+    if (names_program)
+        current->pattern = find_pattern(line->words[3]);
+    else if (slw_line_has(line, 0, "using devices") && !current->heading_line)
+        current->ranks = current->ranks_on_first_host = 0;
+    else if (is_rank)
+        return read_rank(line, current);
+    else if (slw_line_find(line, "busbw") >= 0)
+        return read_heading(line, current);
+    else if (slw_line_has(line, 0, "avg bus bandwidth :") && slw_word_number(line->words[4], &mean))
+        current->bus_mean = mean;
+    return SLW_OK;
+}
+
+slw_status slw_import_nccl(slw_lines lines, slw_findings *findings)
+{
+    run current = {0};
+    for (const slw_line *line; (line = slw_lines_next(&lines));) {
+        if (line->comment || slw_line_has(line, 0, "avg bus bandwidth"))
+            SLW_TRY(read_comment(line, &current, findings));
+        else if (current.heading_line)
+            SLW_TRY(read_row(line, &current));
+    }
+    return finish(&current, findings);
+}
