@@ -12,6 +12,18 @@
 
 enum { SMALL_BYTES = 1 << 10, LARGE_BYTES = 1 << 20, KEPT_DIGITS = 4 };
 
+/* Turns a terminal's colour codes and a web page's no-break spaces into spaces. */
+static void blank_decoration(char *text)
+{
+    for (; *text; text++) {
+        if (text[0] == '\xc2' && text[1] == '\xa0')
+            memset(text, ' ', 2);
+        size_t code = text[0] == '\033' && text[1] == '[' ? 2 + strspn(text + 2, "0123456789;") : 0;
+        if (code && text[code])
+            memset(text, ' ', code + 1);
+    }
+}
+
 /* Skips "[1,0]<stdout>:" from mpirun --tag-output, "0: " from srun --label, and a byte-order mark. */
 static char *skip_prefix(char *text)
 {
@@ -39,6 +51,8 @@ const slw_line *slw_lines_next(slw_lines *lines)
         if (length < sizeof line->text - 1)
             line->text[length++] = slw_lower(*c);
     line->text[length] = 0;
+    line->unfinished = c == lines->end;
+    blank_decoration(line->text);
     c += lines->end - c >= 2 && c[0] == '\r' && c[1] == '\n';
     lines->next = c + (c < lines->end);
     line->number++;

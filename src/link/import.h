@@ -12,6 +12,7 @@ enum { SLW_LINE_CAPACITY = 512, SLW_LINE_MAX_WORDS = 32 };
 typedef struct slw_line {
     int number;
     bool comment;
+    bool unfinished; /* The text ends without a newline. */
     int count;
     const char *words[SLW_LINE_MAX_WORDS];
     char text[SLW_LINE_CAPACITY];

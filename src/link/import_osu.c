@@ -64,10 +64,16 @@ static slw_status read_row(const slw_line *line, run *current)
     const char *word = line->words[1], *point = strchr(word, '.');
     if (!slw_word_number(line->words[0], &bytes) || *word < '0' || *word > '9')
         return SLW_OK;
-    /* A figure without its decimals was cut short, perhaps before its last whole digit. */
-    if (!slw_word_number(word, &figure) || !point)
+    /* Without its decimals, the last figure may have lost whole digits too. */
+    if (strchr(word, ',') || (!point && line->unfinished))
         return slw_fail(SLW_ERR_FORMAT, "line %d: \"%.40s\" is not a figure such as 12.34", line->number,
                         word);
+    if (!point || !slw_word_number(word, &figure))
+        return SLW_OK;
+    /* Nothing marks the end of a table, but its sizes only grow. */
+    current->in_table = bytes >= current->sweep.large_bytes;
+    if (!current->in_table)
+        return SLW_OK;
     current->rows++;
     if (current->test->evidence == SLW_EVIDENCE_PING_PONG)
         slw_sweep_add(&current->sweep, bytes, figure / 1e6);

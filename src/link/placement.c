@@ -46,14 +46,24 @@ static bool overlap(slw_core_range a, slw_core_range b)
     return a.first < b.first + b.count && b.first < a.first + a.count;
 }
 
-/* How many ranks of the groups before `end` live in `cores`. */
-static int residents(const layout *node, slw_core_range cores, int end)
+static int group_size(const layout *node, int group)
+{
+    return first_rank(node, group + 1) - first_rank(node, group);
+}
+
+/* How many ranks of the other groups before `end` have the same home as `group`. */
+static int neighbours(const layout *node, int group, int end)
 {
     int count = 0;
-    for (int group = 0; group < end; group++)
-        if (same(home(node, group), cores))
-            count += first_rank(node, group + 1) - first_rank(node, group);
+    for (int other = 0; other < end; other++)
+        if (other != group && same(home(node, other), home(node, group)))
+            count += group_size(node, other);
     return count;
+}
+
+static int residents(const layout *node, int group)
+{
+    return group_size(node, group) + neighbours(node, group, node->groups);
 }
 
 /* Homes must not make ranks share a core that they could have had to themselves. */
@@ -61,7 +71,7 @@ static bool homes_are_usable(const layout *node)
 {
     for (int group = 0; group < node->groups; group++) {
         slw_core_range cores = home(node, group);
-        if (residents(node, cores, node->groups) > cores.count)
+        if (residents(node, group) > cores.count)
             return false;
         for (int other = 0; other < group; other++)
             if (overlap(cores, home(node, other)) && !same(cores, home(node, other)))
@@ -90,9 +100,8 @@ static slw_core_range cores_of(const layout *node, int rank)
     if (!node->use_homes)
         return share((slw_core_range){0, node->topology->core_count}, rank, node->ranks);
     int group = group_of(node, rank);
-    slw_core_range cores = home(node, group);
-    return share(cores, residents(node, cores, group) + rank - first_rank(node, group),
-                 residents(node, cores, node->groups));
+    int index = neighbours(node, group, group) + rank - first_rank(node, group);
+    return share(home(node, group), index, residents(node, group));
 }
 
 static int package_of(const slw_topology *topology, slw_core_range cores)

@@ -156,7 +156,7 @@ slw_status slw_hwloc_read(slw_topology *topology, const char *xml, const char *s
                         synthetic);
     if ((xml && hwloc_topology_set_xmlbuffer(hwloc, xml, (int)strlen(xml) + 1) != 0) ||
         hwloc_topology_load(hwloc) != 0)
-        return xml ? slw_fail(SLW_ERR_FORMAT, "hwloc cannot read this XML; write it with `lstopo node.xml`")
+        return xml ? slw_fail(SLW_ERR_FORMAT, "this XML is damaged, or too new for hwloc " HWLOC_VERSION)
                    : slw_fail(SLW_ERR_UNSUPPORTED, "hwloc cannot build the topology: %s", strerror(errno));
 
     topology->core_count =

@@ -90,6 +90,9 @@ static void other_layouts_give_their_links(void **state)
          "# OSU MPI Multiple Bandwidth / Message Rate Test v5.7\n# [ pairs: 4 ] [ window size: 64 ]\n"
          "# Size MB/s Messages/s\n1048576 40000.00 38146.97\n",
          "intra_node", SLW_LINK_INTRA_NODE, 10e9, 0.5e-6},
+        {"colour codes, no-break spaces, and another program's table",
+         "\033[1;32m" OSU("Latency") "1\xc2\xa0 2.00\033[0m\n1000000 1002.00\nepoch loss\n1 0.25\n2 4\n",
+         "inter_node", SLW_LINK_INTER_NODE, 1e9, 2e-6},
         {"a job's log",
          "\xef\xbb\xbf 0: # OSU MPI-CUDA Latency Test v5.6.2\r\n"
          " 0: # Send Buffer on DEVICE (D) and Receive Buffer on DEVICE (D)\r\n"
