@@ -2,7 +2,13 @@
 #ifndef SLIMWIRE_SLIMWIRE_H
 #define SLIMWIRE_SLIMWIRE_H
 
+#include <slimwire/codec.h>
 #include <slimwire/comm.h>
 #include <slimwire/core.h>
+#include <slimwire/explain.h>
+#include <slimwire/link.h>
+#include <slimwire/sample.h>
+#include <slimwire/sched.h>
+#include <slimwire/topology.h>
 
 #endif

@@ -38,16 +38,19 @@ static void print_usage(FILE *out)
     fputs("\n`slimwire COMMAND --help` lists a command's options.\n", out);
 }
 
-/* How many arguments spell the command, or 0. */
+/* How many arguments spell the command, or 0. "all-reduce" and "all_reduce" spell "allreduce". */
 static int match(const char *words, int argc, char **argv)
 {
-    for (int used = 1; used < argc; used++) {
-        size_t length = strcspn(words, " ");
-        if (strlen(argv[used]) != length || strncmp(words, argv[used], length) != 0)
-            return 0;
-        if (!words[length])
-            return used;
-        words += length + 1;
+    for (int used = 1; used < argc && argv[used][0] != '-'; used++, words++) {
+        for (const char *letter = argv[used]; *letter; letter++) {
+            if (*letter == '-' || *letter == '_')
+                continue;
+            words += *words == '_' || *words == '-';
+            if (*letter != *words++)
+                return 0;
+        }
+        if (*words != ' ')
+            return *words ? 0 : used;
     }
     return 0;
 }

@@ -1,5 +1,6 @@
 #include "core/buffer.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,6 +8,11 @@
 #include "core/util.h"
 
 enum { ALIGNMENT = 64 };
+
+struct abandoned {
+    struct abandoned *next;
+    void *data;
+};
 
 slw_status slw_buffer_grow(slw_buffer *buffer, size_t size, size_t keep)
 {
@@ -26,5 +32,17 @@ slw_status slw_buffer_grow(slw_buffer *buffer, size_t size, size_t keep)
 void slw_buffer_free(slw_buffer *buffer)
 {
     free(buffer->data);
+    *buffer = (slw_buffer){0};
+}
+
+void slw_buffer_abandon(slw_buffer *buffer)
+{
+    /* The list is only there so that leak checkers find the memory in use. */
+    static struct abandoned *_Atomic list;
+    struct abandoned *entry = buffer->data ? malloc(sizeof *entry) : NULL;
+    if (entry) {
+        entry->data = buffer->data;
+        entry->next = atomic_exchange(&list, entry);
+    }
     *buffer = (slw_buffer){0};
 }

@@ -21,4 +21,7 @@ static inline slw_status slw_buffer_reserve(slw_buffer *buffer, size_t size, siz
 
 void slw_buffer_free(slw_buffer *buffer);
 
+/* Gives up memory that another library may still read or write. It is never freed. */
+void slw_buffer_abandon(slw_buffer *buffer);
+
 #endif

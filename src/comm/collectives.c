@@ -1,0 +1,266 @@
+/* The public calls: each is checked, given a codec and an algorithm, and run or recorded in a group. */
+#include <stdio.h>
+
+#include "codec/feedback.h"
+#include "comm/comm.h"
+#include "core/options.h"
+
+static bool reads_input(const slw_shape *shape, int self, bool is_receive)
+{
+    return !is_receive && (shape->collective != SLW_BROADCAST || self == shape->root);
+}
+
+static slw_status check_rank(const slw_comm *comm, const char *role, int rank)
+{
+    if (rank < 0 || rank >= comm->layout.ranks)
+        return slw_fail(SLW_ERR_ARG, "the %s is %d, but the ranks are 0 to %d", role, rank,
+                        comm->layout.ranks - 1);
+    return SLW_OK;
+}
+
+static slw_status check_overlap(const slw_job *job, int self, int ranks)
+{
+    const slw_shape *shape = &job->shape;
+    size_t width = slw_dtype_size(shape->dtype), own_part = (size_t)self * shape->count * width;
+    uintptr_t send = (uintptr_t)job->send, send_end = send + slw_shape_send_count(shape, ranks) * width;
+    uintptr_t recv = (uintptr_t)job->recv, recv_end = recv + slw_shape_recv_count(shape, ranks) * width;
+    bool in_place = send + (shape->collective == SLW_REDUCE_SCATTER ? own_part : 0) ==
+                    recv + (shape->collective == SLW_ALLGATHER ? own_part : 0);
+    if (send && recv && send < recv_end && recv < send_end && !in_place)
+        return slw_fail(SLW_ERR_ARG, "the buffers of %s overlap, but not in the way that makes it in place",
+                        slw_collective_name(shape->collective));
+    return SLW_OK;
+}
+
+static slw_status locate(const slw_comm *comm, slw_job *job)
+{
+    const slw_device *device = &comm->device;
+    if (!device->locate)
+        return SLW_OK;
+    SLW_TRY(device->locate(device->context,
+                           job->shape.count == 0 ? NULL
+                           : job->send           ? job->send
+                                                 : job->recv,
+                           &job->shape.memory));
+    slw_memory other = job->shape.memory;
+    if (job->shape.count > 0 && job->send && job->recv)
+        SLW_TRY(device->locate(device->context, job->recv, &other));
+    if (other != job->shape.memory)
+        return slw_fail(SLW_ERR_ARG, "one buffer of %s is on the host and the other on the GPU",
+                        slw_collective_name(job->shape.collective));
+    return SLW_OK;
+}
+
+/* Acquires the job's feedback if it succeeds. */
+static slw_status prepare(slw_comm *comm, slw_job *job, const slw_call *call, bool is_receive)
+{
+    slw_shape *shape = &job->shape;
+    int self = comm->transport.rank, ranks = comm->layout.ranks;
+    bool is_pairwise = shape->collective == SLW_SENDRECV, reads = reads_input(shape, self, is_receive);
+    SLW_TRY(slw_shape_check(shape, ranks));
+    SLW_TRY(check_rank(comm, is_pairwise ? "peer" : "root", shape->root));
+    SLW_TRY(check_rank(comm, "peer", shape->target));
+    SLW_TRY(slw_options_check(call->report, "slw_report"));
+    if (comm->group.depth > 0 && call->request)
+        return slw_fail(SLW_ERR_ARG,
+                        "a call in a group has no request of its own; slw_group_end() gives one");
+    if (is_pairwise && shape->root == shape->target && comm->group.depth == 0)
+        return slw_fail(SLW_ERR_ARG, "rank %d can send to itself only in a group", self);
+    if (shape->count > 0 && ((reads && !job->send) || ((!is_pairwise || is_receive) && !job->recv)))
+        return slw_fail(SLW_ERR_ARG, "the %s buffer of %s is NULL, but the count is %zu",
+                        reads && !job->send ? "send" : "receive", slw_collective_name(shape->collective),
+                        shape->count);
+    job->send = reads ? job->send : NULL;
+    job->feedback = reads ? call->feedback : NULL;
+    job->stream = call->stream;
+    job->report = call->report;
+    SLW_TRY(check_overlap(job, self, ranks));
+    SLW_TRY(locate(comm, job));
+
+    slw_wish wish = {*shape, call->codec, call->algorithm, call->intra_codec,
+                     slw_shape_reduces(shape) && job->feedback};
+    bool logs = !comm->is_silent && (is_pairwise ? !is_receive : self == 0);
+    SLW_TRY(slw_selector_choose(&comm->selector, &comm->cluster, &wish, logs, &job->choice));
+    return job->feedback ? slw_feedback_acquire(job->feedback, slw_shape_send_count(shape, ranks)) : SLW_OK;
+}
+
+static slw_status submit(slw_comm *comm, slw_job *jobs, size_t count, slw_request **request)
+{
+    if (count > 0 && jobs[0].shape.memory != SLW_MEMORY_HOST)
+        return comm->device.submit(comm->device.context, jobs, count, comm->sequence, request);
+    return slw_queue_submit(&comm->queue, jobs, count, comm->sequence, request);
+}
+
+/* A rank's sends to itself pair off with its receives from itself, in order, into single jobs. */
+static slw_status pair_with_self(slw_group *group, slw_job *job, bool is_receive, bool *paired)
+{
+    for (size_t i = 0; i < group->jobs.count && !*paired; i++) {
+        slw_job *other = SLW_ITEMS(group->jobs, slw_job) + i;
+        if (other->lacks != (is_receive ? SLW_LACKS_RECV : SLW_LACKS_SEND))
+            continue;
+        if (other->choice.digest != job->choice.digest)
+            return slw_fail(SLW_ERR_ARG,
+                            "rank %d pairs %zu %s with %s and %zu %s with %s in a send to itself",
+                            job->shape.root, other->shape.count, slw_dtype_name(other->shape.dtype),
+                            other->choice.codec_text, job->shape.count, slw_dtype_name(job->shape.dtype),
+                            job->choice.codec_text);
+        slw_choice_report(&job->choice, 0, job->report);
+        if (is_receive) {
+            other->recv = job->recv;
+        } else {
+            other->send = job->send;
+            other->feedback = job->feedback;
+        }
+        other->lacks = SLW_LACKS_NOTHING;
+        *paired = true;
+    }
+    job->lacks = is_receive ? SLW_LACKS_SEND : SLW_LACKS_RECV;
+    return SLW_OK;
+}
+
+static slw_status record(slw_group *group, slw_job *job, bool is_receive)
+{
+    if (group->jobs.count > 0 && SLW_ITEMS(group->jobs, slw_job)->shape.memory != job->shape.memory)
+        return slw_fail(SLW_ERR_ARG, "a group mixes buffers on the host and on the GPU");
+    bool paired = false;
+    if (job->shape.collective == SLW_SENDRECV && job->shape.root == job->shape.target)
+        SLW_TRY(pair_with_self(group, job, is_receive, &paired));
+    if (paired)
+        return SLW_OK;
+    slw_job *copy = slw_array_push(&group->jobs, sizeof *copy);
+    if (!copy)
+        return SLW_ERR_MEMORY;
+    *copy = *job;
+    return SLW_OK;
+}
+
+static slw_status run_or_record(slw_comm *comm, slw_job *job, const slw_call *theirs, bool is_receive)
+{
+    slw_call call = {0};
+    SLW_TRY(slw_options_read(theirs, &call, sizeof call, "slw_call"));
+    if (call.request)
+        *call.request = NULL;
+    SLW_TRY(slw_queue_check(&comm->queue));
+    SLW_TRY(prepare(comm, job, &call, is_receive));
+    if (comm->group.depth == 0)
+        return submit(comm, job, 1, call.request);
+    slw_status status = record(&comm->group, job, is_receive);
+    if (status != SLW_OK && job->feedback)
+        slw_feedback_release(job->feedback);
+    return status;
+}
+
+static slw_status call_on(slw_comm *comm, slw_shape shape, const void *send, void *recv, const slw_call *call,
+                          bool is_receive)
+{
+    if (!comm)
+        return slw_fail(SLW_ERR_ARG, "the communicator of %s is NULL", slw_collective_name(shape.collective));
+    slw_group *group = &comm->group;
+    if (shape.collective != SLW_SENDRECV) {
+        comm->sequence += !group->has_collective;
+        group->has_collective = group->depth > 0;
+    }
+    slw_job job = {.shape = shape, .send = send, .recv = recv};
+    slw_status status = run_or_record(comm, &job, call, is_receive);
+    if (status != SLW_OK && group->depth > 0 && group->refusal == SLW_OK) {
+        group->refusal = status;
+        snprintf(group->refusal_text, sizeof group->refusal_text, "%s", slw_last_error());
+    }
+    return status;
+}
+
+slw_status slw_group_start(slw_comm *comm)
+{
+    SLW_REQUIRE(comm);
+    comm->group.depth++;
+    return SLW_OK;
+}
+
+void slw_group_discard(slw_group *group)
+{
+    for (size_t i = 0; i < group->jobs.count; i++)
+        if (SLW_ITEMS(group->jobs, slw_job)[i].feedback)
+            slw_feedback_release(SLW_ITEMS(group->jobs, slw_job)[i].feedback);
+    group->jobs.count = 0;
+}
+
+static slw_status check_group(const slw_comm *comm)
+{
+    const slw_group *group = &comm->group;
+    if (group->refusal != SLW_OK)
+        return slw_fail(group->refusal, "%s", group->refusal_text);
+    for (size_t i = 0; i < group->jobs.count; i++)
+        if (SLW_ITEMS(group->jobs, slw_job)[i].lacks != SLW_LACKS_NOTHING)
+            return slw_fail(SLW_ERR_ARG,
+                            "the group's sends from rank %d to itself do not pair off with its receives",
+                            comm->transport.rank);
+    return slw_queue_check(&comm->queue);
+}
+
+slw_status slw_group_end(slw_comm *comm, slw_request **request)
+{
+    if (request)
+        *request = NULL;
+    SLW_REQUIRE(comm);
+    slw_group *group = &comm->group;
+    if (group->depth == 0)
+        return slw_fail(SLW_ERR_ARG, "slw_group_end() has no slw_group_start()");
+    if (--group->depth > 0)
+        return SLW_OK;
+
+    slw_status status = check_group(comm);
+    if (status == SLW_OK)
+        status = submit(comm, SLW_ITEMS(group->jobs, slw_job), group->jobs.count, request);
+    else
+        slw_group_discard(group);
+    group->jobs.count = 0;
+    group->has_collective = false;
+    group->refusal = SLW_OK;
+    return status;
+}
+
+slw_status slw_allreduce(const void *send, void *recv, size_t count, slw_dtype dtype, slw_op op,
+                         slw_comm *comm, const slw_call *call)
+{
+    return call_on(comm, (slw_shape){SLW_ALLREDUCE, dtype, op, .count = count}, send, recv, call, false);
+}
+
+slw_status slw_reduce_scatter(const void *send, void *recv, size_t recv_count, slw_dtype dtype, slw_op op,
+                              slw_comm *comm, const slw_call *call)
+{
+    return call_on(comm, (slw_shape){SLW_REDUCE_SCATTER, dtype, op, .count = recv_count}, send, recv, call,
+                   false);
+}
+
+slw_status slw_allgather(const void *send, void *recv, size_t send_count, slw_dtype dtype, slw_comm *comm,
+                         const slw_call *call)
+{
+    return call_on(comm, (slw_shape){SLW_ALLGATHER, dtype, .count = send_count}, send, recv, call, false);
+}
+
+slw_status slw_alltoall(const void *send, void *recv, size_t count, slw_dtype dtype, slw_comm *comm,
+                        const slw_call *call)
+{
+    return call_on(comm, (slw_shape){SLW_ALLTOALL, dtype, .count = count}, send, recv, call, false);
+}
+
+slw_status slw_broadcast(const void *send, void *recv, size_t count, slw_dtype dtype, int root,
+                         slw_comm *comm, const slw_call *call)
+{
+    return call_on(comm, (slw_shape){SLW_BROADCAST, dtype, .count = count, .root = root}, send, recv, call,
+                   false);
+}
+
+slw_status slw_send(const void *buffer, size_t count, slw_dtype dtype, int peer, slw_comm *comm,
+                    const slw_call *call)
+{
+    slw_shape shape = {SLW_SENDRECV, dtype, .count = count, .root = slw_comm_rank(comm), .target = peer};
+    return call_on(comm, shape, buffer, NULL, call, false);
+}
+
+slw_status slw_recv(void *buffer, size_t count, slw_dtype dtype, int peer, slw_comm *comm,
+                    const slw_call *call)
+{
+    slw_shape shape = {SLW_SENDRECV, dtype, .count = count, .root = peer, .target = slw_comm_rank(comm)};
+    return call_on(comm, shape, NULL, buffer, call, true);
+}

@@ -1,0 +1,49 @@
+#ifndef SLW_COMM_COMM_H
+#define SLW_COMM_COMM_H
+
+#include <slimwire/comm.h>
+
+#include "comm/device.h"
+#include "comm/host/queue.h"
+#include "comm/select.h"
+#include "link/profile.h"
+
+/* The calls recorded since slw_group_start(). */
+typedef struct slw_group {
+    int depth;
+    slw_array jobs;
+    bool has_collective;
+    slw_status refusal;
+    char refusal_text[SLW_ERROR_CAPACITY];
+} slw_group;
+
+struct slw_comm {
+    slw_transport transport;
+    slw_layout layout;
+    slw_profile profile;
+    slw_cluster cluster;
+    slw_selector selector;
+    slw_queue queue;
+    slw_group group;
+    slw_device device; /* All NULL without a GPU. */
+    uint32_t sequence;
+    uint64_t site;  /* Names the set of nodes and the kind of transport. */
+    bool is_silent; /* The library's own calls are not logged. */
+};
+
+/* Forgets the recorded calls, and releases their feedback. */
+void slw_group_discard(slw_group *group);
+
+/* Makes one rank's failure, with its message, every rank's. Collective. */
+slw_status slw_comm_share_status(slw_comm *comm, slw_status status);
+
+/* Gives every rank the profile of `root`. Collective. */
+slw_status slw_comm_share_profile(slw_comm *comm, const slw_profile *profile, int root);
+
+/* Takes a profile that some rank's process has measured on these nodes, or else measures. Collective. */
+slw_status slw_comm_probe_once(slw_comm *comm);
+
+/* Refuses a communicator that is NULL, has failed or is in a group, and finishes its requests. */
+slw_status slw_comm_settle(slw_comm *comm);
+
+#endif

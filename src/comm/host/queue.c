@@ -1,0 +1,340 @@
+#include "comm/host/queue.h"
+
+#include <math.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "codec/feedback.h"
+#include "comm/host/task.h"
+#include "core/util.h"
+
+struct slw_request {
+    slw_request *next;
+    slw_queue *queue;
+    size_t tasks;
+    slw_status status;
+    bool in_use;
+};
+
+/* Time between a caller's polls is the caller's, so a timeout takes at least this many. */
+enum { POLLS_TO_TIME_OUT = 8 };
+
+static const double notice_seconds = 0.05;
+
+static const slw_shape *shape_of(const slw_task *task)
+{
+    return &SLW_ITEMS(task->jobs, slw_job)->shape;
+}
+
+static void remove_task(slw_queue *queue, slw_task **link, slw_status status)
+{
+    slw_task *task = *link;
+    slw_task_end(task, status == SLW_OK);
+    task->request->tasks--;
+    if (status != SLW_OK)
+        task->request->status = status;
+    *link = task->next;
+    task->next = queue->spare_tasks;
+    queue->spare_tasks = task;
+}
+
+/* A peer that waits for our greeting gets the reason in its place. Nothing here may fail or wait for long. */
+static void send_notices(slw_queue *queue)
+{
+    const slw_transport *transport = queue->transport;
+    size_t sent = 0, most = 2 * (size_t)transport->ranks;
+    if (slw_buffer_reserve(&queue->notice, sizeof(slw_greeting) + most * sizeof(void *), 0) != SLW_OK)
+        return;
+    slw_greeting *notice = queue->notice.data;
+    void **handles = (void **)(notice + 1);
+    slw_greeting_make_notice(notice, queue->failure, queue->failure_text);
+    for (int peer = 0; peer < transport->ranks; peer++) {
+        bool expects_data = false;
+        for (const slw_task *task = queue->head; task; task = task->next)
+            expects_data |= task->worker && slw_run_has_greeted(&task->worker->run, peer);
+        for (int tag = expects_data ? SLW_TAG_READY : SLW_TAG_DATA;
+             peer != transport->rank && tag <= SLW_TAG_READY; tag++)
+            sent += transport->send(transport->context, notice, notice->size, peer, tag, &handles[sent]) ==
+                    SLW_OK;
+    }
+
+    double deadline = slw_now() + notice_seconds;
+    for (size_t i = 0; transport->test && i < sent; i++)
+        for (int done = 0; !done && slw_now() < deadline;)
+            if (transport->test(transport->context, handles[i], &done) != SLW_OK)
+                break;
+}
+
+slw_status slw_queue_fail(slw_queue *queue, slw_status status)
+{
+    if (queue->failure == SLW_OK) {
+        queue->failure = status;
+        snprintf(queue->failure_text, sizeof queue->failure_text, "%s", slw_last_error());
+        send_notices(queue);
+    }
+    while (queue->head)
+        remove_task(queue, &queue->head, queue->failure);
+    return slw_fail(queue->failure, "%s", queue->failure_text);
+}
+
+slw_status slw_queue_check(const slw_queue *queue)
+{
+    if (queue->failure != SLW_OK)
+        return slw_fail(queue->failure, "the communicator refuses calls after this error: %s",
+                        queue->failure_text);
+    return SLW_OK;
+}
+
+/* A collective runs alone. Sends and receives run side by side, but for those along the same way. */
+static bool may_start(const slw_queue *queue, const slw_task *task)
+{
+    const slw_shape *shape = shape_of(task);
+    for (const slw_task *earlier = queue->head; earlier != task; earlier = earlier->next) {
+        const slw_shape *other = shape_of(earlier);
+        if (shape->collective != SLW_SENDRECV ||
+            (other->root == shape->root && other->target == shape->target))
+            return false;
+    }
+    return true;
+}
+
+static slw_status start(slw_queue *queue, slw_task *task)
+{
+    slw_worker **link = &queue->workers;
+    while (*link && (*link)->is_busy)
+        link = &(*link)->next;
+    if (!*link) {
+        *link = calloc(1, sizeof **link);
+        if (!*link)
+            return slw_fail(SLW_ERR_MEMORY, "cannot allocate the state of a call");
+        (*link)->run.transport = queue->transport;
+        (*link)->run.cluster = queue->cluster;
+    }
+    return slw_task_start(task, *link);
+}
+
+/* Runs each task that can run, until it has finished or needs a transfer. */
+static slw_status advance(slw_queue *queue)
+{
+    for (slw_task **link = &queue->head; *link;) {
+        slw_task *task = *link;
+        if (!task->worker && may_start(queue, task))
+            SLW_TRY(start(queue, task));
+        if (task->worker && (!task->needed || task->needed->is_done))
+            SLW_TRY(slw_task_advance(task));
+        if (task->worker && !task->needed)
+            remove_task(queue, link, SLW_OK);
+        else if (shape_of(task)->collective != SLW_SENDRECV)
+            break;
+        else
+            link = &task->next;
+    }
+    return SLW_OK;
+}
+
+static slw_status blame_peer(const slw_queue *queue, const slw_task *task, slw_status status)
+{
+    if (status == SLW_OK)
+        return SLW_OK;
+    char call[160];
+    const slw_transfer *transfer = task->needed;
+    slw_shape_describe(shape_of(task), call, sizeof call);
+    if (status != SLW_ERR_TIMEOUT)
+        return slw_fail(SLW_ERR_TRANSPORT, "rank %d lost rank %d in %s: %s", queue->transport->rank,
+                        transfer->peer, call, slw_last_error());
+    return slw_fail(SLW_ERR_TIMEOUT, "rank %d timed out after %g s waiting for rank %d to %s %s",
+                    queue->transport->rank, queue->timeout, transfer->peer,
+                    transfer->is_greeting && !transfer->is_send ? "join" : "go on with", call);
+}
+
+/* Without polling, waiting on a send first could deadlock: the peer posts its receive only after it has
+ * checked our greeting. */
+static int urgency(const slw_transfer *transfer)
+{
+    return transfer->is_send ? 0 : transfer->is_greeting ? 2 : 1;
+}
+
+static slw_status wait_for_one(slw_queue *queue)
+{
+    slw_task *task = queue->head;
+    for (slw_task *other = task->next; other; other = other->next)
+        if (other->needed && urgency(other->needed) > urgency(task->needed))
+            task = other;
+    const slw_transport *transport = queue->transport;
+    SLW_TRY(
+        blame_peer(queue, task, transport->wait(transport->context, task->needed->handle, queue->timeout)));
+    task->needed->is_done = true;
+    return SLW_OK;
+}
+
+static slw_status poll_all(slw_queue *queue, bool *moved)
+{
+    const slw_transport *transport = queue->transport;
+    *moved = false;
+    for (slw_task *task = queue->head; task; task = task->next) {
+        slw_transfer *transfer = task->needed;
+        if (!transfer)
+            continue;
+        int done = 0;
+        SLW_TRY(blame_peer(queue, task, transport->test(transport->context, transfer->handle, &done)));
+        *moved |= transfer->is_done = done != 0;
+        if (done)
+            continue;
+        double now = slw_now();
+        if (transfer->polled_at > 0)
+            transfer->idle_seconds += fmin(now - transfer->polled_at, queue->timeout / POLLS_TO_TIME_OUT);
+        transfer->polled_at = now;
+        if (transfer->idle_seconds > queue->timeout)
+            return blame_peer(queue, task, SLW_ERR_TIMEOUT);
+    }
+    return SLW_OK;
+}
+
+/* Works until `request`, or without one the whole queue, has finished; or, unless `waits`, until it would
+ * wait. */
+static slw_status work(slw_queue *queue, const slw_request *request, bool waits)
+{
+    for (;;) {
+        SLW_TRY(advance(queue));
+        if (!queue->head || (request && request->tasks == 0))
+            return SLW_OK;
+        bool is_alone = !queue->head->next || shape_of(queue->head)->collective != SLW_SENDRECV,
+             moved = false;
+        if (waits && (is_alone || !queue->transport->test)) {
+            SLW_TRY(wait_for_one(queue));
+            continue;
+        }
+        if (queue->transport->test)
+            SLW_TRY(poll_all(queue, &moved));
+        if (!moved && !waits)
+            return SLW_OK;
+        if (!moved)
+            sched_yield();
+    }
+}
+
+static void work_or_fail(slw_queue *queue, const slw_request *request, bool waits)
+{
+    slw_status status = work(queue, request, waits);
+    if (status != SLW_OK)
+        slw_queue_fail(queue, status);
+}
+
+static slw_status release(slw_request *request)
+{
+    request->in_use = false;
+    return request->status == SLW_OK ? SLW_OK : slw_fail(request->status, "%s", request->queue->failure_text);
+}
+
+slw_status slw_request_wait(slw_request *request)
+{
+    if (!request)
+        return SLW_OK;
+    if (!request->in_use)
+        return slw_fail(SLW_ERR_ARG, "the request was released already");
+    if (request->tasks > 0)
+        work_or_fail(request->queue, request, true);
+    return release(request);
+}
+
+slw_status slw_request_test(slw_request *request, int *done)
+{
+    SLW_REQUIRE(done);
+    if (request && request->tasks > 0 && request->queue->transport->test) {
+        work_or_fail(request->queue, request, false);
+        *done = request->tasks == 0;
+        return *done ? release(request) : SLW_OK;
+    }
+    *done = 1;
+    return slw_request_wait(request);
+}
+
+slw_status slw_queue_drain(slw_queue *queue)
+{
+    work_or_fail(queue, NULL, true);
+    return slw_queue_check(queue);
+}
+
+static slw_request *new_request(slw_queue *queue)
+{
+    slw_request **link = &queue->requests;
+    while (*link && (*link)->in_use)
+        link = &(*link)->next;
+    if (!*link)
+        *link = calloc(1, sizeof **link);
+    if (*link)
+        **link = (slw_request){.next = (*link)->next, .queue = queue, .in_use = true};
+    return *link;
+}
+
+/* Adds a job to `*task`, or to a new one at the end of the queue. */
+static bool enqueue(slw_queue *queue, slw_task **task, const slw_job *job, uint32_t sequence,
+                    slw_request *request)
+{
+    if (!*task) {
+        slw_task *fresh = queue->spare_tasks ? queue->spare_tasks : calloc(1, sizeof *fresh),
+                 **end = &queue->head;
+        if (!fresh)
+            return false;
+        queue->spare_tasks = fresh->next;
+        *fresh = (slw_task){.request = request, .jobs.buffer = fresh->jobs.buffer, .sequence = sequence};
+        request->tasks++;
+        while (*end)
+            end = &(*end)->next;
+        *task = *end = fresh;
+    }
+    slw_job *copy = slw_array_push(&(*task)->jobs, sizeof *copy);
+    if (copy)
+        *copy = *job;
+    return copy != NULL;
+}
+
+slw_status slw_queue_submit(slw_queue *queue, const slw_job *jobs, size_t job_count, uint32_t sequence,
+                            slw_request **request)
+{
+    slw_request *ours = new_request(queue);
+    bool queued = ours != NULL;
+    slw_task *fused = NULL;
+    for (int pairwise = 0; pairwise <= 1; pairwise++)
+        for (const slw_job *job = jobs; job < jobs + job_count; job++) {
+            if ((job->shape.collective == SLW_SENDRECV) != pairwise)
+                continue;
+            slw_task *single = NULL;
+            queued =
+                queued && enqueue(queue, pairwise ? &single : &fused, job, pairwise ? 0 : sequence, ours);
+            if (!queued && job->feedback)
+                slw_feedback_release(job->feedback);
+        }
+    if (!queued)
+        return slw_queue_fail(queue, slw_fail(SLW_ERR_MEMORY, "cannot allocate the state of a call"));
+    if (!request)
+        return slw_request_wait(ours);
+    *request = ours;
+    work_or_fail(queue, ours, false);
+    return SLW_OK;
+}
+
+bool slw_queue_free(slw_queue *queue)
+{
+    bool is_unfinished = queue->failure != SLW_OK || queue->head;
+    while (queue->head)
+        remove_task(queue, &queue->head, SLW_ERR_ARG);
+    for (slw_task *task = queue->spare_tasks, *next; task; task = next) {
+        next = task->next;
+        slw_buffer_free(&task->jobs.buffer);
+        free(task);
+    }
+    for (slw_worker *worker = queue->workers, *next; worker; worker = next) {
+        next = worker->next;
+        slw_run_free(&worker->run, worker->is_busy);
+        slw_buffer_free(&worker->undo);
+        free(worker);
+    }
+    for (slw_request *request = queue->requests, *next; request; request = next) {
+        next = request->next;
+        free(request);
+    }
+    slw_buffer_abandon(&queue->notice);
+    return is_unfinished;
+}

@@ -1,0 +1,43 @@
+/* The calls in progress on a communicator: which may run, what they wait for, and what a failure does. */
+#ifndef SLW_COMM_HOST_QUEUE_H
+#define SLW_COMM_HOST_QUEUE_H
+
+#include "comm/host/run.h"
+#include "core/error.h"
+
+typedef struct slw_task slw_task;
+typedef struct slw_worker slw_worker;
+
+/* Starts zeroed but for the first three fields. All its lists keep their items for reuse. */
+typedef struct slw_queue {
+    const slw_transport *transport;
+    const slw_cluster *cluster;
+    double timeout;
+
+    slw_task *head, *spare_tasks;
+    slw_worker *workers;
+    slw_request *requests;
+
+    slw_status failure;
+    char failure_text[SLW_ERROR_CAPACITY];
+    slw_buffer notice;
+} slw_queue;
+
+/* Takes jobs whose feedback is acquired, and releases it in the end, even if this fails. The collectives
+ * among them are fused, and have the number `sequence`. Without `request`, waits for them all. */
+slw_status slw_queue_submit(slw_queue *queue, const slw_job *jobs, size_t job_count, uint32_t sequence,
+                            slw_request **request);
+
+/* Finishes every call, and leaves each result in its request. */
+slw_status slw_queue_drain(slw_queue *queue);
+
+/* Refuses a queue that has failed. */
+slw_status slw_queue_check(const slw_queue *queue);
+
+/* Ends every call with `status` and slw_last_error(), tells the peers, and refuses calls from now on. */
+slw_status slw_queue_fail(slw_queue *queue, slw_status status);
+
+/* Never waits. True if the transport may have unfinished transfers. */
+bool slw_queue_free(slw_queue *queue);
+
+#endif

@@ -1,0 +1,324 @@
+#include "comm/host/run.h"
+
+#include <string.h>
+
+#include "core/error.h"
+#include "core/util.h"
+
+/* A greeting carries a small message with it. The limit falls with the ranks, since each needs a mailbox. */
+enum { CARRY_LIMIT = 8192, MAILBOX_BUDGET = 2 << 20 };
+
+/* A message of a few chunks goes in parts that the transport likes; a longer one amortises its own start. */
+enum { MOST_SMALL_PARTS = 16, LARGEST_PART = 1 << 30 };
+
+struct slot {
+    slw_plan plan;
+    slw_transfers sends, recvs;
+};
+
+/* The round of the greeting each way, plus 1. */
+struct peer {
+    size_t greeted, heard;
+};
+
+static bool is_pairwise(const slw_run *run)
+{
+    return run->schedule.jobs[0].shape.collective == SLW_SENDRECV;
+}
+
+static size_t peer_index(const slw_run *run, int peer)
+{
+    return is_pairwise(run) ? 0 : (size_t)peer;
+}
+
+static struct peer *peer_state(const slw_run *run, int peer)
+{
+    return (struct peer *)run->peers.data + peer_index(run, peer);
+}
+
+static size_t mailbox_size(const slw_run *run)
+{
+    return SLW_GREETING_CAPACITY + run->carry_limit;
+}
+
+static char *mailbox(const slw_run *run, int peer, bool is_send)
+{
+    return (char *)run->mailboxes.data + (2 * peer_index(run, peer) + is_send) * mailbox_size(run);
+}
+
+static struct slot *slot_of(const slw_run *run, size_t batch)
+{
+    return SLW_ITEMS(run->slots, struct slot) + batch % run->schedule.depth;
+}
+
+static char *arena_of(const slw_run *run, size_t batch)
+{
+    return (char *)run->arenas.data + batch % run->schedule.depth * run->arena_stride;
+}
+
+static void clear(slw_transfers *transfers)
+{
+    transfers->items.count = transfers->settled = 0;
+}
+
+static slw_status post(const slw_run *run, slw_transfers *list, slw_transfer transfer, char *data,
+                       size_t size, int tag)
+{
+    const slw_transport *transport = run->transport;
+    slw_transfer *item = slw_array_push(&list->items, sizeof *item);
+    if (!item)
+        return SLW_ERR_MEMORY;
+    *item = transfer;
+    return item->is_send ? transport->send(transport->context, data, size, item->peer, tag, &item->handle)
+                         : transport->recv(transport->context, data, size, item->peer, tag, &item->handle);
+}
+
+static slw_status post_message(const slw_run *run, size_t batch, const slw_message *message)
+{
+    const slw_cluster *cluster = run->cluster;
+    bool within = slw_same_node(cluster->layout, run->transport->rank, message->peer);
+    size_t part = within ? cluster->intra_chunk_bytes : cluster->chunk_bytes;
+    if (message->size > MOST_SMALL_PARTS * part)
+        part = LARGEST_PART;
+    struct slot *slot = slot_of(run, batch);
+    slw_transfer transfer = {.peer = message->peer, .stage = message->stage, .is_send = message->is_send};
+    for (size_t done = 0; done < message->size; done += part)
+        SLW_TRY(post(run, message->is_send ? &slot->sends : &slot->recvs, transfer,
+                     arena_of(run, batch) + message->offset + done, slw_min(part, message->size - done),
+                     SLW_TAG_DATA));
+    return SLW_OK;
+}
+
+/* Posts a greeting either way, unless this peer has had one. `data` goes with it if it is small. */
+static slw_status greet(slw_run *run, size_t index, int peer, bool is_send, char *data, size_t size, int tag)
+{
+    size_t *round = is_send ? &peer_state(run, peer)->greeted : &peer_state(run, peer)->heard;
+    if (*round)
+        return SLW_OK;
+    *round = index + 1;
+    size = size <= run->carry_limit ? size : 0;
+    char *box = mailbox(run, peer, is_send);
+    slw_transfer transfer = {
+        .peer = peer, .is_send = is_send, .is_greeting = true, .carried_to = data, .carried_size = size};
+    if (!is_send)
+        return post(run, &run->greetings_in, transfer, box, mailbox_size(run), tag);
+    memcpy(box, run->greeting, run->greeting->size);
+    if (size > 0)
+        memcpy(box + run->greeting->size, data, size);
+    return post(run, &run->greetings_out, transfer, box, run->greeting->size + size, tag);
+}
+
+static slw_status greet_round(slw_run *run, size_t index, slw_round round, bool is_send)
+{
+    if (!run->greeting || (round.batch > 0 && !is_pairwise(run)))
+        return SLW_OK;
+    const slw_plan *plan = &slot_of(run, round.batch)->plan;
+    for (size_t i = 0; i < plan->messages.count; i++) {
+        const slw_message *message = &SLW_ITEMS(plan->messages, slw_message)[i];
+        if (message->stage == round.stage && message->is_send == is_send)
+            SLW_TRY(greet(run, index, message->peer, is_send, arena_of(run, round.batch) + message->offset,
+                          message->size, SLW_TAG_DATA));
+    }
+    if (index > 0)
+        return SLW_OK;
+
+    const slw_shape *shape = &run->schedule.jobs[0].shape;
+    if (is_pairwise(run) && shape->root != shape->target && is_send == (plan->self == shape->target))
+        SLW_TRY(greet(run, index, is_send ? shape->root : shape->target, is_send, NULL, 0, SLW_TAG_READY));
+    for (int i = 1; run->schedule.agreement == SLW_AGREE_MESH && i < plan->layout->ranks; i++)
+        SLW_TRY(greet(run, index, slw_plan_peer(plan, i), is_send, NULL, 0, SLW_TAG_DATA));
+    return SLW_OK;
+}
+
+/* Posts the round's messages in one direction, but for those that a greeting carries. */
+static slw_status post_round(const slw_run *run, size_t index, slw_round round, bool is_send)
+{
+    const slw_plan *plan = &slot_of(run, round.batch)->plan;
+    for (size_t i = 0; i < plan->messages.count; i++) {
+        const slw_message *message = &SLW_ITEMS(plan->messages, slw_message)[i];
+        if (message->stage != round.stage || message->is_send != is_send)
+            continue;
+        const struct peer *peer = peer_state(run, message->peer);
+        if ((is_send ? peer->greeted : peer->heard) != index + 1 || message->size > run->carry_limit)
+            SLW_TRY(post_message(run, round.batch, message));
+    }
+    return SLW_OK;
+}
+
+static slw_status check_greetings(slw_run *run, slw_transfer **needed)
+{
+    for (slw_transfers *list = &run->greetings_in; list->settled < list->items.count; list->settled++) {
+        slw_transfer *transfer = SLW_ITEMS(list->items, slw_transfer) + list->settled;
+        if (!transfer->is_done) {
+            *needed = transfer;
+            break;
+        }
+        const char *box = mailbox(run, transfer->peer, false);
+        SLW_TRY(slw_greeting_check(run->greeting, run->transport->rank, box, transfer->peer));
+        if (transfer->carried_size > 0)
+            memcpy(transfer->carried_to, box + run->greeting->size, transfer->carried_size);
+    }
+    return SLW_OK;
+}
+
+/* A receive of an exact size is posted only once every greeting before it has been checked. */
+static slw_status post_receives(slw_run *run, slw_transfer **needed)
+{
+    for (; run->posted < run->issued; run->posted++, run->greeted_posted_round = false) {
+        slw_round round;
+        if (!slw_schedule_round(&run->schedule, run->posted, &round))
+            continue;
+        if (!run->greeted_posted_round)
+            SLW_TRY(greet_round(run, run->posted, round, false));
+        run->greeted_posted_round = true;
+        SLW_TRY(check_greetings(run, needed));
+        if (*needed)
+            break;
+        SLW_TRY(post_round(run, run->posted, round, false));
+    }
+    return SLW_OK;
+}
+
+/* The first transfer of a stage before `stage` that is not done. */
+static slw_transfer *first_unfinished(slw_transfers *list, size_t stage)
+{
+    for (; list->settled < list->items.count; list->settled++) {
+        slw_transfer *transfer = SLW_ITEMS(list->items, slw_transfer) + list->settled;
+        if ((size_t)transfer->stage >= stage)
+            break;
+        if (!transfer->is_done)
+            return transfer;
+    }
+    return NULL;
+}
+
+static slw_status compute(slw_run *run, slw_round round)
+{
+    const slw_plan *plan = &slot_of(run, round.batch)->plan;
+    char *arena = arena_of(run, round.batch);
+    for (size_t i = 0; i < plan->steps.count; i++) {
+        const slw_step *step = &SLW_ITEMS(plan->steps, slw_step)[i];
+        if (step->stage == round.stage) {
+            slw_combination combination = slw_plan_bind(plan, step, arena, run->terms.data);
+            SLW_TRY(slw_combine(&combination, &run->scratch));
+        }
+    }
+    for (size_t i = 0; i < plan->copies.count; i++) {
+        const slw_copy *copy = &SLW_ITEMS(plan->copies, slw_copy)[i];
+        if (copy->stage == round.stage)
+            memcpy(arena + copy->to, arena + copy->from, copy->size);
+    }
+    return SLW_OK;
+}
+
+static slw_status issue(slw_run *run, slw_round round)
+{
+    struct slot *slot = slot_of(run, round.batch);
+    if (round.stage == 0) {
+        clear(&slot->sends);
+        clear(&slot->recvs);
+        if (run->schedule.batches > run->schedule.depth)
+            SLW_TRY(slw_schedule_build(&run->schedule, &run->cursor, run->transport->rank, &slot->plan));
+    }
+    SLW_TRY(compute(run, round));
+    SLW_TRY(greet_round(run, run->issued, round, true));
+    return post_round(run, run->issued, round, true);
+}
+
+slw_status slw_run_advance(slw_run *run, slw_transfer **needed)
+{
+    const slw_schedule *schedule = &run->schedule;
+    for (; run->issued < slw_schedule_rounds(schedule); run->issued++) {
+        slw_round round;
+        if (!slw_schedule_round(schedule, run->issued, &round))
+            continue;
+        *needed = NULL;
+        SLW_TRY(post_receives(run, needed));
+        /* A fresh arena needs nothing from any peer, so the first batches set out without waiting. */
+        if (round.stage > 0 || round.batch >= schedule->depth) {
+            struct slot *slot = slot_of(run, round.batch);
+            if (!*needed)
+                *needed = round.stage > 0 ? first_unfinished(&slot->recvs, (size_t)round.stage)
+                                          : first_unfinished(&slot->sends, schedule->stages);
+            if (*needed)
+                return SLW_OK;
+        }
+        SLW_TRY(issue(run, round));
+    }
+
+    *needed = first_unfinished(&run->greetings_out, schedule->stages);
+    for (size_t i = 0; i < schedule->depth && !*needed; i++)
+        *needed = first_unfinished(&slot_of(run, i)->sends, schedule->stages);
+    return SLW_OK;
+}
+
+/* Builds every batch once, to learn the largest. If they all have a slot, they stay built. */
+static slw_status reserve_arenas(slw_run *run)
+{
+    const slw_schedule *schedule = &run->schedule;
+    while (run->slots.count < schedule->depth)
+        if (!slw_array_push(&run->slots, sizeof(struct slot)))
+            return SLW_ERR_MEMORY;
+    size_t largest = 0, most_operands = 0;
+    slw_cursor cursor = {0};
+    for (size_t batch = 0; batch < schedule->batches; batch++) {
+        slw_plan *plan = &slot_of(run, batch)->plan;
+        SLW_TRY(slw_schedule_build(schedule, &cursor, run->transport->rank, plan));
+        largest = slw_max(largest, plan->arena_size);
+        most_operands = slw_max(most_operands, plan->most_operands);
+    }
+    run->arena_stride = slw_round_up(largest, 64);
+    SLW_TRY(slw_buffer_reserve(&run->terms, most_operands * sizeof(slw_term), 0));
+    return slw_buffer_reserve(&run->arenas, schedule->depth * run->arena_stride, 0);
+}
+
+slw_status slw_run_start(slw_run *run, const slw_schedule *schedule, const slw_greeting *greeting)
+{
+    size_t ranks = (size_t)run->transport->ranks;
+    run->schedule = *schedule;
+    run->greeting = NULL;
+    run->cursor = (slw_cursor){0};
+    run->issued = run->posted = 0;
+    run->greeted_posted_round = false;
+    run->carry_limit = slw_min(CARRY_LIMIT, MAILBOX_BUDGET / ranks / 64 * 64);
+    clear(&run->greetings_in);
+    clear(&run->greetings_out);
+
+    size_t peers = is_pairwise(run) ? 1 : ranks;
+    SLW_TRY(slw_buffer_reserve(&run->peers, peers * sizeof(struct peer), 0));
+    memset(run->peers.data, 0, peers * sizeof(struct peer));
+    SLW_TRY(slw_buffer_reserve(&run->mailboxes, 2 * peers * mailbox_size(run), 0));
+    run->greeting = greeting;
+    return reserve_arenas(run);
+}
+
+bool slw_run_has_greeted(const slw_run *run, int peer)
+{
+    if (is_pairwise(run) && peer != run->schedule.jobs[0].shape.target)
+        return false;
+    return !run->greeting || peer_state(run, peer)->greeted;
+}
+
+void slw_run_free(slw_run *run, bool is_abandoned)
+{
+    if (is_abandoned) {
+        slw_buffer_abandon(&run->arenas);
+        slw_buffer_abandon(&run->mailboxes);
+    }
+    for (size_t i = 0; i < run->slots.count; i++) {
+        struct slot *slot = SLW_ITEMS(run->slots, struct slot) + i;
+        slw_plan_free(&slot->plan);
+        slw_buffer_free(&slot->sends.items.buffer);
+        slw_buffer_free(&slot->recvs.items.buffer);
+    }
+    slw_buffer *buffers[] = {&run->slots.buffer,
+                             &run->arenas,
+                             &run->terms,
+                             &run->scratch,
+                             &run->peers,
+                             &run->mailboxes,
+                             &run->greetings_in.items.buffer,
+                             &run->greetings_out.items.buffer};
+    for (size_t i = 0; i < SLW_COUNT_OF(buffers); i++)
+        slw_buffer_free(buffers[i]);
+}

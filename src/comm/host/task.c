@@ -1,0 +1,75 @@
+#include "comm/host/task.h"
+
+#include "codec/feedback.h"
+#include "core/util.h"
+
+static size_t undo_size(const slw_job *job)
+{
+    return job->feedback && !slw_choice_is_exact(&job->choice)
+               ? slw_round_up(slw_feedback_undo_size(job->feedback), 64)
+               : 0;
+}
+
+static slw_status begin_residuals(slw_job *jobs, size_t count, slw_buffer *undo)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++)
+        size += undo_size(&jobs[i]);
+    SLW_TRY(slw_buffer_reserve(undo, size, 0));
+    char *next = undo->data;
+    for (slw_job *job = jobs; job < jobs + count; next += undo_size(job++))
+        if (job->feedback && !slw_choice_is_exact(&job->choice))
+            job->residual = slw_feedback_begin(job->feedback, next);
+    return SLW_OK;
+}
+
+slw_status slw_task_start(slw_task *task, slw_worker *worker)
+{
+    slw_job *jobs = SLW_ITEMS(task->jobs, slw_job);
+    const slw_layout *layout = worker->run.cluster->layout;
+    slw_greeting_make(&worker->greeting, jobs, task->jobs.count, task->sequence);
+    slw_schedule_init(&worker->schedule, jobs, task->jobs.count, layout);
+    slw_schedule first = worker->schedule;
+    worker->is_agreeing = first.agreement == SLW_AGREE_BEFORE;
+    if (worker->is_agreeing) {
+        worker->agreement = slw_schedule_agreement_job();
+        slw_schedule_init(&first, &worker->agreement, 1, layout);
+    }
+    SLW_TRY(slw_run_start(&worker->run, &first, &worker->greeting));
+    SLW_TRY(begin_residuals(jobs, task->jobs.count, &worker->undo));
+    task->worker = worker;
+    worker->is_busy = true;
+    return SLW_OK;
+}
+
+slw_status slw_task_advance(slw_task *task)
+{
+    slw_worker *worker = task->worker;
+    SLW_TRY(slw_run_advance(&worker->run, &task->needed));
+    if (task->needed || !worker->is_agreeing)
+        return SLW_OK;
+    worker->is_agreeing = false;
+    SLW_TRY(slw_run_start(&worker->run, &worker->schedule, NULL));
+    return slw_run_advance(&worker->run, &task->needed);
+}
+
+void slw_task_end(slw_task *task, bool succeeded)
+{
+    size_t undo = 0;
+    for (size_t i = 0; i < task->jobs.count; i++) {
+        const slw_job *job = SLW_ITEMS(task->jobs, slw_job) + i;
+        if (succeeded)
+            slw_choice_report(&job->choice, job->wire_bytes, job->report);
+        if (!job->feedback)
+            continue;
+        if (task->worker && !slw_choice_is_exact(&job->choice))
+            (succeeded ? slw_feedback_commit : slw_feedback_abort)(job->feedback,
+                                                                   (char *)task->worker->undo.data + undo);
+        else if (succeeded)
+            slw_feedback_skip(job->feedback);
+        undo += undo_size(job);
+        slw_feedback_release(job->feedback);
+    }
+    if (task->worker && succeeded)
+        task->worker->is_busy = false;
+}

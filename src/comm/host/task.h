@@ -1,0 +1,34 @@
+/* A task is a group's collectives, or one send or receive. A worker has the memory to run one. */
+#ifndef SLW_COMM_HOST_TASK_H
+#define SLW_COMM_HOST_TASK_H
+
+#include "comm/host/queue.h"
+
+struct slw_worker {
+    slw_worker *next;
+    bool is_busy, is_agreeing;
+    slw_run run;
+    slw_schedule schedule;
+    slw_greeting greeting;
+    slw_job agreement;
+    slw_buffer undo;
+};
+
+struct slw_task {
+    slw_task *next;
+    slw_request *request;
+    slw_array jobs;
+    uint32_t sequence;
+    slw_worker *worker;   /* NULL until it starts. */
+    slw_transfer *needed; /* What it is waiting for. */
+};
+
+slw_status slw_task_start(slw_task *task, slw_worker *worker);
+
+/* When the task has finished, `task->needed` is NULL. */
+slw_status slw_task_advance(slw_task *task);
+
+/* Keeps or undoes the changes to the residuals, releases them, and fills in the reports. */
+void slw_task_end(slw_task *task, bool succeeded);
+
+#endif

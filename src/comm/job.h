@@ -1,0 +1,85 @@
+/* One call: what was asked, how it will be done, and its buffers. */
+#ifndef SLW_COMM_JOB_H
+#define SLW_COMM_JOB_H
+
+#include <slimwire/explain.h>
+
+#include "codec/codec.h"
+
+typedef struct slw_algorithm slw_algorithm;
+
+typedef enum slw_memory {
+    SLW_MEMORY_HOST,
+    SLW_MEMORY_DEVICE, /* On GPUs that NCCL joins. */
+    SLW_MEMORY_STAGED  /* On GPUs, whose payloads cross the host's transport. */
+} slw_memory;
+
+/* All that ranks must agree on, but for the codec and algorithm. */
+typedef struct slw_shape {
+    slw_collective collective;
+    slw_dtype dtype;
+    slw_op op;
+    slw_memory memory;
+    size_t count;
+    int root;   /* The rank that broadcasts or sends. */
+    int target; /* The rank that is sent to. */
+} slw_shape;
+
+typedef struct slw_choice {
+    slw_codec codec;
+    slw_codec tensor;  /* Always "none". */
+    slw_codec intra;   /* For terms within a node. */
+    slw_codec partial; /* For partial sums: `codec`, unless that would round a sum that must be exact. */
+    const slw_algorithm *algorithm;
+    bool algorithm_is_named;
+    size_t chunk_bytes; /* The size of message to aim for. */
+    int lag;            /* How many chunks each stage runs ahead of the next. */
+    double seconds;
+    size_t wire_bytes; /* Of the rank that was priced. */
+    char codec_text[SLW_CODEC_TEXT_CAPACITY];
+    uint64_t digest; /* Of the shape, and all the above that ranks must agree on. */
+} slw_choice;
+
+typedef struct slw_job {
+    slw_shape shape;
+    slw_choice choice;
+    const void *send;
+    void *recv;
+    slw_feedback *feedback;
+    float *residual; /* Set while the job runs, if it has feedback and a codec that loses anything. */
+    void *stream;
+    slw_report *report;
+    enum { SLW_LACKS_NOTHING, SLW_LACKS_SEND, SLW_LACKS_RECV } lacks; /* Half of a send to oneself. */
+
+    /* Set by the schedule. The tensor is cut into shards, and chunk c is piece c of every shard. */
+    int shards;
+    size_t granule, piece, chunks;
+    size_t wire_bytes;
+} slw_job;
+
+static inline bool slw_shape_reduces(const slw_shape *shape)
+{
+    return shape->collective == SLW_ALLREDUCE || shape->collective == SLW_REDUCE_SCATTER;
+}
+
+static inline bool slw_choice_is_exact(const slw_choice *choice)
+{
+    return slw_codec_is_none(&choice->codec) && slw_codec_is_none(&choice->intra);
+}
+
+/* Refuses a bad collective, type, operation or count. */
+slw_status slw_shape_check(const slw_shape *shape, int ranks);
+
+/* How many values the call's buffers hold. */
+size_t slw_shape_send_count(const slw_shape *shape, int ranks);
+size_t slw_shape_recv_count(const slw_shape *shape, int ranks);
+
+uint64_t slw_shape_hash(const slw_shape *shape);
+
+/* "allreduce (sum) of 1000 float32" */
+void slw_shape_describe(const slw_shape *shape, char *text, size_t capacity);
+
+/* Fills in the caller's report, if there is one. */
+void slw_choice_report(const slw_choice *choice, size_t wire_bytes, slw_report *report);
+
+#endif

@@ -1,0 +1,40 @@
+#include "comm/plan/algorithm.h"
+
+#include <string.h>
+#include <strings.h>
+
+#include "core/error.h"
+
+const slw_algorithm *const slw_algorithms[] = {&slw_algorithm_direct,  &slw_algorithm_gather,
+                                               &slw_algorithm_twoshot, &slw_algorithm_hierarchical,
+                                               &slw_algorithm_tree,    NULL};
+
+static bool spells(const char *text, const char *name)
+{
+    text += strspn(text, " \t");
+    size_t length = strlen(name);
+    return strncasecmp(text, name, length) == 0 && !text[length + strspn(text + length, " \t")];
+}
+
+slw_status slw_algorithm_find(const char *name, slw_collective collective, const slw_algorithm **algorithm)
+{
+    *algorithm = NULL;
+    if (!name || spells(name, "") || spells(name, "auto"))
+        return SLW_OK;
+    const slw_algorithm *const *found = slw_algorithms;
+    while (*found && !spells(name, (*found)->name))
+        found++;
+    if (!*found)
+        return slw_fail(SLW_ERR_ARG,
+                        "unknown algorithm \"%s\"; the algorithms are direct, gather, twoshot, hierarchical "
+                        "and tree",
+                        name);
+
+    /* Where a collective takes one exchange, that is what both of the flat algorithms come to. */
+    bool is_flat = *found == &slw_algorithm_gather || *found == &slw_algorithm_twoshot;
+    *algorithm = is_flat && !(*found)->plans[collective].build ? &slw_algorithm_direct : *found;
+    if (!(*algorithm)->plans[collective].build)
+        return slw_fail(SLW_ERR_ARG, "the algorithm \"%s\" has no plan for %s", (*found)->name,
+                        slw_collective_name(collective));
+    return SLW_OK;
+}

@@ -1,0 +1,44 @@
+/* An algorithm turns a chunk of a job into steps. Adding one is a file here and a row in algorithm.c. */
+#ifndef SLW_COMM_PLAN_ALGORITHM_H
+#define SLW_COMM_PLAN_ALGORITHM_H
+
+#include "comm/plan/plan.h"
+
+/* What the schedule and the link model must know of a plan, the same on every rank. */
+typedef struct slw_outline {
+    int stages;
+    int shards;          /* The parts that an all-reduce or a broadcast cuts its tensor into. */
+    int roundings;       /* The most encodings that a value passes through, but for those within a node. */
+    size_t pieces;       /* About how many payloads a chunk puts in the arena, */
+    size_t intra_pieces; /* and how many more in the codec for within a node. */
+    bool is_mesh;        /* Most ranks talk to most others, so that greeting them all costs little. */
+    bool is_lopsided;    /* One rank of a node uses its NIC, not all of them alike. */
+} slw_outline;
+
+struct slw_algorithm {
+    const char *name;
+    struct {
+        void (*build)(slw_plan *plan); /* NULL where the algorithm has no plan for the collective. */
+        slw_outline (*outline)(const slw_layout *layout);
+    } plans[SLW_SENDRECV + 1];
+};
+
+extern const slw_algorithm slw_algorithm_direct, slw_algorithm_gather, slw_algorithm_twoshot,
+    slw_algorithm_hierarchical, slw_algorithm_tree;
+
+/* All of them, simplest first, and then NULL. */
+extern const slw_algorithm *const slw_algorithms[];
+
+/* Gives NULL for no name or "auto". */
+slw_status slw_algorithm_find(const char *name, slw_collective collective, const slw_algorithm **algorithm);
+
+static inline slw_outline slw_job_outline(const slw_job *job, const slw_layout *layout)
+{
+    return job->choice.algorithm->plans[job->shape.collective].outline(layout);
+}
+
+/* The halves of "twoshot". The first leaves the sum of this rank's shard to be encoded or stored. */
+void slw_plan_collect_shard(slw_plan *plan);
+void slw_plan_share_shard(slw_plan *plan, int payload);
+
+#endif

@@ -1,0 +1,149 @@
+#include "comm/plan/schedule.h"
+
+#include "comm/plan/algorithm.h"
+#include "core/dtype.h"
+#include "core/util.h"
+
+/* For the arenas of all batches in flight. The rest of 64 MiB is slack for the outlines' estimates. */
+#define ARENA_BUDGET ((size_t)40 << 20)
+
+/* Up to here, greeting every rank is quicker than agreeing along a tree. */
+enum { SMALL_MESH = 16 };
+
+/* Casts can be cut anywhere, but vector code likes whole lines. */
+enum { CAST_GRANULE = 64 };
+
+static size_t least_common_multiple(size_t a, size_t b)
+{
+    size_t divisor = a;
+    for (size_t rest = b; rest;) {
+        size_t next = divisor % rest;
+        divisor = rest;
+        rest = next;
+    }
+    return a / divisor > SLW_MAX_COUNT / b ? SLW_MAX_COUNT : a / divisor * b;
+}
+
+static size_t granule_of(const slw_choice *choice)
+{
+    size_t a = slw_codec_granule(&choice->codec), b = slw_codec_granule(&choice->intra);
+    if (a == 0 || b == 0)
+        return 0;
+    size_t both = least_common_multiple(a, b);
+    return both == 1 ? CAST_GRANULE : both;
+}
+
+static size_t message_bytes(const slw_job *job, size_t count)
+{
+    return slw_round_up(slw_codec_payload_size(&job->choice.partial, count, job->shape.dtype), 16);
+}
+
+static size_t arena_bytes(const slw_job *job, const slw_outline *outline, size_t count)
+{
+    size_t intra =
+        outline->intra_pieces ? slw_codec_payload_size(&job->choice.intra, count, job->shape.dtype) : 0;
+    return outline->pieces * message_bytes(job, count) + outline->intra_pieces * slw_round_up(intra, 16);
+}
+
+static size_t longest_shard(const slw_job *job)
+{
+    size_t granule = slw_max(job->granule, 1), granules = slw_div_up(job->shape.count, granule);
+    return slw_min(slw_div_up(granules, (size_t)job->shards) * granule, job->shape.count);
+}
+
+static void cut_job(slw_schedule *schedule, slw_job *job)
+{
+    slw_outline outline = slw_job_outline(job, schedule->layout);
+    job->shards = outline.shards;
+    job->granule = granule_of(&job->choice);
+    job->chunks = 1;
+    job->piece = longest_shard(job);
+    if (job->granule == 0 || job->piece <= job->granule)
+        return;
+
+    /* Scaling the sizes of the whole shard counts a payload's padding once, and not for every granule. */
+    size_t granules = slw_div_up(job->piece, job->granule);
+    double by_message = (double)schedule->chunk_bytes / (double)message_bytes(job, job->piece);
+    double by_arena = (double)schedule->arena_bytes / (double)arena_bytes(job, &outline, job->piece);
+    double fraction = by_arena < by_message ? by_arena : by_message;
+    if (fraction >= 1)
+        return;
+    schedule->is_cramped |= by_arena < by_message;
+    job->chunks = slw_div_up(granules, slw_max((size_t)(fraction * (double)granules), 1));
+    job->piece = slw_div_up(granules, job->chunks) * job->granule;
+}
+
+/* Moves past one batch. A job's chunks fill a batch each, so only its first and last can share one. */
+static void next_batch(const slw_schedule *schedule, slw_cursor *cursor, slw_plan *plan)
+{
+    size_t messages = 0, arena = 0;
+    for (bool first = true; cursor->job < schedule->job_count; first = false) {
+        slw_job *job = &schedule->jobs[cursor->job];
+        if (schedule->job_count > 1) {
+            slw_outline outline = slw_job_outline(job, schedule->layout);
+            messages += message_bytes(job, job->piece);
+            arena += arena_bytes(job, &outline, job->piece);
+            if (!first && (messages > schedule->chunk_bytes || arena > schedule->arena_bytes))
+                return;
+        }
+        if (plan)
+            slw_plan_add_chunk(plan, job, cursor->chunk);
+        if (++cursor->chunk < job->chunks)
+            return;
+        *cursor = (slw_cursor){.job = cursor->job + 1};
+    }
+}
+
+static size_t count_batches(const slw_schedule *schedule)
+{
+    size_t batches = 0;
+    for (slw_cursor cursor = {0}; cursor.job < schedule->job_count; batches++) {
+        size_t last = schedule->jobs[cursor.job].chunks - 1;
+        batches += last - cursor.chunk;
+        cursor.chunk = last;
+        next_batch(schedule, &cursor, NULL);
+    }
+    return batches;
+}
+
+void slw_schedule_init(slw_schedule *schedule, slw_job *jobs, size_t job_count, const slw_layout *layout)
+{
+    *schedule = (slw_schedule){.jobs = jobs, .job_count = job_count, .layout = layout};
+    bool any_mesh = layout->ranks <= SMALL_MESH, all_tree = true;
+    for (size_t i = 0; i < job_count; i++) {
+        slw_outline outline = slw_job_outline(&jobs[i], layout);
+        schedule->stages = slw_max(schedule->stages, (size_t)outline.stages);
+        schedule->lag = slw_max(schedule->lag, (size_t)jobs[i].choice.lag);
+        schedule->chunk_bytes = slw_max(schedule->chunk_bytes, jobs[i].choice.chunk_bytes);
+        any_mesh |= outline.is_mesh;
+        all_tree &=
+            jobs[i].choice.algorithm == &slw_algorithm_tree && jobs[i].shape.collective == SLW_ALLREDUCE;
+    }
+    schedule->arena_bytes = ARENA_BUDGET / ((schedule->stages - 1) * schedule->lag + 1);
+    for (size_t i = 0; i < job_count; i++)
+        cut_job(schedule, &jobs[i]);
+
+    schedule->batches = count_batches(schedule);
+    schedule->lag = slw_min(schedule->lag, schedule->batches - 1);
+    schedule->depth = slw_min((schedule->stages - 1) * schedule->lag + 1, schedule->batches);
+    if (jobs[0].shape.collective == SLW_SENDRECV || (all_tree && schedule->batches == 1))
+        schedule->agreement = SLW_AGREE_ON_THE_WAY;
+    else
+        schedule->agreement = any_mesh ? SLW_AGREE_MESH : SLW_AGREE_BEFORE;
+}
+
+slw_status slw_schedule_build(const slw_schedule *schedule, slw_cursor *cursor, int self, slw_plan *plan)
+{
+    slw_plan_begin(plan, schedule->layout, self);
+    next_batch(schedule, cursor, plan);
+    return slw_plan_finish(plan);
+}
+
+slw_job slw_schedule_agreement_job(void)
+{
+    slw_codec none = slw_codec_none();
+    return (slw_job){
+        .shape = {.collective = SLW_ALLREDUCE},
+        .choice = {
+            .codec = none, .tensor = none, .intra = none, .partial = none, .algorithm = &slw_algorithm_tree}};
+}

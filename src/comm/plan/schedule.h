@@ -1,0 +1,60 @@
+/* Cuts jobs into chunks, fuses the chunks into batches, and orders the batches' stages so that encoding, the
+ * wire and decoding overlap. Every rank derives the same schedule. */
+#ifndef SLW_COMM_PLAN_SCHEDULE_H
+#define SLW_COMM_PLAN_SCHEDULE_H
+
+#include "comm/plan/plan.h"
+
+/* How ranks learn that they are making the same call. docs/architecture.md shows why none is left waiting. */
+typedef enum slw_agreement {
+    SLW_AGREE_MESH,       /* Every rank greets every other in the first round. */
+    SLW_AGREE_ON_THE_WAY, /* The first message to each peer carries the greeting. */
+    SLW_AGREE_BEFORE      /* An empty all-reduce by "tree" runs first. */
+} slw_agreement;
+
+typedef struct slw_schedule {
+    slw_job *jobs;
+    size_t job_count;
+    const slw_layout *layout;
+    slw_agreement agreement;
+    size_t stages, lag, batches;
+    size_t depth;                    /* Batch b may reuse the arena of batch b - depth. */
+    size_t chunk_bytes, arena_bytes; /* What a batch aims to stay within. */
+    bool is_cramped;                 /* Memory, not the chunk size, set the size of some piece. */
+} slw_schedule;
+
+/* Where the next batch starts. Starts zeroed. */
+typedef struct slw_cursor {
+    size_t job, chunk;
+} slw_cursor;
+
+/* One stage of one batch. */
+typedef struct slw_round {
+    size_t batch;
+    int stage;
+} slw_round;
+
+/* Sets each job's shards, pieces and chunks. `jobs` are one or more collectives, or one send or receive. */
+void slw_schedule_init(slw_schedule *schedule, slw_job *jobs, size_t job_count, const slw_layout *layout);
+
+/* Builds rank `self`'s plan for the batch at `cursor`, and moves on. Counts each job's wire_bytes, from its
+ * first chunk on. */
+slw_status slw_schedule_build(const slw_schedule *schedule, slw_cursor *cursor, int self, slw_plan *plan);
+
+/* The empty all-reduce of SLW_AGREE_BEFORE. */
+slw_job slw_schedule_agreement_job(void);
+
+static inline size_t slw_schedule_rounds(const slw_schedule *schedule)
+{
+    return (schedule->batches + (schedule->stages - 1) * schedule->lag) * schedule->stages;
+}
+
+/* The round at `index`, below slw_schedule_rounds(). False for the gaps as the pipeline fills and drains. */
+static inline bool slw_schedule_round(const slw_schedule *schedule, size_t index, slw_round *round)
+{
+    size_t tick = index / schedule->stages, stage = index % schedule->stages;
+    *round = (slw_round){tick - stage * schedule->lag, (int)stage};
+    return round->batch < schedule->batches;
+}
+
+#endif

@@ -1,0 +1,258 @@
+/* One rank is simulated, and its peers are taken to keep step with it: what it receives in a stage sets out
+ * when it reaches that stage itself. So a price costs one rank's plan, however many ranks there are. */
+#include "comm/price.h"
+
+#include <math.h>
+
+#include "comm/plan/algorithm.h"
+#include "core/error.h"
+#include "core/util.h"
+#include "link/channel.h"
+#include "link/profile.h"
+
+enum { MAX_STAGES = 21, HISTORY = 128, SIMULATED_BATCHES = 512, GREETING_BYTES = 64 };
+enum { WITHIN, BETWEEN, BUS, PATHS };
+enum { OUT, IN };
+
+/* What one stage of one batch asks of the processor and of each path. */
+struct load {
+    double compute;
+    double bytes[PATHS][2], messages[PATHS][2];
+};
+
+struct simulation {
+    const slw_cluster *cluster;
+    const slw_job *job;
+    int self;
+    bool on_gpu;
+    slw_link links[PATHS];
+    double sharers; /* The ranks that load this node's NIC as this one does. */
+    slw_channel channels[PATHS][2];
+    double now;
+};
+
+static slw_link_class within_class(slw_memory memory)
+{
+    return memory == SLW_MEMORY_DEVICE ? SLW_LINK_DEVICE_DEVICE : SLW_LINK_INTRA_NODE;
+}
+
+slw_link_class slw_cluster_link_class(const slw_cluster *cluster, const slw_shape *shape)
+{
+    bool within = shape->collective == SLW_SENDRECV
+                      ? slw_same_node(cluster->layout, shape->root, shape->target)
+                      : cluster->layout->nodes == 1;
+    return within ? within_class(shape->memory) : SLW_LINK_INTER_NODE;
+}
+
+/* Seconds for each value. */
+struct cost {
+    double encode, decode, accumulate;
+};
+
+static struct cost cost_of(const struct simulation *sim, const slw_codec *codec)
+{
+    slw_codec_speed speed =
+        slw_profile_speed_or_default(sim->cluster->profile, sim->on_gpu, slw_codec_name(codec));
+    struct cost cost = {1 / speed.encode, 1 / speed.decode, 1 / speed.accumulate};
+    if (slw_codec_is_none(codec)) {
+        double width = (double)slw_dtype_size(sim->job->shape.dtype) / sizeof(float);
+        return (struct cost){cost.encode * width, cost.decode * width, cost.accumulate * fmax(width, 1)};
+    }
+    if (slw_codec_is_sparse(codec)) {
+        /* Profiles give the speed at 1% kept, where these shares of the time go to the kept values. */
+        double kept = codec->ratio / 0.01;
+        return (struct cost){cost.encode * (0.75 + 0.25 * kept), cost.decode * (0.85 + 0.15 * kept),
+                             cost.accumulate * kept};
+    }
+    return cost;
+}
+
+static void add_steps(const struct simulation *sim, const slw_plan *plan, struct load *loads)
+{
+    const slw_choice *choice = &sim->job->choice;
+    const slw_codec *codecs[] = {&choice->tensor, &choice->intra, &choice->partial, &choice->codec};
+    struct cost costs[SLW_COUNT_OF(codecs)];
+    for (size_t i = 0; i < SLW_COUNT_OF(codecs); i++)
+        costs[i] = cost_of(sim, codecs[i]);
+    const slw_payload *payloads = SLW_ITEMS(plan->payloads, slw_payload);
+    double launch = (sim->on_gpu ? &sim->cluster->profile->gpu : &sim->cluster->profile->cpu)->launch_seconds;
+
+    for (size_t s = 0; s < plan->steps.count; s++) {
+        const slw_step *step = &SLW_ITEMS(plan->steps, slw_step)[s];
+        double each = 0;
+        for (size_t i = 0; i <= step->operand_count; i++) {
+            bool is_result = i == step->operand_count;
+            int payload = is_result ? step->result
+                                    : SLW_ITEMS(plan->operands, slw_operand)[step->first_operand + i].payload;
+            size_t kind = 0;
+            while (payload != SLW_TENSOR && kind + 1 < SLW_COUNT_OF(codecs) &&
+                   codecs[kind] != payloads[payload].codec)
+                kind++;
+            /* An encoding's speed includes reading one term, and a decoding's includes storing the result. */
+            if (is_result)
+                each += payload == SLW_TENSOR ? 0 : costs[kind].encode;
+            else if (i > 0)
+                each += costs[kind].accumulate;
+            else if (step->result == SLW_TENSOR)
+                each += costs[kind].decode;
+            else if (payload != SLW_TENSOR)
+                each += costs[kind].accumulate;
+        }
+        /* A GPU runs all of a stage's steps in one launch. */
+        struct load *load = &loads[step->stage];
+        load->compute += (sim->on_gpu && load->compute > 0 ? 0 : launch) + each * (double)step->range.count;
+    }
+}
+
+static int path_to(const struct simulation *sim, int peer)
+{
+    return slw_same_node(sim->cluster->layout, sim->self, peer) ? WITHIN : BETWEEN;
+}
+
+static void add_messages(const struct simulation *sim, const slw_plan *plan, struct load *loads)
+{
+    for (size_t i = 0; i < plan->messages.count; i++) {
+        const slw_message *message = &SLW_ITEMS(plan->messages, slw_message)[i];
+        struct load *load = &loads[message->stage];
+        int path = path_to(sim, message->peer), way = message->is_send ? OUT : IN;
+        load->bytes[path][way] += (double)message->size;
+        load->messages[path][way] += message->size > 0 || sim->job->shape.count == 0;
+        if (sim->job->shape.memory == SLW_MEMORY_STAGED)
+            load->bytes[BUS][way] += (double)message->size;
+    }
+}
+
+static void add_greetings(const struct simulation *sim, struct load *load)
+{
+    const slw_layout *layout = sim->cluster->layout;
+    int local = slw_node_size(layout, layout->node_of[sim->self]);
+    double peers[] = {[WITHIN] = local - 1, [BETWEEN] = layout->ranks - local};
+    for (int path = WITHIN; path <= BETWEEN; path++)
+        for (int way = OUT; way <= IN; way++) {
+            load->bytes[path][way] += peers[path] * GREETING_BYTES;
+            load->messages[path][way] = peers[path];
+        }
+}
+
+static slw_status measure_batch(const struct simulation *sim, const slw_schedule *schedule, size_t chunk,
+                                slw_plan *plan, struct load *loads)
+{
+    SLW_TRY(slw_schedule_build(schedule, &(slw_cursor){.chunk = chunk}, sim->self, plan));
+    for (size_t stage = 0; stage < schedule->stages; stage++)
+        loads[stage] = (struct load){0};
+    add_steps(sim, plan, loads);
+    add_messages(sim, plan, loads);
+    return SLW_OK;
+}
+
+static double cross_bus(struct simulation *sim, const struct load *load, int way, double time)
+{
+    double bytes = load->bytes[BUS][way];
+    return bytes > 0 ? slw_channel_transfer(&sim->channels[BUS][way], &sim->links[BUS], time, bytes) : time;
+}
+
+/* Gives the time at which all of the stage's messages have arrived. */
+static double run_stage(struct simulation *sim, const struct load *load)
+{
+    sim->now += load->compute;
+    double issue = cross_bus(sim, load, OUT, sim->now), arrival = issue;
+    for (int path = WITHIN; path <= BETWEEN; path++)
+        for (int way = OUT; way <= IN; way++) {
+            const slw_link *link = &sim->links[path];
+            double bytes = load->bytes[path][way], messages = load->messages[path][way];
+            if (messages == 0)
+                continue;
+            double carried = bytes * (path == BETWEEN ? sim->sharers : 1);
+            arrival = fmax(arrival, slw_channel_pipeline(&sim->channels[path][way], link, issue, carried));
+            if (sim->job->shape.memory != SLW_MEMORY_DEVICE)
+                sim->now += (messages * link->overhead +
+                             (link->cpu_bandwidth > 0 ? bytes / link->cpu_bandwidth : 0)) /
+                            2;
+        }
+    return cross_bus(sim, load, IN, arrival);
+}
+
+/* `loads` are those of the first batch, of any in the middle, and of the last. */
+static double run_batches(struct simulation sim, slw_schedule schedule, size_t batches,
+                          struct load loads[3][MAX_STAGES])
+{
+    double arrivals[HISTORY][MAX_STAGES];
+    schedule.batches = batches;
+    for (size_t index = 0; index < slw_schedule_rounds(&schedule); index++) {
+        slw_round round;
+        if (!slw_schedule_round(&schedule, index, &round))
+            continue;
+        double *arrived = arrivals[round.batch % HISTORY];
+        if (round.stage > 0)
+            sim.now = fmax(sim.now, arrived[round.stage - 1]); // NOLINT(clang-analyzer-core.CallAndMessage)
+        arrived[round.stage] = run_stage(&sim, &loads[round.batch == 0            ? 0
+                                                      : round.batch + 1 < batches ? 1
+                                                                                  : 2][round.stage]);
+    }
+    return sim.now;
+}
+
+static slw_status simulate(const slw_cluster *cluster, slw_job *job, const slw_schedule *schedule, int self,
+                           slw_plan *plan)
+{
+    const slw_layout *layout = cluster->layout;
+    struct simulation sim = {
+        .cluster = cluster,
+        .job = job,
+        .self = self,
+        .on_gpu = job->shape.memory != SLW_MEMORY_HOST,
+        .links = {[WITHIN] = slw_profile_link_or_default(cluster->profile, within_class(job->shape.memory)),
+                  [BETWEEN] = slw_profile_link_or_default(cluster->profile, SLW_LINK_INTER_NODE),
+                  [BUS] = slw_profile_link_or_default(cluster->profile, SLW_LINK_HOST_DEVICE)},
+        .sharers =
+            slw_job_outline(job, layout).is_lopsided ? 1 : slw_node_size(layout, layout->node_of[self]),
+    };
+    struct load loads[3][MAX_STAGES];
+    size_t batches = schedule->batches;
+    SLW_TRY(measure_batch(&sim, schedule, 0, plan, loads[0]));
+    job->wire_bytes *= slw_max(batches - 1, 1);
+    for (size_t stage = 0; stage < schedule->stages; stage++)
+        loads[1][stage] = loads[2][stage] = loads[0][stage];
+    if (batches > 1)
+        SLW_TRY(measure_batch(&sim, schedule, batches - 1, plan, loads[2]));
+    if (schedule->agreement == SLW_AGREE_MESH && job->shape.memory != SLW_MEMORY_DEVICE)
+        add_greetings(&sim, &loads[0][0]);
+
+    /* A full pipeline takes the same time for each further batch. */
+    double seconds = run_batches(sim, *schedule, slw_min(batches, SIMULATED_BATCHES), loads);
+    if (batches > SIMULATED_BATCHES) {
+        double half = seconds - run_batches(sim, *schedule, SIMULATED_BATCHES / 2, loads);
+        seconds += 2 * half * (double)(batches - SIMULATED_BATCHES) / SIMULATED_BATCHES;
+    }
+    job->choice.seconds = fmax(job->choice.seconds, seconds);
+    job->choice.wire_bytes = slw_max(job->choice.wire_bytes, job->wire_bytes);
+    return SLW_OK;
+}
+
+slw_status slw_price(const slw_cluster *cluster, slw_job *job, slw_plan *plan, slw_schedule *schedule)
+{
+    const slw_layout *layout = cluster->layout;
+    slw_schedule_init(schedule, job, 1, layout);
+    job->choice.seconds = 0;
+    job->choice.wire_bytes = 0;
+    if (job->shape.collective == SLW_SENDRECV) {
+        SLW_TRY(simulate(cluster, job, schedule, job->shape.root, plan));
+        SLW_TRY(simulate(cluster, job, schedule, job->shape.target, plan));
+    } else if (job->shape.collective == SLW_BROADCAST) {
+        SLW_TRY(simulate(cluster, job, schedule, job->shape.root, plan));
+        SLW_TRY(simulate(cluster, job, schedule, (job->shape.root + 1) % layout->ranks, plan));
+    } else {
+        int busiest =
+            slw_job_outline(job, layout).is_lopsided ? 0 : slw_node_member(layout, layout->largest_node, 0);
+        SLW_TRY(simulate(cluster, job, schedule, busiest, plan));
+    }
+
+    if (schedule->agreement == SLW_AGREE_BEFORE && job->shape.memory != SLW_MEMORY_DEVICE) {
+        slw_job agreement = slw_schedule_agreement_job();
+        slw_schedule before;
+        slw_schedule_init(&before, &agreement, 1, layout);
+        SLW_TRY(simulate(cluster, &agreement, &before, 0, plan));
+        job->choice.seconds += agreement.choice.seconds;
+    }
+    return SLW_OK;
+}

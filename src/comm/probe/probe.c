@@ -1,0 +1,104 @@
+/* Puts a measured profile together, and remembers it for the process's later communicators. */
+#include "comm/probe/probe.h"
+
+#include <math.h>
+#include <pthread.h>
+#include <stdio.h>
+
+static const double default_seconds = 0.5;
+
+enum { REMEMBERED = 8 };
+
+static struct {
+    pthread_mutex_t lock;
+    size_t added;
+    uint64_t sites[REMEMBERED];
+    slw_profile profiles[REMEMBERED];
+} memory = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static size_t find(uint64_t site)
+{
+    size_t i = 0;
+    while (i < REMEMBERED && (i >= memory.added || memory.sites[i] != site))
+        i++;
+    return i;
+}
+
+static void remember(const slw_comm *comm)
+{
+    pthread_mutex_lock(&memory.lock);
+    size_t i = find(comm->site);
+    if (i == REMEMBERED)
+        i = memory.added++ % REMEMBERED;
+    memory.sites[i] = comm->site;
+    memory.profiles[i] = comm->profile;
+    pthread_mutex_unlock(&memory.lock);
+}
+
+static bool recall(const slw_comm *comm, slw_profile *profile)
+{
+    pthread_mutex_lock(&memory.lock);
+    size_t i = find(comm->site);
+    if (i < REMEMBERED)
+        *profile = memory.profiles[i];
+    pthread_mutex_unlock(&memory.lock);
+    return i < REMEMBERED;
+}
+
+static slw_status measure(slw_comm *comm, double seconds)
+{
+    const slw_layout *layout = &comm->layout;
+    slw_profile profile;
+    slw_profile_init(&profile);
+    snprintf(profile.source, sizeof profile.source, "measured by slimwire %s on %d rank%s of %d node%s",
+             slw_version(), layout->ranks, layout->ranks == 1 ? "" : "s", layout->nodes,
+             layout->nodes == 1 ? "" : "s");
+    if (layout->nodes > 1)
+        SLW_TRY(
+            slw_probe_link(comm, SLW_LINK_INTER_NODE, 0.4 * seconds, &profile.links[SLW_LINK_INTER_NODE]));
+    if (layout->nodes < layout->ranks)
+        SLW_TRY(
+            slw_probe_link(comm, SLW_LINK_INTRA_NODE, 0.2 * seconds, &profile.links[SLW_LINK_INTRA_NODE]));
+    /* One rank has no link, and no choice to make. */
+    if (layout->ranks > 1)
+        SLW_TRY(slw_probe_codecs(comm, 0.3 * seconds, &profile.cpu));
+    else
+        profile.links[SLW_LINK_INTRA_NODE] = slw_profile_link_or_default(NULL, SLW_LINK_INTRA_NODE);
+    if (comm->device.probe)
+        SLW_TRY(comm->device.probe(comm->device.context, 0.3 * seconds, &profile));
+    SLW_TRY(slw_comm_share_profile(comm, &profile, 0));
+    remember(comm);
+    return SLW_OK;
+}
+
+slw_status slw_comm_probe_once(slw_comm *comm)
+{
+    slw_profile profile;
+    int32_t holder = recall(comm, &profile) ? comm->transport.rank : comm->layout.ranks;
+    SLW_TRY(slw_allreduce(&holder, &holder, 1, SLW_INT32, SLW_MIN, comm, NULL));
+    if (holder == comm->layout.ranks)
+        return measure(comm, default_seconds);
+    SLW_TRY(slw_comm_share_profile(comm, &profile, holder));
+    remember(comm);
+    return SLW_OK;
+}
+
+static slw_status measure_as_asked(slw_comm *comm, double seconds)
+{
+    bool is_valid = seconds >= 0 && seconds <= 3600;
+    SLW_TRY(slw_comm_share_status(
+        comm, is_valid ? SLW_OK
+                       : slw_fail(SLW_ERR_ARG, "a probe of %g s was asked for, but it takes from 0 to 3600",
+                                  seconds)));
+    SLW_TRY(slw_broadcast(&seconds, &seconds, 1, SLW_FLOAT64, 0, comm, NULL));
+    return measure(comm, seconds > 0 ? seconds : default_seconds);
+}
+
+slw_status slw_comm_probe(slw_comm *comm, double seconds)
+{
+    SLW_TRY(slw_comm_settle(comm));
+    comm->is_silent = true;
+    slw_status status = measure_as_asked(comm, seconds);
+    comm->is_silent = false;
+    return status;
+}

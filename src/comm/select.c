@@ -1,0 +1,200 @@
+#include "comm/select.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <string.h>
+#include <strings.h>
+
+#include "comm/plan/algorithm.h"
+#include "core/dtype.h"
+#include "core/error.h"
+#include "core/hash.h"
+#include "core/util.h"
+#include "link/profile.h"
+
+/* A more exact codec wins unless it is this much slower than the fastest. */
+static const double exactness_is_worth = 1.10;
+
+/* A later algorithm or a smaller chunk must gain this much, so that noise in a profile does not pick it. */
+static const double change_must_gain = 1.02;
+
+enum { MAX_LAG = 64, SMALLEST_CHUNK = 4096, DEVICE_CHUNK = 4 << 20 };
+
+struct codec_list {
+    slw_codec codecs[SLW_MAX_LISTED_CODECS];
+    size_t count;
+};
+
+static bool is_auto(const char *text)
+{
+    while (isspace((unsigned char)*text))
+        text++;
+    if (strncasecmp(text, "auto", 4) != 0)
+        return false;
+    for (text += 4; isspace((unsigned char)*text);)
+        text++;
+    return !*text;
+}
+
+static slw_status parse_list(const char *text, struct codec_list *list)
+{
+    const char *item = !text ? "none" : is_auto(text) ? "none/bfloat16/int8" : text;
+    for (list->count = 0;; item++) {
+        if (list->count == SLW_MAX_LISTED_CODECS)
+            return slw_fail(SLW_ERR_ARG, "the list \"%.200s\" has more than %d codecs", text,
+                            SLW_MAX_LISTED_CODECS);
+        size_t length = strcspn(item, "/");
+        SLW_TRY(slw_codec_parse(item, length, &list->codecs[list->count++]));
+        item += length;
+        if (!*item)
+            return SLW_OK;
+    }
+}
+
+static slw_status require_exact(const slw_shape *shape, struct codec_list *list)
+{
+    if (slw_dtype_is_float(shape->dtype) && (shape->op == SLW_SUM || shape->op == SLW_AVG))
+        return SLW_OK;
+    if (list->count == 1 && !slw_codec_is_none(&list->codecs[0]))
+        return slw_fail(
+            SLW_ERR_ARG,
+            "the codec \"%s\" is lossy, but %s%s is always exact; use \"none\", a list or \"auto\"",
+            slw_codec_name(&list->codecs[0]), slw_dtype_is_float(shape->dtype) ? "the operation " : "",
+            slw_dtype_is_float(shape->dtype) ? slw_op_name(shape->op) : slw_dtype_name(shape->dtype));
+    *list = (struct codec_list){{slw_codec_none()}, 1};
+    return SLW_OK;
+}
+
+static slw_status parse_intra(const slw_wish *wish, slw_codec *intra)
+{
+    struct codec_list list;
+    SLW_TRY(parse_list(wish->intra_codec, &list));
+    if (list.count > 1)
+        return slw_fail(SLW_ERR_ARG, "intra_codec is \"%.200s\", but must be a single codec",
+                        wish->intra_codec);
+    SLW_TRY(require_exact(&wish->shape, &list));
+    *intra = list.codecs[0];
+    return SLW_OK;
+}
+
+/* Whether an algorithm that the caller did not name may be picked. */
+static bool is_eligible(const slw_algorithm *algorithm, const slw_wish *wish, const slw_codec *codec,
+                        const slw_layout *layout)
+{
+    slw_collective collective = wish->shape.collective;
+    if (!algorithm->plans[collective].build)
+        return false;
+    if (algorithm == &slw_algorithm_hierarchical && (layout->nodes == 1 || layout->nodes == layout->ranks))
+        return false;
+    if (algorithm == &slw_algorithm_tree && layout->ranks <= 2)
+        return false;
+    /* A second selection drops values that the first kept, and only a residual brings them back. */
+    bool selects_twice =
+        slw_codec_is_sparse(codec) && algorithm->plans[collective].outline(layout).roundings > 1;
+    return !selects_twice || wish->has_feedback;
+}
+
+static slw_choice make_choice(const slw_shape *shape, const slw_codec *codec, const slw_codec *intra,
+                              const slw_algorithm *algorithm)
+{
+    slw_choice choice = {.codec = *codec,
+                         .tensor = slw_codec_none(),
+                         .intra = slw_codec_none(),
+                         .partial = *codec,
+                         .algorithm = algorithm};
+    bool sums = slw_shape_reduces(shape) && (shape->op == SLW_SUM || shape->op == SLW_AVG);
+    bool has_partial_sums =
+        sums && (algorithm == &slw_algorithm_hierarchical || algorithm == &slw_algorithm_tree);
+    if (sums && algorithm == &slw_algorithm_hierarchical)
+        choice.intra = *intra;
+    if (has_partial_sums && slw_codec_is_none(codec) && slw_dtype_size(shape->dtype) == 2)
+        choice.partial = slw_codec_float32();
+    return choice;
+}
+
+static slw_status try_pipeline(const slw_cluster *cluster, slw_job *job, size_t chunk_bytes, int lag,
+                               slw_plan *plan, slw_schedule *schedule, slw_choice *best)
+{
+    job->choice.chunk_bytes = chunk_bytes;
+    job->choice.lag = lag;
+    SLW_TRY(slw_price(cluster, job, plan, schedule));
+    if (!best->algorithm || job->choice.seconds * change_must_gain < best->seconds)
+        *best = job->choice;
+    return SLW_OK;
+}
+
+/* Finds the chunk size and pipeline depth at which the choice is quickest. */
+static slw_status tune(const slw_cluster *cluster, const slw_shape *shape, slw_plan *plan, slw_choice *choice)
+{
+    slw_link_class link_class = slw_cluster_link_class(cluster, shape);
+    slw_link link = slw_profile_link_or_default(cluster->profile, link_class);
+    size_t largest = link_class == SLW_LINK_INTER_NODE ? cluster->chunk_bytes : cluster->intra_chunk_bytes;
+    if (shape->memory != SLW_MEMORY_HOST && !cluster->chunk_is_fixed)
+        largest = DEVICE_CHUNK;
+
+    slw_job job = {.shape = *shape, .choice = *choice};
+    slw_choice best = {0};
+    for (size_t bytes = largest;; bytes /= 4) {
+        slw_schedule schedule;
+        double in_flight = link.latency * link.bandwidth * link.rate / (double)bytes;
+        SLW_TRY(
+            try_pipeline(cluster, &job, bytes, (int)fmin(2 + in_flight, MAX_LAG), plan, &schedule, &best));
+        /* Where memory is short, fewer batches in flight leave room for larger messages. */
+        bool is_cramped = schedule.is_cramped;
+        for (int lag = 1; is_cramped && lag >= 0; lag--)
+            SLW_TRY(try_pipeline(cluster, &job, bytes, lag, plan, &schedule, &best));
+        if (is_cramped || cluster->chunk_is_fixed || job.granule == 0 || bytes / 4 < SMALLEST_CHUNK)
+            break;
+    }
+    *choice = best;
+    return SLW_OK;
+}
+
+static void seal(const slw_shape *shape, slw_choice *choice)
+{
+    char intra[SLW_CODEC_TEXT_CAPACITY];
+    slw_codec_format(&choice->codec, choice->codec_text);
+    slw_codec_format(&choice->intra, intra);
+    uint64_t digest = slw_hash_text(slw_hash_text(slw_shape_hash(shape), choice->codec_text), intra);
+    digest = slw_hash_word(slw_hash_word(digest, choice->chunk_bytes), (uint64_t)choice->lag);
+    choice->digest = slw_hash_text(digest, choice->algorithm->name);
+}
+
+slw_status slw_select(const slw_cluster *cluster, const slw_wish *wish, slw_plan *plan,
+                      slw_candidates *candidates)
+{
+    struct codec_list list;
+    slw_codec intra;
+    const slw_algorithm *named;
+    SLW_TRY(parse_list(wish->codec, &list));
+    SLW_TRY(require_exact(&wish->shape, &list));
+    SLW_TRY(parse_intra(wish, &intra));
+    SLW_TRY(slw_algorithm_find(wish->algorithm, wish->shape.collective, &named));
+
+    slw_choice *choices = candidates->choices;
+    size_t best_of[SLW_MAX_LISTED_CODECS] = {0};
+    candidates->count = candidates->fastest = 0;
+    for (size_t i = 0; i < list.count; i++) {
+        best_of[i] = candidates->count;
+        for (const slw_algorithm *const *algorithm = slw_algorithms; *algorithm; algorithm++) {
+            if (named ? *algorithm != named
+                      : !is_eligible(*algorithm, wish, &list.codecs[i], cluster->layout))
+                continue;
+            slw_choice *choice = &choices[candidates->count];
+            *choice = make_choice(&wish->shape, &list.codecs[i], &intra, *algorithm);
+            choice->algorithm_is_named = named != NULL;
+            SLW_TRY(tune(cluster, &wish->shape, plan, choice));
+            seal(&wish->shape, choice);
+            if (choice->seconds * change_must_gain < choices[best_of[i]].seconds)
+                best_of[i] = candidates->count;
+            candidates->count++;
+        }
+        if (choices[best_of[i]].seconds < choices[candidates->fastest].seconds)
+            candidates->fastest = best_of[i];
+    }
+    candidates->chosen = candidates->fastest;
+    for (size_t i = list.count; i-- > 0;)
+        if (choices[best_of[i]].seconds <= exactness_is_worth * choices[candidates->fastest].seconds)
+            candidates->chosen = best_of[i];
+    return SLW_OK;
+}

@@ -1,0 +1,38 @@
+/* Chooses a call's codec, algorithm and chunk size by their prices. */
+#ifndef SLW_COMM_SELECT_H
+#define SLW_COMM_SELECT_H
+
+#include "comm/price.h"
+
+enum { SLW_MAX_LISTED_CODECS = 8, SLW_MAX_CANDIDATES = 4 * SLW_MAX_LISTED_CODECS };
+
+/* What the caller asked for. */
+typedef struct slw_wish {
+    slw_shape shape;
+    const char *codec, *algorithm, *intra_codec;
+    bool has_feedback;
+} slw_wish;
+
+/* Each codec with each algorithm, at its best chunk size, in the order of the codec list. */
+typedef struct slw_candidates {
+    slw_choice choices[SLW_MAX_CANDIDATES];
+    size_t count, chosen, fastest;
+} slw_candidates;
+
+/* `plan` is scratch. */
+slw_status slw_select(const slw_cluster *cluster, const slw_wish *wish, slw_plan *plan,
+                      slw_candidates *candidates);
+
+/* Remembers choices, until the profile changes. Starts zeroed. */
+typedef struct slw_selector {
+    slw_buffer cache;
+    slw_plan plan;
+} slw_selector;
+
+/* If `logs`, a new choice is printed with its reason, where SLW_LOG asks for that. */
+slw_status slw_selector_choose(slw_selector *selector, const slw_cluster *cluster, const slw_wish *wish,
+                               bool logs, slw_choice *choice);
+void slw_selector_forget(slw_selector *selector);
+void slw_selector_free(slw_selector *selector);
+
+#endif
