@@ -123,7 +123,7 @@ slw_status slw_feedback_set_decay(slw_feedback *feedback, double decay)
     if (!(decay >= 0 && decay <= 1))
         return slw_fail(SLW_ERR_ARG, "the feedback's decay is %g, but must be in [0, 1]", decay);
     feedback->keep = (float)(1 - decay);
-    return SLW_OK;
+    return feedback->mirror.context ? feedback->mirror.upload_keep(feedback) : SLW_OK;
 }
 
 slw_status slw_feedback_read(slw_feedback *feedback, float *values, size_t count)

@@ -1,11 +1,13 @@
+#include "codec/frame.h"
+
 #include <math.h>
 
 #include <slimwire/codec.h>
 
-#include "codec/combine.h"
 #include "codec/dense.h"
 #include "codec/envelope.h"
 #include "codec/feedback.h"
+#include "codec/residual.h"
 #include "codec/scratch.h"
 #include "codec/sparse.h"
 #include "core/dtype.h"
@@ -56,8 +58,8 @@ slw_status slw_frame_size(const char *codec, size_t count, slw_dtype dtype, size
     return SLW_OK;
 }
 
-static slw_status write_frame(const contents *held, const void *src, slw_feedback *feedback, uint8_t *frame,
-                              size_t size)
+static slw_status write_frame(slw_payload_writer *writer, const contents *held, const void *src,
+                              const slw_call *call, uint8_t *frame, size_t size)
 {
     frame_header header = {
         .version = SLW_ENVELOPE_VERSION,
@@ -81,10 +83,17 @@ static slw_status write_frame(const contents *held, const void *src, slw_feedbac
         .output = frame + sizeof header,
         .crc = &crc,
     };
+    if (writer) {
+        SLW_TRY(writer(job, payload_size(held), call));
+        memcpy(frame, &header, sizeof header);
+        slw_envelope_seal(frame, size, slw_kernels_get()->crc32c(crc, job.output, payload_size(held)));
+        return SLW_OK;
+    }
     slw_buffer *scratch;
     SLW_TRY(slw_thread_scratch(&scratch));
     SLW_TRY(slw_combine_reserve(&job, scratch));
 
+    slw_feedback *feedback = call->feedback;
     job.residual = feedback ? slw_feedback_begin(feedback, NULL) : NULL;
     memcpy(frame, &header, sizeof header);
     slw_status status = slw_combine(&job, scratch);
@@ -94,8 +103,8 @@ static slw_status write_frame(const contents *held, const void *src, slw_feedbac
     return status;
 }
 
-static slw_status encode(const void *src, size_t count, slw_dtype dtype, void *frame, size_t capacity,
-                         size_t *size, const slw_call *call)
+static slw_status encode(slw_payload_writer *writer, const void *src, size_t count, slw_dtype dtype,
+                         void *frame, size_t capacity, size_t *size, const slw_call *call)
 {
     contents held;
     SLW_TRY(slw_options_check(call->report, "slw_report"));
@@ -107,7 +116,7 @@ static slw_status encode(const void *src, size_t count, slw_dtype dtype, void *f
         return slw_fail(SLW_ERR_ARG, "slw_encode: src is NULL");
     size_t needed = slw_envelope_size(&envelope, payload_size(&held));
     SLW_TRY(slw_check_room(envelope.name, frame, capacity, needed));
-    SLW_TRY(write_frame(&held, src, call->feedback, frame, needed));
+    SLW_TRY(write_frame(writer, &held, src, call, frame, needed));
     if (size)
         *size = needed;
     if (call->report) {
@@ -118,20 +127,26 @@ static slw_status encode(const void *src, size_t count, slw_dtype dtype, void *f
     return SLW_OK;
 }
 
-slw_status slw_encode(const void *src, size_t count, slw_dtype dtype, void *frame, size_t capacity,
-                      size_t *size, const slw_call *call)
+slw_status slw_frame_encode(slw_payload_writer *writer, const void *src, size_t count, slw_dtype dtype,
+                            void *frame, size_t capacity, size_t *size, const slw_call *call)
 {
     slw_call settings = {0};
     SLW_TRY(slw_options_read(call, &settings, sizeof settings, "slw_call"));
     if (settings.request)
         *settings.request = NULL;
     if (!settings.feedback)
-        return encode(src, count, dtype, frame, capacity, size, &settings);
-    SLW_TRY(slw_feedback_acquire(settings.feedback, count));
+        return encode(writer, src, count, dtype, frame, capacity, size, &settings);
+    SLW_TRY((writer ? slw_feedback_claim : slw_feedback_acquire)(settings.feedback, count));
     slw_feedback_skip(settings.feedback);
-    slw_status status = encode(src, count, dtype, frame, capacity, size, &settings);
+    slw_status status = encode(writer, src, count, dtype, frame, capacity, size, &settings);
     slw_feedback_release(settings.feedback);
     return status;
+}
+
+slw_status slw_encode(const void *src, size_t count, slw_dtype dtype, void *frame, size_t capacity,
+                      size_t *size, const slw_call *call)
+{
+    return slw_frame_encode(NULL, src, count, dtype, frame, capacity, size, call);
 }
 
 static bool names_a_codec(const frame_header *header, const slw_codec *codec)
@@ -227,14 +242,22 @@ static slw_status sum_into(const slw_term *terms, size_t term_count, void *dst, 
     return slw_combine(&job, scratch);
 }
 
-slw_status slw_decode(const void *frame, size_t size, void *dst, size_t count, slw_dtype dtype)
+slw_status slw_frame_open(const void *frame, size_t size, const void *dst, size_t count, slw_dtype dtype,
+                          slw_codec *codec)
 {
     contents held;
     SLW_TRY(open_frame(frame, size, dst, count, dtype, &held));
     if (held.dtype != dtype)
         held.codec.ops = slw_codec_dense_ops(&held.codec, held.dtype);
-    slw_term term = {
-        .codec = &held.codec, .data = (const uint8_t *)frame + sizeof(frame_header), .weight = 1};
+    *codec = held.codec;
+    return SLW_OK;
+}
+
+slw_status slw_decode(const void *frame, size_t size, void *dst, size_t count, slw_dtype dtype)
+{
+    slw_codec codec;
+    SLW_TRY(slw_frame_open(frame, size, dst, count, dtype, &codec));
+    slw_term term = {.codec = &codec, .data = (const uint8_t *)frame + sizeof(frame_header), .weight = 1};
     return sum_into(&term, 1, dst, count, dtype);
 }
 

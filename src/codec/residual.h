@@ -12,6 +12,7 @@ typedef struct slw_feedback_mirror {
     void *context;
     slw_status (*download)(slw_feedback *feedback); /* May set `can_roll_back`. */
     slw_status (*upload)(slw_feedback *feedback);
+    slw_status (*upload_keep)(slw_feedback *feedback);
     void (*destroy)(void *context);
 } slw_feedback_mirror;
 

@@ -1,0 +1,110 @@
+/** @file Collectives and frames for tensors on NVIDIA GPUs. Link with `slimwire-cuda`.
+ *
+ *  With a communicator from here, slw_allreduce() and its siblings also take device pointers. Such a call is
+ *  enqueued on slw_call.stream, which must be the same for all the calls of a group. Over NCCL it returns at
+ *  once, and slw_comm_synchronize() or its request tells how it ended. It cannot sit between the caller's own
+ *  ncclGroupStart() and ncclGroupEnd(). A feedback that it is given moves to that GPU for good.
+ *
+ *  With no driver, no device or no NCCL library, these functions give SLW_ERR_UNSUPPORTED and say which.
+ *  This header needs neither CUDA's nor NCCL's. For slw_comm_from_mpi_cuda(), include <slimwire/mpi.h> first.
+ */
+#ifndef SLIMWIRE_CUDA_H
+#define SLIMWIRE_CUDA_H
+
+#include <slimwire/codec.h>
+#include <slimwire/comm.h>
+
+SLW_BEGIN_DECLS
+
+struct ncclComm;
+
+/** How many GPUs this process can use. Fails, leaving 0, if there are none. */
+SLW_API slw_status slw_cuda_device_count(int *count);
+
+/** Makes a communicator on the caller's ncclComm_t, which must outlive it and is never aborted. Collective.
+ */
+SLW_API slw_status slw_comm_from_nccl(struct ncclComm *nccl, const slw_comm_options *options,
+                                      slw_comm **comm);
+
+/** The same bytes as an ncclUniqueId. */
+typedef struct slw_unique_id {
+    char bytes[128];
+} slw_unique_id;
+
+/** One rank calls this, and passes the id to the others by any means. It makes one communicator. */
+SLW_API slw_status slw_unique_id_create(slw_unique_id *id);
+
+/** Makes a communicator on the calling thread's current GPU, with an NCCL communicator of its own.
+ * Collective. */
+SLW_API slw_status slw_comm_from_unique_id(const slw_unique_id *id, int rank, int ranks,
+                                           const slw_comm_options *options, slw_comm **comm);
+
+typedef enum slw_cuda_transport {
+    SLW_CUDA_AUTO = 0,  /**< NCCL if every rank has the library and a GPU to itself, or else staged. */
+    SLW_CUDA_NCCL = 1,  /**< Payloads go from GPU to GPU. */
+    SLW_CUDA_STAGED = 2 /**< Payloads go through pinned memory and the host's transport, and calls block. */
+} slw_cuda_transport;
+
+typedef struct slw_cuda_options {
+    size_t struct_size;
+    slw_cuda_transport transport SLW_ZERO;
+    /** If not 0, the rank takes its current GPU. Otherwise it takes the one that slw_topology_place() gives
+     * it among those that it can see, and makes that current. */
+    int use_current_device SLW_ZERO;
+} slw_cuda_options;
+
+#define SLW_CUDA_OPTIONS(...) SLW_OPTIONS(slw_cuda_options, __VA_ARGS__)
+
+/** Lets a communicator over MPI or a custom transport take device pointers too. Collective.
+ *
+ *  If any rank lacks a GPU, or NCCL where that is asked for, all fail alike, and host buffers still work. */
+SLW_API slw_status slw_comm_attach_cuda(slw_comm *comm, const slw_cuda_options *options);
+
+/** Start it as SLW_CUDA_INFO_INIT. */
+typedef struct slw_cuda_info {
+    size_t struct_size;
+    int device SLW_ZERO;                   /**< As cudaSetDevice() takes it. */
+    slw_cuda_transport transport SLW_ZERO; /**< Never SLW_CUDA_AUTO. */
+} slw_cuda_info;
+
+#define SLW_CUDA_INFO_INIT {.struct_size = sizeof(slw_cuda_info)}
+
+/** @return SLW_ERR_ARG if the communicator has no GPU. */
+SLW_API slw_status slw_comm_get_cuda_info(const slw_comm *comm, slw_cuda_info *info);
+
+/** Waits for the communicator's calls and for `stream`, on which graphs that hold calls may have been
+ * launched.
+ *
+ *  Unlike cudaStreamSynchronize(), it gives up on an error of NCCL's, or once the communicator's timeout has
+ *  passed. Then the calls that had not finished leave their residuals as they were. */
+SLW_API slw_status slw_comm_synchronize(slw_comm *comm, void *stream);
+
+/** slw_encode() for `src` on a GPU, after the work on `call->stream`. The frame is in host memory, and is
+ *  complete on return. Each GPU keeps the scratch memory of its largest frame. */
+SLW_API slw_status slw_cuda_encode(const void *src, size_t count, slw_dtype dtype, void *frame,
+                                   size_t capacity, size_t *size, const slw_call *call);
+
+/** slw_decode() for `dst` on a GPU, after the work on `stream`. It is complete on return. */
+SLW_API slw_status slw_cuda_decode(const void *frame, size_t size, void *dst, size_t count, slw_dtype dtype,
+                                   void *stream);
+
+SLW_END_DECLS
+
+#endif
+
+#if defined(SLIMWIRE_MPI_H) && !defined(SLIMWIRE_CUDA_MPI_H)
+#define SLIMWIRE_CUDA_MPI_H
+
+/** slw_comm_from_mpi(), then slw_comm_attach_cuda(). It is inline so that `slimwire-cuda` needs no MPI. */
+static inline slw_status slw_comm_from_mpi_cuda(MPI_Comm mpi, const slw_comm_options *options,
+                                                const slw_cuda_options *cuda_options, slw_comm **comm)
+{
+    slw_status status = slw_comm_from_mpi(mpi, options, comm);
+    if (status == SLW_OK && (status = slw_comm_attach_cuda(*comm, cuda_options)) != SLW_OK) {
+        slw_comm_destroy(*comm);
+        *comm = NULL;
+    }
+    return status;
+}
+
+#endif
