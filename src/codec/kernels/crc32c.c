@@ -1,7 +1,7 @@
 /* CRC-32C without hardware, eight bytes at a time. */
 #include <pthread.h>
 
-#include "codec/kernels/kernels.h"
+#include "codec/kernels/shared.h"
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 

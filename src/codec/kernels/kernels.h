@@ -16,14 +16,6 @@ typedef void slw_encode_kernel(const slw_f32 *x, size_t count, float scale, uint
 typedef void slw_decode_kernel(const uint8_t *codes, size_t count, float scale, const slw_f32 *base,
                                slw_f32 *out);
 
-/* Makes decode_<name> from a file's own loop, decode(), and its reader of codes, read_<name>. */
-#define SLW_DEFINE_DECODER(name)                                                                             \
-    static void decode_##name(const uint8_t *codes, size_t count, float scale, const slw_f32 *base,          \
-                              slw_f32 *out)                                                                  \
-    {                                                                                                        \
-        decode(read_##name, codes, count, scale, base, out);                                                 \
-    }
-
 /* The entries that a filter may write past those that it returns. */
 enum { SLW_FILTER_SLACK = 16 };
 
@@ -49,14 +41,5 @@ const slw_kernels *slw_kernels_get(void);
 
 /* The table for an instruction set that this CPU has. */
 slw_kernels slw_kernels_for(slw_cpu cpu);
-
-/* Vector kernels leave their last few values to these. */
-extern const slw_kernels slw_kernels_scalar;
-
-uint32_t slw_crc32c_scalar(uint32_t crc, const void *data, size_t size);
-
-void slw_kernels_use_avx2(slw_kernels *kernels);
-void slw_kernels_use_avx512(slw_kernels *kernels);
-void slw_kernels_use_neon(slw_kernels *kernels);
 
 #endif

@@ -1,7 +1,7 @@
 /* The reference for every other instruction set, and for the GPU. */
 #include <math.h>
 
-#include "codec/kernels/kernels.h"
+#include "codec/kernels/shared.h"
 
 static void encode_float32(const slw_f32 *x, size_t count, float scale, uint8_t *codes)
 {
@@ -94,9 +94,10 @@ static float read_sign(const uint8_t *codes, size_t i)
     return (float)(1 - 2 * ((codes[i / 8] >> i % 8) & 1));
 }
 
-static inline void decode(float (*read)(const uint8_t *, size_t), const uint8_t *codes, size_t count,
-                          float scale, const slw_f32 *base, slw_f32 *out)
+SLW_INLINE void decode(slw_codec_id id, size_t bits, float (*read)(const uint8_t *, size_t),
+                       const uint8_t *codes, size_t count, float scale, const slw_f32 *base, slw_f32 *out)
 {
+    (void)id, (void)bits;
     if (base)
         for (size_t i = 0; i < count; i++)
             out[i] = 0 + base[i] + read(codes, i) * scale;
@@ -105,13 +106,13 @@ static inline void decode(float (*read)(const uint8_t *, size_t), const uint8_t 
             out[i] = read(codes, i) * scale;
 }
 
-SLW_DEFINE_DECODER(float32)
-SLW_DEFINE_DECODER(float64)
-SLW_DEFINE_DECODER(float16)
-SLW_DEFINE_DECODER(bfloat16)
-SLW_DEFINE_DECODER(int8)
-SLW_DEFINE_DECODER(int4)
-SLW_DEFINE_DECODER(sign)
+SLW_DEFINE_DECODER(float32, SLW_CODEC_FLOAT32, 32)
+SLW_DEFINE_DECODER(float64, SLW_CODEC_FLOAT64, 64)
+SLW_DEFINE_DECODER(float16, SLW_CODEC_FLOAT16, 16)
+SLW_DEFINE_DECODER(bfloat16, SLW_CODEC_BFLOAT16, 16)
+SLW_DEFINE_DECODER(int8, SLW_CODEC_INT8, 8)
+SLW_DEFINE_DECODER(int4, SLW_CODEC_INT4, 4)
+SLW_DEFINE_DECODER(sign, SLW_CODEC_SIGN, 1)
 
 static uint32_t largest(const slw_f32 *x, size_t count)
 {
@@ -148,39 +149,7 @@ static void keep_error(const slw_f32 *sum, const slw_f32 *decoded, size_t count,
 
 static size_t filter(const slw_f32 *x, size_t count, uint32_t least, uint32_t *offsets)
 {
-    size_t found = 0;
-    for (size_t i = 0; i < count; i++) {
-        offsets[found] = (uint32_t)i;
-        found += slw_magnitude_bits(x[i]) >= least;
-    }
-    return found;
+    return slw_filter_from(x, 0, count, least, offsets, 0);
 }
 
-const slw_kernels slw_kernels_scalar = {
-    .encode =
-        {
-            [SLW_CODEC_FLOAT32] = encode_float32,
-            [SLW_CODEC_FLOAT64] = encode_float64,
-            [SLW_CODEC_FLOAT16] = encode_float16,
-            [SLW_CODEC_BFLOAT16] = encode_bfloat16,
-            [SLW_CODEC_INT8] = encode_int8,
-            [SLW_CODEC_INT4] = encode_int4,
-            [SLW_CODEC_SIGN] = encode_sign,
-        },
-    .decode =
-        {
-            [SLW_CODEC_FLOAT32] = decode_float32,
-            [SLW_CODEC_FLOAT64] = decode_float64,
-            [SLW_CODEC_FLOAT16] = decode_float16,
-            [SLW_CODEC_BFLOAT16] = decode_bfloat16,
-            [SLW_CODEC_INT8] = decode_int8,
-            [SLW_CODEC_INT4] = decode_int4,
-            [SLW_CODEC_SIGN] = decode_sign,
-        },
-    .largest = largest,
-    .count_units = count_units,
-    .add = add,
-    .keep_error = keep_error,
-    .filter = filter,
-    .crc32c = slw_crc32c_scalar,
-};
+const slw_kernels slw_kernels_scalar = SLW_KERNELS_BY_NAME(slw_crc32c_scalar);

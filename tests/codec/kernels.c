@@ -1,0 +1,138 @@
+/* Every kernel of every instruction set that this CPU has, against the scalar one. It needs no test library,
+ * so that it can be cross-compiled. */
+#include "codec/kernels/kernels.h"
+
+#include <math.h>
+#include <stdio.h>
+
+#include "core/util.h"
+
+enum { MOST = 2400, ROOM = 8 * MOST + 128, TRIALS = 3000 };
+
+static const slw_codec_ops *const codecs[] = {&slw_ops_float32,  &slw_ops_float64, &slw_ops_float16,
+                                              &slw_ops_bfloat16, &slw_ops_int8,    &slw_ops_int4,
+                                              &slw_ops_sign};
+
+/* Entry 0 of each pair is the scalar one. */
+static slw_kernels tables[2];
+static uint8_t inputs[2][ROOM], outputs[2][ROOM];
+static uint64_t state;
+static size_t count, shift;
+static int trial, failures;
+
+static uint32_t next(void)
+{
+    state = state * 6364136223846793005u + 1442695040888963407u;
+    return (uint32_t)(state >> 32);
+}
+
+static slw_f32 *floats(uint8_t *buffer)
+{
+    return (slw_f32 *)(buffer + shift);
+}
+
+/* Any bits; or near one exponent; or there with few bits, so that ties in rounding are common. */
+static void fill(slw_f32 *x, bool finite)
+{
+    static const uint32_t specials[] = {0,          1,          0x7f7fffff, 0x477ff000,
+                                        0x33000000, 0x7f800000, 0x7f800001, 0x7fffffff};
+    uint32_t style = next() % 4, exponent = next() % 4 ? 100 + next() % 50 : next() % 2 * 247;
+    uint32_t fraction = style < 2 ? 0x7fffff : 0x7fffff << (11 + next() % 10) & 0x7fffff;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t bits = style == 0 ? next() : (exponent + next() % 8) << 23 | (next() & fraction);
+        if (style == 3 && next() % 16 == 0)
+            bits = specials[next() % SLW_COUNT_OF(specials)];
+        float value = slw_bits_float(bits | (next() & 0x80000000));
+        x[i] = finite && !slw_is_finite(value) ? 0 : value;
+    }
+}
+
+static void expect(bool same, const char *kernel, unsigned codec)
+{
+    if (!same && failures++ < 20)
+        printf("%s (codec %u) differs in trial %d, on %zu values\n", kernel, codec, trial, count);
+}
+
+/* The bytes after the results must match too. */
+static void compare_outputs(const char *kernel, unsigned codec, bool any_nan)
+{
+    for (int t = 0; t < 2 && any_nan; t++)
+        for (size_t i = 0; i < count; i++)
+            floats(outputs[t])[i] = slw_canonical(floats(outputs[t])[i]);
+    expect(memcmp(outputs[0], outputs[1], ROOM) == 0, kernel, codec);
+    memcpy(outputs[1], outputs[0], ROOM);
+}
+
+static void check_codec(const slw_codec_ops *ops)
+{
+    static const float divisors[] = {1, 1, 2, 3, 1024, 7};
+    slw_f32 *x = floats(inputs[0]);
+    fill(x, ops->scale);
+    slw_block_stats stats = {.count = 1, .largest = slw_bits_float(tables[0].largest(x, count))};
+    float scale = ops->scale ? ops->scale(&stats) : divisors[next() % SLW_COUNT_OF(divisors)];
+    /* Under a power of two, values with few bits fall on half steps. */
+    if (ops->scale && isnormal(scale) && next() % 2)
+        scale = slw_bits_float((slw_float_bits(scale) & SLW_INFINITY_BITS) + (1 << 23));
+    for (int t = 0; t < 2; t++)
+        tables[t].encode[ops->id](x, count, scale, outputs[t] + shift);
+    compare_outputs("encode", ops->id, false);
+
+    for (size_t i = 0; i < slw_div_up(count * ops->bits, 8); i++)
+        inputs[1][shift + i] = (uint8_t)next();
+    fill(x, false);
+    const slw_f32 *base = next() % 2 ? x : NULL;
+    for (int t = 0; t < 2; t++)
+        tables[t].decode[ops->id](inputs[1] + shift, count, scale, base, floats(outputs[t]));
+    compare_outputs("decode", ops->id, true);
+}
+
+static void check_helpers(void)
+{
+    slw_f32 *a = floats(inputs[0]), *b = floats(inputs[1]);
+    fill(a, false);
+    fill(b, false);
+    expect(tables[0].largest(a, count) == tables[1].largest(a, count), "largest", 0);
+    for (int t = 0; t < 2; t++)
+        tables[t].add(a, b, count, floats(outputs[t]));
+    compare_outputs("add", 0, true);
+    for (int t = 0; t < 2; t++)
+        tables[t].keep_error(b, a, count, (float)(1 + trial % 3), floats(outputs[t]));
+    compare_outputs("keep_error", 0, false);
+
+    static uint32_t offsets[2][MOST + SLW_FILTER_SLACK];
+    uint32_t least = count && next() % 8 ? slw_magnitude_bits(a[next() % count]) : 0;
+    size_t found = tables[0].filter(a, count, least, offsets[0]);
+    expect(tables[1].filter(a, count, least, offsets[1]) == found &&
+               memcmp(offsets[0], offsets[1], found * sizeof **offsets) == 0,
+           "filter", 0);
+
+    uint32_t crc = next();
+    size_t size = 8 * count + next() % 8;
+    expect(tables[0].crc32c(crc, b, size) == tables[1].crc32c(crc, b, size), "crc32c", 0);
+
+    fill(a, true);
+    for (size_t i = 0; i < count && trial % 8 == 0; i++)
+        a[i] = 0x1.fffffep0f;
+    float unit = slw_last_place(slw_bits_float(tables[0].largest(a, count)));
+    expect(tables[0].count_units(a, count, unit) == tables[1].count_units(a, count, unit), "count_units", 0);
+}
+
+int main(void)
+{
+    slw_cpu best = slw_cpu_level();
+    tables[0] = slw_kernels_for(SLW_CPU_SCALAR);
+    expect(tables[0].crc32c(0, "123456789", 9) == 0xe3069283, "the scalar crc32c", 0);
+    for (slw_cpu cpu = best == SLW_CPU_NEON ? SLW_CPU_NEON : SLW_CPU_AVX2; cpu <= best; cpu++) {
+        tables[1] = slw_kernels_for(cpu);
+        expect(tables[1].largest != tables[0].largest, "the table, being scalar,", 0);
+        for (trial = 0; trial < TRIALS; trial++) {
+            count = trial % 16 ? next() % 300 : next() % (MOST + 1);
+            shift = next() % 64;
+            for (size_t i = 0; i < SLW_COUNT_OF(codecs); i++)
+                check_codec(codecs[i]);
+            check_helpers();
+        }
+    }
+    printf("Kernels up to %s: %d failures.\n", slw_cpu_name(), failures);
+    return failures > 0;
+}
