@@ -53,8 +53,8 @@ void slw_kernels_use_neon(slw_kernels *kernels);
  * buffer. */
 SLW_INLINE void slw_fetch_ahead(const void *address)
 {
-    __builtin_prefetch((const void *)((uintptr_t)address + AHEAD), 0,
-                       LOC); /* NOLINT(performance-no-int-to-ptr) */
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    __builtin_prefetch((const void *)((uintptr_t)address + 4096));
 }
 
 /* Whether a product by 1 / value is the same as a division by it. */
