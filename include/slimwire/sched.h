@@ -2,7 +2,7 @@
 #ifndef SLIMWIRE_SCHED_H
 #define SLIMWIRE_SCHED_H
 
-#include <slimwire/core.h>
+#include <slimwire/explain.h>
 
 SLW_BEGIN_DECLS
 
@@ -102,8 +102,8 @@ typedef enum slw_policy {
     /** Finds the best budget for the previous call's confidences, and shares it out by the current ones. It
      *  sees past a dip in the table without bias. The first call is as SLW_POLICY_PREFIX. */
     SLW_POLICY_LAGGED = 1,
-    /** Finds the best budget for the current confidences. Optimal, but it looks ahead: use it only where the
-     *  draft tokens are not random, or decoding is greedy. */
+    /** Finds the best budget for the current confidences. Optimal, but it looks ahead: use it only if
+     *  decoding is greedy, or slw_verify() gets no draft probabilities. */
     SLW_POLICY_SEARCH = 2,
     /** Verifies every token, up to `max_draft`. */
     SLW_POLICY_FIXED = 3,
@@ -168,6 +168,13 @@ SLW_API slw_status slw_scheduler_create(const slw_scheduler_options *options, sl
 
 /** Takes NULL. */
 SLW_API void slw_scheduler_destroy(slw_scheduler *scheduler);
+
+/** Adds the link's price for `times` calls a step to the cost of every step.
+ *
+ *  `per_token` is the call as it would be for one batch token, and is priced as by slw_explain(), so a slow
+ *  link shortens drafts and a codec lengthens them. Leave out calls whose time is in the table already. */
+SLW_API slw_status slw_scheduler_add_transfer(slw_scheduler *scheduler, const slw_profile *profile,
+                                              const slw_query *per_token, int times);
 
 /** Sets each request's number of draft tokens to verify, not counting the one token that it always gets.
  *

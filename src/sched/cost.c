@@ -1,5 +1,31 @@
 #include "sched/cost.h"
 
+#include "core/dtype.h"
+#include "core/error.h"
+#include "core/options.h"
+
+slw_status slw_step_cost_add(slw_step_cost *cost, const slw_profile *profile, const slw_query *per_token,
+                             int times)
+{
+    slw_query query = {0};
+    SLW_TRY(slw_options_read(per_token, &query, sizeof query, "slw_query"));
+    if (times < 0)
+        return slw_fail(SLW_ERR_ARG, "a transfer is made %d times a step, which must not be negative", times);
+    SLW_TRY(slw_check_shape(query.count, query.dtype));
+    size_t values = query.count;
+    slw_step_cost sum = *cost;
+    for (int64_t i = 0, tokens = 1; i < SLW_LINK_PROBES; i++, tokens = slw_next_probe(tokens)) {
+        slw_report report = SLW_REPORT_INIT;
+        query.count = values * (size_t)tokens;
+        SLW_TRY(slw_explain(profile, &query, &report, NULL, NULL));
+        sum.link[i] = (slw_probe){tokens, cost->link[i].value + times * report.predicted_seconds};
+    }
+    sum.link_probes = SLW_LINK_PROBES;
+    if (times > 0)
+        *cost = sum;
+    return SLW_OK;
+}
+
 static double link_seconds(const slw_step_cost *cost, size_t batch_tokens)
 {
     if (cost->link_probes == 0 || batch_tokens == 0)

@@ -4,6 +4,7 @@
 
 #include "sched/table.h"
 
+/* Transfers are priced at up to 4,096 batch tokens, and in proportion beyond. */
 enum { SLW_LINK_PROBES = 24 };
 
 typedef struct slw_step_cost {
@@ -11,6 +12,10 @@ typedef struct slw_step_cost {
     size_t link_probes; /* 0 until a transfer is added. */
     slw_probe link[SLW_LINK_PROBES];
 } slw_step_cost;
+
+/* On failure `cost` is as it was. */
+slw_status slw_step_cost_add(slw_step_cost *cost, const slw_profile *profile, const slw_query *per_token,
+                             int times);
 
 /* Expected tokens a second, if `tokens` are expected of a step. */
 double slw_step_score(const slw_step_cost *cost, size_t requests, size_t budget, double tokens);

@@ -3,19 +3,17 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include <slimwire/sched.h>
-
 #include "core/error.h"
 #include "core/options.h"
 #include "core/util.h"
+#include "sched/table.h"
 
 enum { DEFAULT_MAX_TOKENS = 256, DEFAULT_REPEATS = 5, MAX_REPEATS = 10000, MAX_DEFAULT_PROBES = 64 };
 
-/* 1, 2, 3, 4, 6, 8, 12 and so on, then `max`. */
 static size_t default_probes(int64_t max, int64_t *tokens)
 {
     size_t count = 0;
-    for (int64_t at = 1; at < max; at += at < 4 ? 1 : at % 3 ? at / 2 : at / 3)
+    for (int64_t at = 1; at < max; at = slw_next_probe(at))
         tokens[count++] = at;
     tokens[count++] = max;
     return count;

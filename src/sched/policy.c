@@ -1,5 +1,6 @@
 /* From confidences to verify lengths. */
 #include <math.h>
+#include <string.h>
 
 #include "core/error.h"
 #include "core/options.h"
@@ -31,11 +32,10 @@ static slw_status read_drafts(const slw_scheduler *scheduler, const slw_confiden
     return slw_draft_rows_check(rows);
 }
 
-static slw_status check_outputs(const slw_draft_rows *rows, const int32_t *lengths,
-                                const slw_forecast *forecast)
+slw_status slw_schedule_check_outputs(size_t requests, const int32_t *lengths, const slw_forecast *forecast)
 {
-    if (rows->requests > 0 && !lengths)
-        return slw_fail(SLW_ERR_ARG, "there are %zu requests, but lengths is NULL", rows->requests);
+    if (requests > 0 && !lengths)
+        return slw_fail(SLW_ERR_ARG, "there are %zu requests, but lengths is NULL", requests);
     return slw_options_check(forecast, "slw_forecast");
 }
 
@@ -111,22 +111,32 @@ static slw_forecast share(const slw_scheduler *scheduler, size_t requests, slw_r
     return slw_step_forecast(&scheduler->cost, requests, budget, (double)requests + accepted);
 }
 
+/* So that slw_schedule_commit() cannot fail. */
+static slw_status reserve_past(struct slw_ranked_step *past, const slw_draft_rows *rows)
+{
+    SLW_TRY(slw_buffer_reserve(&past->memory, rows->requests * rows->depth * sizeof(slw_ranked_token),
+                               past->ranking.count * sizeof(slw_ranked_token)));
+    past->ranking.tokens = past->memory.data;
+    return SLW_OK;
+}
+
 static slw_status schedule_ranked(slw_scheduler *scheduler, const slw_draft_rows *rows, int32_t *lengths,
                                   slw_forecast *forecast)
 {
     slw_policy policy = scheduler->options.policy;
-    struct slw_past_step *now = &scheduler->proposed;
-    if (policy != SLW_POLICY_PREFIX) {
-        SLW_TRY(rank_for_search(scheduler, rows, &now->scratch, &now->ranking));
-        now->requests = rows->requests;
-    }
-    const struct slw_past_step *basis = policy == SLW_POLICY_SEARCH ? now : &scheduler->past;
+    struct slw_ranked_step *now = &scheduler->now, *past = &scheduler->past;
+    if (policy == SLW_POLICY_LAGGED)
+        SLW_TRY(reserve_past(past, rows));
+    if (policy != SLW_POLICY_PREFIX)
+        SLW_TRY(rank_for_search(scheduler, rows, &now->memory, &now->ranking));
+    now->requests = rows->requests;
+
     slw_ranking ranking = now->ranking;
     size_t budget;
-    if (basis->requests > 0 && basis->ranking.count > 0) {
-        budget = best_budget(scheduler, rows->requests, basis->ranking, basis->requests);
-    } else if (policy == SLW_POLICY_SEARCH) {
-        budget = 0;
+    if (policy == SLW_POLICY_SEARCH) {
+        budget = best_budget(scheduler, rows->requests, ranking, rows->requests);
+    } else if (past->ranking.count > 0) {
+        budget = best_budget(scheduler, rows->requests, past->ranking, past->requests);
     } else {
         SLW_TRY(rank_for_prefix(scheduler, rows, &ranking));
         budget = prefix_budget(scheduler, rows->requests, ranking);
@@ -169,7 +179,7 @@ slw_status slw_schedule_propose(slw_scheduler *scheduler, const slw_confidences 
     slw_policy policy = scheduler->options.policy;
     slw_draft_rows rows;
     SLW_TRY(read_drafts(scheduler, confidences, policy != SLW_POLICY_FIXED, &rows));
-    SLW_TRY(check_outputs(&rows, lengths, forecast));
+    SLW_TRY(slw_schedule_check_outputs(rows.requests, lengths, forecast));
     slw_forecast result;
     if (policy == SLW_POLICY_FIXED || policy == SLW_POLICY_THRESHOLD)
         result = schedule_static(scheduler, &rows, lengths);
@@ -183,9 +193,10 @@ void slw_schedule_commit(slw_scheduler *scheduler)
 {
     if (scheduler->options.policy != SLW_POLICY_LAGGED)
         return;
-    struct slw_past_step spare = scheduler->past;
-    scheduler->past = scheduler->proposed;
-    scheduler->proposed = spare;
+    struct slw_ranked_step *now = &scheduler->now, *past = &scheduler->past;
+    memcpy(past->memory.data, now->ranking.tokens, now->ranking.count * sizeof(slw_ranked_token));
+    past->ranking.count = now->ranking.count;
+    past->requests = now->requests;
 }
 
 slw_status slw_schedule(slw_scheduler *scheduler, const slw_confidences *confidences, int32_t *lengths,
@@ -220,7 +231,7 @@ slw_status slw_schedule_share(slw_scheduler *scheduler, const slw_confidences *c
     slw_draft_rows rows;
     slw_ranking ranking;
     SLW_TRY(read_drafts(scheduler, confidences, true, &rows));
-    SLW_TRY(check_outputs(&rows, lengths, forecast));
+    SLW_TRY(slw_schedule_check_outputs(rows.requests, lengths, forecast));
     SLW_TRY(rank_for_search(scheduler, &rows, &scheduler->scratch, &ranking));
     slw_forecast result = share(scheduler, rows.requests, ranking, budget, lengths);
     slw_options_write(forecast, &result, sizeof result);

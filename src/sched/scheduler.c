@@ -74,13 +74,21 @@ slw_status slw_scheduler_create(const slw_scheduler_options *options, slw_schedu
     return SLW_OK;
 }
 
+slw_status slw_scheduler_add_transfer(slw_scheduler *scheduler, const slw_profile *profile,
+                                      const slw_query *per_token, int times)
+{
+    SLW_REQUIRE(scheduler);
+    SLW_REQUIRE(per_token);
+    return slw_step_cost_add(&scheduler->cost, profile, per_token, times);
+}
+
 void slw_scheduler_destroy(slw_scheduler *scheduler)
 {
     if (!scheduler)
         return;
     slw_cost_table_destroy(scheduler->cost.table);
     slw_buffer_free(&scheduler->scratch);
-    slw_buffer_free(&scheduler->past.scratch);
-    slw_buffer_free(&scheduler->proposed.scratch);
+    slw_buffer_free(&scheduler->past.memory);
+    slw_buffer_free(&scheduler->now.memory);
     free(scheduler);
 }

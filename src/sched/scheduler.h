@@ -8,13 +8,15 @@ struct slw_scheduler {
     slw_scheduler_options options; /* `min_survival` and `threshold` hold their true values. */
     slw_step_cost cost;
     slw_buffer scratch;
-    /* For SLW_POLICY_LAGGED: the rankings of the last committed call, and of the one proposed since. */
-    struct slw_past_step {
-        slw_buffer scratch;
+    /* Rankings for a search: of the call in hand, and under SLW_POLICY_LAGGED of the last one committed. */
+    struct slw_ranked_step {
+        slw_buffer memory;
         slw_ranking ranking;
         size_t requests;
-    } past, proposed;
+    } now, past;
 };
+
+slw_status slw_schedule_check_outputs(size_t requests, const int32_t *lengths, const slw_forecast *forecast);
 
 /* slw_schedule() in two parts, so that a step that fails on another rank leaves no trace. */
 slw_status slw_schedule_propose(slw_scheduler *scheduler, const slw_confidences *confidences,

@@ -33,6 +33,12 @@ slw_status slw_cost_table_finish(slw_cost_table *draft, slw_status failure, slw_
 
 slw_status slw_cost_table_copy(const slw_cost_table *table, slw_cost_table **copy);
 
+/* Steps through 1, 2, 3, 4, 6, 8, 12 and so on. */
+static inline int64_t slw_next_probe(int64_t at)
+{
+    return at + (at < 4 ? 1 : at % 3 ? at / 2 : at / 3);
+}
+
 /* Linear between probes, and flat beyond the ends. */
 double slw_probes_interpolate(const slw_probe *probes, size_t count, int64_t at);
 
