@@ -5,6 +5,7 @@
 #include <slimwire/codec.h>
 #include <slimwire/comm.h>
 #include <slimwire/core.h>
+#include <slimwire/decode.h>
 #include <slimwire/explain.h>
 #include <slimwire/link.h>
 #include <slimwire/sample.h>

@@ -1,0 +1,44 @@
+/* Activations, through the worker's codec. */
+#include "core/dtype.h"
+#include "core/error.h"
+#include "decode/worker.h"
+
+static slw_status check_tokens(const slw_worker *worker, size_t tokens)
+{
+    if (worker->width == 0)
+        return slw_fail(SLW_ERR_ARG, "the worker was made with a width of 0, so it has no activations");
+    if (tokens > SLW_MAX_COUNT / worker->width)
+        return slw_fail(SLW_ERR_ARG, "%zu tokens of %zu values are more than the limit of 2^48 values",
+                        tokens, worker->width);
+    return SLW_OK;
+}
+
+slw_status slw_worker_send(slw_worker *worker, const void *activations, size_t tokens, int peer)
+{
+    SLW_REQUIRE(worker);
+    SLW_TRY(check_tokens(worker, tokens));
+    slw_report report = SLW_REPORT_INIT;
+    SLW_TRY(slw_send(activations, tokens * worker->width, worker->dtype, peer, worker->peers.comm,
+                     SLW_CALL(.codec = worker->codec, .report = &report)));
+    worker->activation_bytes += report.wire_bytes;
+    return SLW_OK;
+}
+
+slw_status slw_worker_recv(slw_worker *worker, void *activations, size_t tokens, int peer)
+{
+    SLW_REQUIRE(worker);
+    SLW_TRY(check_tokens(worker, tokens));
+    return slw_recv(activations, tokens * worker->width, worker->dtype, peer, worker->peers.comm,
+                    SLW_CALL(.codec = worker->codec));
+}
+
+slw_status slw_worker_allgather(slw_worker *worker, const void *send, void *recv, size_t tokens)
+{
+    SLW_REQUIRE(worker);
+    SLW_TRY(check_tokens(worker, tokens));
+    slw_report report = SLW_REPORT_INIT;
+    SLW_TRY(slw_allgather(send, recv, tokens * worker->width, worker->dtype, worker->peers.comm,
+                          SLW_CALL(.codec = worker->codec, .report = &report)));
+    worker->activation_bytes += report.wire_bytes;
+    return SLW_OK;
+}

@@ -1,0 +1,51 @@
+/* An all-gather that also carries each rank's status, so that all ranks succeed or fail together.
+ *
+ * Each function takes this rank's status so far, with its text in slw_last_error(). A rank that has failed
+ * still makes the calls, and all then return the status and text of the first rank that failed. */
+#ifndef SLW_DECODE_EXCHANGE_H
+#define SLW_DECODE_EXCHANGE_H
+
+#include <stdbool.h>
+
+#include <slimwire/comm.h>
+
+#include "core/buffer.h"
+
+/* The ranks, and what has been sent to them. */
+typedef struct slw_peers {
+    slw_comm *comm;
+    int rank, ranks;
+    uint64_t bytes, exchanges;
+} slw_peers;
+
+slw_status slw_agree(slw_peers *peers, slw_status status);
+
+/* Starts zeroed, but for `peers`. */
+typedef struct slw_exchange {
+    slw_peers *peers;
+    slw_buffer memory;
+    size_t agreed; /* Every rank's `memory` holds this much. */
+    size_t stride; /* From one rank's payload to the next. */
+    /* After a run: whether all payloads arrived under one digest, even if a rank failed; the highest claim,
+     * and the first rank that made it. */
+    bool complete;
+    int claim, claimant;
+} slw_exchange;
+
+/* Makes room for a zeroed payload of `size` bytes from each rank, and `spare` bytes more. It talks to the
+ * other ranks only if memory must grow, and so may succeed though `status` is a failure. */
+slw_status slw_exchange_open(slw_exchange *exchange, slw_status status, size_t size, size_t spare);
+
+/* Both are aligned to 8 bytes. */
+void *slw_exchange_payload(const slw_exchange *exchange, int rank);
+void *slw_exchange_spare(const slw_exchange *exchange);
+
+/* Fills in the other ranks' payloads. `digest` sums up `what` the ranks must have in common. */
+slw_status slw_exchange_run(slw_exchange *exchange, slw_status status, int claim, uint64_t digest,
+                            const char *what);
+
+/* Stirs bytes into a digest. It guards against accidents, not attacks. */
+uint64_t slw_digest(uint64_t digest, const void *data, size_t size);
+uint64_t slw_digest_word(uint64_t digest, uint64_t word);
+
+#endif
