@@ -1,0 +1,19 @@
+/* Draft confidences from a file: a .npy array, or text with one request to a line. */
+#ifndef SLW_CLI_CONFIDENCES_H
+#define SLW_CLI_CONFIDENCES_H
+
+#include <slimwire/sched.h>
+
+/* The limits on a file, and on its rows times the longest of them. */
+enum { CONFIDENCES_MAX_BYTES = 64 << 20, CONFIDENCES_MAX_VALUES = 16 << 20 };
+
+/* Text may be a CSV file, with headings and comments, or a JSON list of lists. Its rows may differ in length.
+ * `bytes` needs no zero byte at its end. Errors begin with `what`. Free the result even after a failure. */
+slw_status confidences_parse(const void *bytes, size_t size, const char *what, slw_confidences *confidences);
+
+/* "-" is standard input. */
+slw_status confidences_read(const char *path, slw_confidences *confidences);
+
+void confidences_free(slw_confidences *confidences);
+
+#endif
