@@ -34,18 +34,16 @@ SLW_API void slw_mt19937_destroy(slw_mt19937 *generator);
  *  Calls take an array with one of these for each row, or NULL for the defaults. */
 typedef struct slw_sampling {
     size_t struct_size;
-    float temperature SLW_ZERO; /**< Default 1. Up to 1e-5 is greedy: the first maximum. */
-    float top_p SLW_ZERO;       /**< Above 0; off from 1, the default. Ties at the cut are kept. */
-    float repetition_penalty
-        SLW_ZERO; /**< Default 1. Divides positive logits of `history`, multiplies others. */
-    float frequency_penalty SLW_ZERO; /**< Subtracted for each time that a token is in `history`. */
-    float presence_penalty SLW_ZERO;  /**< Subtracted once if a token is in `history`. */
-    float min_p SLW_ZERO;             /**< In [0, 1]. Drops tokens below this share of the likeliest. */
-    int32_t top_k SLW_ZERO;           /**< 0 is off and 1 is greedy. Ties at the cut are kept. */
+    float temperature SLW_ZERO;        /**< Default 1. Up to 1e-5 is greedy: the first maximum. */
+    float top_p SLW_ZERO;              /**< Above 0; off from 1, the default. Ties at the cut are kept. */
+    float repetition_penalty SLW_ZERO; /**< Default 1. Divides logits of `history`; multiplies if negative. */
+    float frequency_penalty SLW_ZERO;  /**< Subtracted for each time that a token is in `history`. */
+    float presence_penalty SLW_ZERO;   /**< Subtracted once if a token is in `history`. */
+    float min_p SLW_ZERO;              /**< In [0, 1]. Drops tokens below this share of the likeliest. */
+    int32_t top_k SLW_ZERO;            /**< 0 is off and 1 is greedy. Ties at the cut are kept. */
     slw_draw draw SLW_ZERO;
-    uint64_t seed SLW_ZERO; /**< Give each sequence its own. */
-    uint64_t position
-        SLW_ZERO; /**< Of the token in its sequence. Equal seed and position give equal noise. */
+    uint64_t seed SLW_ZERO;     /**< Give each sequence its own. */
+    uint64_t position SLW_ZERO; /**< Of the token in its sequence. With the seed, it fixes the noise. */
 
     const int32_t *history SLW_ZERO; /**< The tokens that the penalties apply to. */
     size_t history_count SLW_ZERO;
@@ -123,11 +121,11 @@ typedef struct slw_drafts {
 /** Accepts a prefix of each request's draft and adds one token, all distributed as slw_sample()'s would be.
  *
  *  A request has length + 1 consecutive rows in `logits`, `settings` and `tokens`: one for each draft token,
- *  and one for the token after them. Each row needs its own position. Request r gets `counts[r]` tokens, from
- * 1 to length + 1, and SLW_NO_TOKEN in its other rows. Rows after a rejection are not read.
+ *  and one for the token after them. Each row needs its own position. Request r gets `counts[r]` tokens,
+ *  from 1 to length + 1, and SLW_NO_TOKEN in its other rows. Rows after a rejection are not read.
  *
  *  The draft may be drawn by slw_sample() with the same seed and positions: the coin and the redraw have
- * random streams of their own. Without `probs`, the tokens are the very ones that slw_sample() gives.
+ *  random streams of their own. Without `probs`, the tokens are the very ones that slw_sample() gives.
  *
  *  A request that reaches a bad row gets a count of 0, and its generator does not move. The others go on.
  *  @return SLW_ERR_ARG, naming the first such row. */

@@ -20,7 +20,7 @@ SLW_PORTABLE uint32_t slw_key(float value)
 {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
-    return bits >> 31 ? ~bits : bits | 0x80000000u;
+    return bits ^ (-(bits >> 31) | 0x80000000u);
 }
 
 SLW_PORTABLE float slw_key_value(uint32_t key)
@@ -31,23 +31,28 @@ SLW_PORTABLE float slw_key_value(uint32_t key)
     return value;
 }
 
-/* The lowest finite logit that scores as much as `logit`. Division can make different logits tie. */
-SLW_PORTABLE float slw_lowest_tied(float logit, float temperature)
+/* The lowest finite logit with logit / temperature - top >= least. `enough` is one such logit. */
+SLW_PORTABLE float slw_lowest_logit(float enough, float temperature, float top, float least)
 {
-    if (logit <= -FLT_MAX)
+    uint32_t low = slw_key(-FLT_MAX), high = slw_key(enough);
+    if (high <= low)
         return -FLT_MAX;
-    float score = logit / temperature;
-    uint32_t low = slw_key(-FLT_MAX), high = slw_key(logit);
-    if (high - low > 2 && slw_key_value(high - 2) / temperature < score)
+    if (high - low > 2 && slw_key_value(high - 2) / temperature - top < least)
         low = high - 1;
     while (low < high) {
         uint32_t middle = low + (high - low) / 2;
-        if (slw_key_value(middle) / temperature < score)
+        if (slw_key_value(middle) / temperature - top < least)
             low = middle + 1;
         else
             high = middle;
     }
     return slw_key_value(high);
+}
+
+/* The lowest finite logit that scores as much as `logit`. Division can make different logits tie. */
+SLW_PORTABLE float slw_lowest_tied(float logit, float temperature)
+{
+    return slw_lowest_logit(logit, temperature, 0, logit / temperature);
 }
 
 #define SLW_LN2 0x1.62e42fefa39efp-1
@@ -59,25 +64,27 @@ SLW_PORTABLE float slw_lowest_tied(float logit, float temperature)
 /* Adding this rounds to an integer, and leaves that integer's biased exponent in the low bits. */
 #define SLW_EXP_ROUNDER (0x1.8p52 + 1023)
 
-enum { SLW_EXP_TERMS = 12 };
-#define SLW_EXP_SERIES                                                                                       \
-    {1.0 / 39916800, 1.0 / 3628800, 1.0 / 362880, 1.0 / 40320, 1.0 / 5040, 1.0 / 720,                        \
-     1.0 / 120,      1.0 / 24,      1.0 / 6,      0.5,         1,          1}
+/* Taylor's series to x^11 by Estrin's scheme, for doubles or vectors of them. */
+#define SLW_EXP_TERMS(x, x2, factorial, n)                                                                   \
+    ((1.0 / (factorial) + (x) * (1.0 / ((factorial) * ((n) + 1)))) +                                         \
+     (x2) * (1.0 / ((factorial) * ((n) + 1) * ((n) + 2)) +                                                   \
+             (x) * (1.0 / ((factorial) * ((n) + 1) * ((n) + 2) * ((n) + 3)))))
+#define SLW_EXP_POLYNOMIAL(x, x2, x4)                                                                        \
+    (SLW_EXP_TERMS(x, x2, 1, 0) +                                                                            \
+     (x4) * (SLW_EXP_TERMS(x, x2, 24, 4) + (x4) * SLW_EXP_TERMS(x, x2, 40320, 8)))
 
 /* For x <= 0. Good to 2^-45 before the last rounding, so it is nearly always the correctly rounded float. */
 SLW_PORTABLE float slw_exp(float x)
 {
-    const double series[SLW_EXP_TERMS] = SLW_EXP_SERIES;
     double wide = x > SLW_EXP_FLOOR ? x : SLW_EXP_FLOOR;
     double rounded = wide * SLW_LOG2E + SLW_EXP_ROUNDER;
-    double rest = wide - (rounded - SLW_EXP_ROUNDER) * SLW_LN2, sum = series[0], power;
-    for (int i = 1; i < SLW_EXP_TERMS; i++)
-        sum = sum * rest + series[i];
+    double rest = wide - (rounded - SLW_EXP_ROUNDER) * SLW_LN2;
+    double square = rest * rest, fourth = square * square, power;
     uint64_t bits;
     memcpy(&bits, &rounded, sizeof bits);
     bits <<= 52;
     memcpy(&power, &bits, sizeof power);
-    return (float)(sum * power);
+    return (float)(SLW_EXP_POLYNOMIAL(rest, square, fourth) * power);
 }
 
 /* For a positive, normal x. Good to a few units in the last place. */
@@ -142,8 +149,7 @@ SLW_PORTABLE void slw_survey_add(slw_survey *survey, float total, float p)
     survey->halfway |= fabsf(p - gain) == slw_binade(total) * 0x1p-24f;
 }
 
-/* True if the surveyed values bring the total to `total + gain` in any order, and leave it short of `top_p`.
- */
+/* True if the surveyed values bring the total to `total + gain` in any order, short of `top_p`. */
 SLW_PORTABLE bool slw_survey_is_short(slw_survey survey, float total, float top_p)
 {
     float after = total + survey.gain;

@@ -13,29 +13,43 @@ static slw_status find_top(slw_sampler *sampler, const slw_row *row, size_t *ind
     return SLW_OK;
 }
 
-/* Top-p and min-p, which both keep the probabilities that reach some value. */
-static void cut_tail(slw_sampler *sampler, const slw_sampling *settings, slw_distribution *out)
+static void cut_nucleus(slw_sampler *sampler, const slw_sampling *settings, slw_distribution *out)
 {
     const slw_sample_kernels *kernels = sampler->kernels;
     float *values = sampler->values;
-    out->ordered = settings->top_p < 1;
-    float cut = out->ordered ? slw_nucleus_cut(sampler, out->count, out->scale, settings->top_p) : 0;
-
-    /* The likeliest token's weight is 1, so its probability is the scale. */
-    cut = fmaxf(fmaxf(cut, settings->min_p * out->scale), FLT_TRUE_MIN);
+    float cut = slw_least_kept(settings, out->scale,
+                               slw_nucleus_cut(sampler, out->count, out->scale, settings->top_p));
     kernels->scale(values, out->count, out->scale, values);
     out->count = kernels->collect(values, SLW_FLOAT32, out->tokens, out->count, cut, values, sampler->tokens);
     out->tokens = sampler->tokens;
     out->scale = slw_sum_inverse(kernels->sum(values, out->count));
     out->norm *= out->scale;
-    out->is_cut = true;
+    out->is_cut = out->ordered = true;
+}
+
+/* The logits that need an exponential. */
+static slw_row shortlist(slw_sampler *sampler, const slw_row *row, const slw_sampling *settings, float peak)
+{
+    slw_row list = *row;
+    if (slw_has_top_k(settings, sampler->vocab)) {
+        float bar;
+        size_t count = slw_row_select(sampler, row, (size_t)settings->top_k, settings->temperature, &bar);
+        list = (slw_row){sampler->values, SLW_FLOAT32, sampler->tokens, count};
+    }
+    if (slw_min_p_goes_first(settings)) {
+        size_t count =
+            sampler->kernels->collect(list.logits, list.dtype, list.tokens, list.count,
+                                      slw_min_p_bar(settings, peak), sampler->values, sampler->tokens);
+        list = (slw_row){sampler->values, SLW_FLOAT32, sampler->tokens, count};
+    }
+    return list;
 }
 
 slw_status slw_row_distribution(slw_sampler *sampler, const slw_row *row, const slw_sampling *settings,
                                 slw_distribution *distribution)
 {
     size_t index;
-    float logit, temperature = settings->temperature, bar;
+    float logit, temperature = settings->temperature;
     SLW_TRY(find_top(sampler, row, &index, &logit));
     if (slw_is_greedy(settings)) {
         sampler->tokens[0] = row->tokens[index];
@@ -48,17 +62,16 @@ slw_status slw_row_distribution(slw_sampler *sampler, const slw_row *row, const 
         return slw_fail(SLW_ERR_ARG, "the logit of token %d is %g, which overflows at temperature %g",
                         row->tokens[index], logit, temperature);
 
-    slw_row list = *row;
-    bool has_top_k = slw_has_top_k(settings, sampler->vocab);
-    if (has_top_k)
-        list = (slw_row){sampler->values, SLW_FLOAT32, sampler->tokens,
-                         slw_row_select(sampler, row, (size_t)settings->top_k, temperature, &bar)};
+    slw_row list = shortlist(sampler, row, settings, logit);
     sampler->kernels->exponentiate(list.logits, list.dtype, list.count, temperature, top, sampler->values);
+    if (slw_min_p_goes_first(settings))
+        list.count = sampler->kernels->collect(sampler->values, SLW_FLOAT32, list.tokens, list.count,
+                                               settings->min_p, sampler->values, sampler->tokens);
     float scale = slw_sum_inverse(sampler->kernels->sum(sampler->values, list.count));
-    *distribution =
-        (slw_distribution){list.tokens, list.count, scale, .is_cut = has_top_k, .top = top, .norm = scale};
-    if (settings->top_p < 1 || settings->min_p > 0)
-        cut_tail(sampler, settings, distribution);
+    *distribution = (slw_distribution){list.tokens, list.count,   scale, .is_cut = list.tokens != row->tokens,
+                                       .top = top,  .norm = scale};
+    if (settings->top_p < 1)
+        cut_nucleus(sampler, settings, distribution);
     return SLW_OK;
 }
 

@@ -12,19 +12,20 @@
      : (dtype) == SLW_FLOAT16 ? function(SLW_FLOAT16, __VA_ARGS__)                                           \
                               : function(SLW_BFLOAT16, __VA_ARGS__))
 
+/* Unlike a plain load, this one is not repeated for each instruction that uses its result. */
+INLINE __m256i load_words(const void *words)
+{
+    return _mm256_lddqu_si256(words);
+}
+
 INLINE __m256 load(const void *logits, slw_dtype dtype, size_t index)
 {
     const void *address = slw_logit_address(logits, dtype, index);
     if (dtype == SLW_FLOAT32)
-        return _mm256_castsi256_ps(_mm256_loadu_si256(address));
+        return _mm256_castsi256_ps(load_words(address));
     __m128i halves = _mm_loadu_si128(address);
     return dtype == SLW_FLOAT16 ? _mm256_cvtph_ps(halves)
                                 : _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16));
-}
-
-INLINE __m256i load_words(const void *words)
-{
-    return _mm256_loadu_si256(words);
 }
 
 INLINE float largest(__m256 values)
@@ -34,11 +35,18 @@ INLINE float largest(__m256 values)
     return _mm_cvtss_f32(_mm_max_ss(half, _mm_movehdup_ps(half)));
 }
 
-/* The permutation that moves the lanes of a mask to the front. */
+#define PLACE(m, i) ((uint64_t)((m) >> (i) & 1) * (i) << 8 * __builtin_popcount((m) & ((1 << (i)) - 1)))
+#define ORDER(m)                                                                                             \
+    (PLACE(m, 1) | PLACE(m, 2) | PLACE(m, 3) | PLACE(m, 4) | PLACE(m, 5) | PLACE(m, 6) | PLACE(m, 7))
+#define ORDERS_4(m) ORDER(m), ORDER((m) + 1), ORDER((m) + 2), ORDER((m) + 3)
+#define ORDERS_16(m) ORDERS_4(m), ORDERS_4((m) + 4), ORDERS_4((m) + 8), ORDERS_4((m) + 12)
+#define ORDERS_64(m) ORDERS_16(m), ORDERS_16((m) + 16), ORDERS_16((m) + 32), ORDERS_16((m) + 48)
+
+/* The permutation that moves the lanes of a mask to the front. A table, since PEXT is slow before Zen 3. */
 INLINE __m256i compaction(unsigned lanes)
 {
-    uint64_t order = _pext_u64(0x0706050403020100, _pdep_u64(lanes, 0x0101010101010101) * 0xff);
-    return _mm256_cvtepu8_epi32(_mm_cvtsi64_si128((long long)order));
+    static const uint64_t orders[256] = {ORDERS_64(0), ORDERS_64(64), ORDERS_64(128), ORDERS_64(192)};
+    return _mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)&orders[lanes]));
 }
 
 INLINE __m256 peak_of_16(slw_dtype dtype, const void *logits, size_t index, __m256 *nan)
@@ -56,19 +64,39 @@ INLINE __m256 peak_of_16(slw_dtype dtype, const void *logits, size_t index, __m2
     return _mm256_max_ps(a, b);
 }
 
+INLINE __m256 peak_of_span(slw_dtype dtype, const void *logits, size_t span, __m256 *nan)
+{
+    __m256 peak = peak_of_16(dtype, logits, span * SLW_PEAK_SPAN, nan);
+#pragma GCC unroll 16
+    for (size_t i = 16; i < SLW_PEAK_SPAN; i += 16)
+        peak = _mm256_max_ps(peak, peak_of_16(dtype, logits, span * SLW_PEAK_SPAN + i, nan));
+    return peak;
+}
+
+INLINE __m256 max_of_neighbours(__m256 a, __m256 b)
+{
+    return _mm256_max_ps(_mm256_shuffle_ps(a, b, 0x88), _mm256_shuffle_ps(a, b, 0xdd));
+}
+
 INLINE bool typed_peaks(slw_dtype dtype, const void *logits, size_t count, float *out)
 {
     __m256 nan = _mm256_setzero_ps();
-    size_t i = 0;
-    for (; i + SLW_PEAK_SPAN <= count; i += SLW_PEAK_SPAN) {
-        __m256 peak = peak_of_16(dtype, logits, i, &nan);
-#pragma GCC unroll 16
-        for (size_t j = 16; j < SLW_PEAK_SPAN; j += 16)
-            peak = _mm256_max_ps(peak, peak_of_16(dtype, logits, i + j, &nan));
-        *out++ = largest(peak);
+    size_t span = 0, spans = count / SLW_PEAK_SPAN;
+    for (; span + 4 <= spans; span += 4) {
+        __m256 four[4];
+#pragma GCC unroll 4
+        for (size_t i = 0; i < 4; i++)
+            four[i] = peak_of_span(dtype, logits, span + i, &nan);
+        __m256 halves =
+            max_of_neighbours(max_of_neighbours(four[0], four[1]), max_of_neighbours(four[2], four[3]));
+        _mm_storeu_ps(out + span,
+                      _mm_max_ps(_mm256_castps256_ps128(halves), _mm256_extractf128_ps(halves, 1)));
     }
+    for (; span < spans; span++)
+        out[span] = largest(peak_of_span(dtype, logits, span, &nan));
+    const void *rest = slw_logit_address(logits, dtype, spans * SLW_PEAK_SPAN);
     return !_mm256_movemask_ps(nan) &&
-           slw_sample_scalar.peaks(slw_logit_address(logits, dtype, i), dtype, count - i, out);
+           slw_sample_scalar.peaks(rest, dtype, count % SLW_PEAK_SPAN, out + spans);
 }
 
 static bool peaks(const void *logits, slw_dtype dtype, size_t count, float *out)
@@ -146,36 +174,34 @@ static size_t collect(const void *values, slw_dtype dtype, const int32_t *tokens
     return FOR_DTYPE(typed_collect, dtype, values, tokens, count, bar, kept, kept_tokens);
 }
 
-/* slw_exp(), on enough vectors at once to hide the latency of the series. */
+/* slw_exp(). */
+INLINE __m128 exp_of_4(__m128 x)
+{
+    __m256d wide = _mm256_cvtps_pd(x), rounded = wide * SLW_LOG2E + SLW_EXP_ROUNDER;
+    __m256d rest = wide - (rounded - SLW_EXP_ROUNDER) * SLW_LN2;
+    __m256d power = _mm256_castsi256_pd(_mm256_slli_epi64(_mm256_castpd_si256(rounded), 52));
+    __m256d square = rest * rest, fourth = square * square;
+    return _mm256_cvtpd_ps(SLW_EXP_POLYNOMIAL(rest, square, fourth) * power);
+}
+
+/* Two loops, since one would be too long a chain for the processor to overlap with the next. */
 static void exponentiate(const void *logits, slw_dtype dtype, size_t count, float temperature, float top,
                          float *weights)
 {
-    enum { CHAINS = 6 };
-    static const double series[SLW_EXP_TERMS] = SLW_EXP_SERIES;
-    size_t i = 0;
-    for (; i + 4 * CHAINS <= count; i += 4 * CHAINS) {
-        __m256d rounded[CHAINS], rest[CHAINS], sum[CHAINS];
-#pragma GCC unroll CHAINS
-        for (size_t c = 0; c < CHAINS; c++) {
-            __m256 x = _mm256_max_ps(load(logits, dtype, i + c / 2 * 8) / temperature - top,
-                                     _mm256_set1_ps(SLW_EXP_FLOOR));
-            __m256d wide = _mm256_cvtps_pd(c % 2 ? _mm256_extractf128_ps(x, 1) : _mm256_castps256_ps128(x));
-            rounded[c] = wide * SLW_LOG2E + SLW_EXP_ROUNDER;
-            rest[c] = wide - (rounded[c] - SLW_EXP_ROUNDER) * SLW_LN2;
-            sum[c] = _mm256_set1_pd(series[0]);
-        }
-        for (size_t term = 1; term < SLW_EXP_TERMS; term++)
-#pragma GCC unroll CHAINS
-            for (size_t c = 0; c < CHAINS; c++)
-                sum[c] = sum[c] * rest[c] + series[term];
-#pragma GCC unroll CHAINS
-        for (size_t c = 0; c < CHAINS; c++) {
-            __m256d power = _mm256_castsi256_pd(_mm256_slli_epi64(_mm256_castpd_si256(rounded[c]), 52));
-            _mm_storeu_ps(weights + i + 4 * c, _mm256_cvtpd_ps(sum[c] * power));
+    size_t whole = count / 8 * 8;
+    for (size_t start = 0; start < whole; start += 256) {
+        size_t end = slw_min(start + 256, whole);
+        for (size_t i = start; i < end; i += 8)
+            _mm256_storeu_ps(weights + i, _mm256_max_ps(load(logits, dtype, i) / temperature - top,
+                                                        _mm256_set1_ps(SLW_EXP_FLOOR)));
+        for (size_t i = start; i < end; i += 8) {
+            __m128 low = exp_of_4(_mm_loadu_ps(weights + i)), high = exp_of_4(_mm_loadu_ps(weights + i + 4));
+            _mm_storeu_ps(weights + i, low);
+            _mm_storeu_ps(weights + i + 4, high);
         }
     }
-    slw_sample_scalar.exponentiate(slw_logit_address(logits, dtype, i), dtype, count - i, temperature, top,
-                                   weights + i);
+    slw_sample_scalar.exponentiate(slw_logit_address(logits, dtype, whole), dtype, count - whole, temperature,
+                                   top, weights + whole);
 }
 
 static slw_sum sum(const float *values, size_t count)
@@ -230,7 +256,7 @@ static size_t split(float *values, size_t count, float pivot, float *above)
 {
     size_t i = 0, moved = 0;
     for (; i + 8 <= count; i += 8) {
-        __m256 p = _mm256_loadu_ps(values + i);
+        __m256 p = load(values, SLW_FLOAT32, i);
         unsigned lanes = (unsigned)_mm256_movemask_ps(_mm256_cmp_ps(p, _mm256_set1_ps(pivot), _CMP_GT_OQ));
         _mm256_storeu_ps(above + moved, _mm256_permutevar8x32_ps(p, compaction(lanes)));
         _mm256_storeu_ps(values + i - moved, _mm256_permutevar8x32_ps(p, compaction(lanes ^ 0xff)));

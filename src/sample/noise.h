@@ -56,8 +56,7 @@ SLW_PORTABLE bool slw_coin_accepts(uint32_t prefix, float p, float q)
     return slw_hash_token(prefix, SLW_STREAM_COIN) * 0x1p-32 * q < p;
 }
 
-/* Tokens from `first` on take one word of Philox4x32-10 each, as consecutive threads of a PyTorch kernel do.
- */
+/* Tokens from `first` on take one word of Philox4x32-10 each, as a PyTorch kernel's threads do. */
 typedef struct slw_philox {
     uint64_t seed, offset;
     uint32_t first, word;

@@ -44,6 +44,25 @@ SLW_PORTABLE float slw_penalise(const slw_sampling *settings, float logit, uint3
     return logit - ((float)times * settings->frequency_penalty + settings->presence_penalty);
 }
 
+/* Min-p can cut before the first sum, unless top-p must see the mass that it drops. */
+SLW_PORTABLE bool slw_min_p_goes_first(const slw_sampling *settings)
+{
+    return settings->min_p > 0 && settings->top_p >= 1;
+}
+
+/* Min-p drops every logit below this, in a row whose highest is `peak`. The margin covers any rounding. */
+SLW_PORTABLE float slw_min_p_bar(const slw_sampling *settings, float peak)
+{
+    return slw_lowest_logit(peak, settings->temperature, peak / settings->temperature,
+                            (float)slw_ln(settings->min_p) - 1);
+}
+
+/* The least value that stays, if the likeliest token has `most` and top-p stopped at `cut`. Never zero. */
+SLW_PORTABLE float slw_least_kept(const slw_sampling *settings, float most, float cut)
+{
+    return fmaxf(fmaxf(cut, settings->min_p * most), 0x1p-149f);
+}
+
 /* The first of the real-valued fields and top_k that is out of range. */
 typedef enum slw_bad_field {
     SLW_FIELDS_OK,

@@ -1,5 +1,4 @@
-/* The sampler's scratch memory, and the stages that a row goes through. Stages fail without naming the row.
- */
+/* The sampler's scratch memory, and the stages of a row. A stage fails without naming the row. */
 #ifndef SLW_SAMPLE_SAMPLER_H
 #define SLW_SAMPLE_SAMPLER_H
 
@@ -14,8 +13,9 @@ struct slw_sampler {
     const slw_sample_kernels *kernels;
     int32_t *every_token; /* 0, 1, 2, ... */
     uint32_t *repeats;    /* Zero between rows. */
-    float *edited, *peaks;
-    float *values; /* With `tokens`, the list that one stage leaves for the next. */
+    float *edited;
+    float *peaks, peak; /* Of each span of the row last scanned, and of all. */
+    float *values;      /* With `tokens`, the list that one stage leaves for the next. */
     int32_t *tokens;
     float *spare[2];
     int32_t *spare_tokens;
