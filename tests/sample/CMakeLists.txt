@@ -1,1 +1,7 @@
 slw_add_test(golden_sampler SOURCES golden.c LABELS golden CPUS scalar)
+slw_add_test(sample_rules SOURCES rules.c)
+slw_add_test(sample_errors SOURCES errors.c)
+slw_add_test(sample_reference SOURCES reference.c random_row.c CPUS scalar)
+slw_add_test(sample_shard SOURCES shard.c random_row.c)
+slw_add_test(sample_statistics SOURCES statistics.c)
+slw_add_script_test(sample_cli cli.sh)
