@@ -45,7 +45,7 @@ if(NOT SLW_SANITIZE)
   target_link_libraries(slw_cudart INTERFACE ${SLW_CUDART} Threads::Threads ${CMAKE_DL_LIBS} rt)
   target_link_libraries(slimwire_cuda_objects PUBLIC slw_cudart)
   target_link_libraries(slimwire_cuda_internal PUBLIC slimwire_internal)
-  target_link_libraries(slimwire_cuda PUBLIC slimwire)
+  target_link_libraries(slimwire_cuda PUBLIC slimwire PRIVATE slimwire_internal)
   target_link_options(slimwire_cuda PRIVATE LINKER:--as-needed LINKER:--exclude-libs,ALL)
   set_target_properties(slimwire_cuda slimwire_cuda_internal PROPERTIES LINKER_LANGUAGE C
                                                                         CUDA_RUNTIME_LIBRARY None)

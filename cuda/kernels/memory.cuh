@@ -1,0 +1,147 @@
+/* Loads and stores at any alignment, as wide as the alignment allows. */
+#ifndef SLW_CUDA_KERNELS_MEMORY_CUH
+#define SLW_CUDA_KERNELS_MEMORY_CUH
+
+#include "cuda/kernels/threads.cuh"
+
+/* The encoded form of one thread's run. */
+template <int BYTES> struct Words {
+    uint32_t at[(BYTES + 3) / 4];
+};
+
+SLW_DEVICE bool is_aligned(const void *pointer, unsigned bytes)
+{
+    return (uintptr_t)pointer % bytes == 0;
+}
+
+template <typename Unsigned> SLW_DEVICE Unsigned load_scalar(const uint8_t *from)
+{
+    if (is_aligned(from, sizeof(Unsigned)))
+        return *(const Unsigned *)from;
+    Unsigned value = 0;
+#pragma unroll 1
+    for (unsigned i = 0; i < sizeof value; i++)
+        value |= (Unsigned)from[i] << 8 * i;
+    return value;
+}
+
+template <typename Unsigned> SLW_DEVICE void store_scalar(uint8_t *to, Unsigned value)
+{
+    if (is_aligned(to, sizeof value)) {
+        *(Unsigned *)to = value;
+        return;
+    }
+#pragma unroll 1
+    for (unsigned i = 0; i < sizeof value; i++)
+        to[i] = (uint8_t)(value >> 8 * i);
+}
+
+/* `from` is aligned to 4 bytes, or to 2 for runs of 16-bit values and of signs. */
+template <int BYTES> SLW_DEVICE Words<BYTES> load_words(const uint8_t *from)
+{
+    Words<BYTES> words;
+    if constexpr (BYTES == 2) {
+        words.at[0] = *(const uint16_t *)from;
+    } else if (BYTES >= 16 && is_aligned(from, 16)) {
+#pragma unroll
+        for (int i = 0; i < BYTES / 16; i++) {
+            uint4 vector = ((const uint4 *)from)[i];
+            words.at[4 * i] = vector.x, words.at[4 * i + 1] = vector.y;
+            words.at[4 * i + 2] = vector.z, words.at[4 * i + 3] = vector.w;
+        }
+    } else if (BYTES != 2 * SLW_RUN || is_aligned(from, 4)) {
+#pragma unroll
+        for (int i = 0; i < BYTES / 4; i++)
+            words.at[i] = ((const uint32_t *)from)[i];
+    } else {
+#pragma unroll
+        for (int i = 0; i < BYTES / 4; i++)
+            words.at[i] = ((const uint16_t *)from)[2 * i] | (uint32_t)((const uint16_t *)from)[2 * i + 1]
+                                                                << 16;
+    }
+    return words;
+}
+
+/* A run of fp32 takes four vectors. The fifth spreads neighbouring threads over the banks. */
+constexpr int SLOT_VECTORS = 5;
+
+/* Registers cannot be indexed by a variable, so runs that need that pass through the thread's slot. */
+SLW_DEVICE uint4 *own_slot()
+{
+    __shared__ uint4 slots[SLW_THREADS * SLOT_VECTORS];
+    return slots + threadIdx.x * SLOT_VECTORS;
+}
+
+/* Writes `size` bytes that lie in slots of `per_slot`. This thread is number `member` of the `team` at work.
+ */
+SLW_DEVICE void drain_slots(uint8_t *to, const uint4 *slots, unsigned per_slot, unsigned size,
+                            unsigned member, unsigned team)
+{
+    unsigned misfit = (unsigned)(uintptr_t)to | size, unit = misfit % 2 ? 1 : misfit % 4 ? 2 : 4;
+#pragma unroll 1
+    for (unsigned at = member * unit; at < size; at += team * unit) {
+        const uint32_t *slot = (const uint32_t *)(slots + at / per_slot * SLOT_VECTORS);
+        uint32_t word = slot[at % per_slot / 4] >> 8 * (at % 4);
+        if (unit == 4)
+            *(uint32_t *)(to + at) = word;
+        else if (unit == 2)
+            *(uint16_t *)(to + at) = (uint16_t)word;
+        else
+            to[at] = (uint8_t)word;
+    }
+}
+
+template <int BYTES> SLW_DEVICE void store_aligned(void *to, const Words<BYTES> &words)
+{
+    if constexpr (BYTES == 2) {
+        *(uint16_t *)to = (uint16_t)words.at[0];
+    } else if constexpr (BYTES == 8) {
+        *(uint2 *)to = uint2{words.at[0], words.at[1]};
+    } else {
+#pragma unroll
+        for (int i = 0; i < BYTES / 16; i++)
+            ((uint4 *)to)[i] =
+                uint4{words.at[4 * i], words.at[4 * i + 1], words.at[4 * i + 2], words.at[4 * i + 3]};
+    }
+}
+
+/* Stores the first `size` bytes. `warp_is_full` says that all lanes are storing whole, consecutive runs. They
+ * then trade vectors, since 16-byte stores at a wider stride would each fill only half of a 32-byte sector.
+ */
+template <int BYTES>
+SLW_DEVICE void store_words(uint8_t *to, const Words<BYTES> &words, unsigned size, bool warp_is_full)
+{
+    constexpr int VECTORS = BYTES / 16;
+    bool trades = VECTORS > 1 && warp_is_full;
+    if (!trades && size == BYTES && is_aligned(to, smaller(BYTES, 16))) {
+        store_aligned(to, words);
+        return;
+    }
+
+    uint4 *slot = own_slot();
+    if constexpr (BYTES == 2)
+        slot->x = words.at[0];
+    else if constexpr (BYTES == 8)
+        slot->x = words.at[0], slot->y = words.at[1];
+    else
+        store_aligned(slot, words);
+    if (!trades) {
+        drain_slots(to, slot, BYTES, size, 0, 1);
+    } else if constexpr (VECTORS > 1) {
+        to -= lane() * BYTES;
+        slot -= lane() * SLOT_VECTORS;
+        __syncwarp();
+        if (is_aligned(to, 16)) {
+#pragma unroll
+            for (unsigned i = 0; i < VECTORS; i++) {
+                unsigned vector = i * SLW_WARP + lane();
+                ((uint4 *)to)[vector] = slot[vector / VECTORS * SLOT_VECTORS + vector % VECTORS];
+            }
+        } else {
+            drain_slots(to, slot, BYTES, SLW_WARP * BYTES, lane(), SLW_WARP);
+        }
+        __syncwarp();
+    }
+}
+
+#endif

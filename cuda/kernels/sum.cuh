@@ -1,0 +1,82 @@
+/* The sum of a job's terms, and its error feedback. */
+#ifndef SLW_CUDA_KERNELS_SUM_CUH
+#define SLW_CUDA_KERNELS_SUM_CUH
+
+#include "cuda/kernels/encode.cuh"
+
+/* The part of [position, position + SLW_RUN) that comes before `end`. Every lane calls it. */
+SLW_DEVICE Run run_at(uint64_t position, uint64_t end)
+{
+    unsigned count = (unsigned)clip(position, SLW_RUN, end);
+    return {position, count, __all_sync(ALL_LANES, count == SLW_RUN) != 0};
+}
+
+/* Sums beyond the run's count are +0. */
+SLW_DEVICE Values sum_terms(const Work &work, const Run &run)
+{
+    const slw_job &job = work.job;
+    Values sums;
+    /* Adding to -0 changes nothing, not even the sign of a zero. */
+    SLW_FOR_RUN (i)
+        sums.at[i] = job.term_count == 1 ? -0.0f : 0.0f;
+#pragma unroll 1
+    for (uint32_t t = 0; t < job.term_count && run.count; t++) {
+        const slw_job_term &term = work.terms[t];
+        Values values = load_run(term.array, run);
+        if (term.is_input && job.residual) {
+            Values residual = load_floats(job.residual, run);
+            SLW_FOR_RUN (i)
+                values.at[i] = __fadd_rn(values.at[i], residual.at[i]);
+        }
+        SLW_FOR_RUN (i)
+            sums.at[i] = __fadd_rn(sums.at[i], __fmul_rn(term.weight, values.at[i]));
+    }
+    if (run.count < SLW_RUN) {
+        SLW_FOR_RUN (i)
+            sums.at[i] = (unsigned)i < run.count ? sums.at[i] : 0;
+    }
+    return sums;
+}
+
+SLW_DEVICE float quotient_of(const slw_job &job, float sum)
+{
+    return job.reciprocal != 0 ? __fmul_rn(sum, job.reciprocal) : __fdiv_rn(sum, job.divisor);
+}
+
+SLW_DEVICE Values quotients_of(const slw_job &job, const Values &sums)
+{
+    Values quotients;
+    if (job.reciprocal != 0) {
+        SLW_FOR_RUN (i)
+            quotients.at[i] = __fmul_rn(sums.at[i], job.reciprocal);
+    } else {
+        SLW_FOR_RUN (i)
+            quotients.at[i] = __fdiv_rn(sums.at[i], job.divisor);
+    }
+    return quotients;
+}
+
+SLW_DEVICE float error_of(const slw_job &job, float sum, float decoded)
+{
+    return __fsub_rn(sum, __fmul_rn(job.divisor, decoded));
+}
+
+/* Where an error is not finite, or its bit in `undecided` is set, the residual keeps its old value. */
+SLW_DEVICE void store_residual(const slw_job &job, const Run &run, Values errors, unsigned undecided)
+{
+    if (undecided || peak_of(errors) >= INFINITY_BITS) {
+        Values old = load_floats(job.residual, run);
+        SLW_FOR_RUN (i)
+            errors.at[i] = undecided >> i & 1 || !is_finite(errors.at[i]) ? old.at[i] : errors.at[i];
+    }
+    store_floats(job.residual, run, errors);
+}
+
+/* Settles a position that store_residual() left undecided. */
+SLW_DEVICE void settle_residual(const slw_job &job, uint64_t position, float error)
+{
+    if (job.residual && is_finite(error))
+        store_scalar(job.residual + 4 * position, __float_as_uint(error));
+}
+
+#endif
