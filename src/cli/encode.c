@@ -79,7 +79,7 @@ static slw_status parse(int argc, char **argv, bool encoding, arguments *args)
         else
             args->patterns[args->pattern_count++] = optarg;
     }
-    return take_files(argc, argv, args);
+    return SLW_OK;
 }
 
 /* Names such as "h[0].weight" hold pattern characters. */
@@ -166,6 +166,8 @@ static int convert(int argc, char **argv, bool encoding)
     arguments args = {0};
     tensor_file file = {0};
     slw_status status = parse(argc, argv, encoding, &args);
+    if (status == SLW_OK && !args.help)
+        status = take_files(argc, argv, &args);
     if (status == SLW_OK && !args.help)
         status = encoding ? encode(&args, &file) : decode(&args, &file);
     tensor_file_free(&file);

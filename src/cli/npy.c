@@ -105,7 +105,7 @@ static slw_status parse_header(header *text, const char *what, tensor *array)
 
 static void copy_from_fortran_order(const char *source, tensor *array)
 {
-    size_t size = array->type->size, stride[TENSOR_MAX_DIMS], index[TENSOR_MAX_DIMS] = {0}, from = 0;
+    size_t size = array->type->size, stride[TENSOR_MAX_DIMS] = {0}, index[TENSOR_MAX_DIMS] = {0}, from = 0;
     for (int d = 0; d < array->dims; d++)
         stride[d] = d ? stride[d - 1] * array->shape[d - 1] : size;
     for (size_t i = 0; i < array->count; i++) {
