@@ -1,0 +1,72 @@
+#include <getopt.h>
+#include <mpi.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "train.h"
+
+/* These lose most of each gradient, so what they lose must be carried into the next step. */
+int needs_feedback(const char *codec)
+{
+    for (; *codec; codec++)
+        if (strncasecmp(codec, "topk", 4) == 0 || strncasecmp(codec, "sign", 4) == 0)
+            return 1;
+    return 0;
+}
+
+static int parse_number(const char *option, int limit)
+{
+    char *end;
+    long value = strtol(optarg, &end, 10);
+    if (*end || value < 1 || value > limit)
+        die("%s is \"%s\", but must be a whole number from 1 to %d", option, optarg, limit);
+    return (int)value;
+}
+
+settings parse_settings(int argc, char **argv, int speaks)
+{
+    static const char usage[] = "usage: mpirun train_mlp [--data FOLDER] [--codec CODEC]... [--epochs 2 | "
+                                "--steps N] [--hidden 1024] [--seed 1]\n"
+                                "                        [--history FILE.csv] [--gradient FILE.npy]";
+    static const struct option options[] = {{"data", 1, NULL, 'd'},    {"codec", 1, NULL, 'c'},
+                                            {"epochs", 1, NULL, 'e'},  {"steps", 1, NULL, 'n'},
+                                            {"hidden", 1, NULL, 'w'},  {"seed", 1, NULL, 's'},
+                                            {"history", 1, NULL, 't'}, {"gradient", 1, NULL, 'g'},
+                                            {"help", 0, NULL, 'h'},    {0}};
+    settings set = {.folder = "/usr/share/datasets/fashion-mnist",
+                    .codecs = {"none", "int8", "topk_int8:ratio=0.01", "auto"},
+                    .epochs = 2,
+                    .hidden = 1024,
+                    .seed = 1};
+    for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
+        if (option == 'd')
+            set.folder = optarg;
+        else if (option == 'c' && set.runs == MAX_RUNS)
+            die("--codec may be given at most %d times", MAX_RUNS);
+        else if (option == 'c')
+            set.codecs[set.runs++] = optarg;
+        else if (option == 'e')
+            set.epochs = parse_number("--epochs", 10000);
+        else if (option == 'n')
+            set.steps = parse_number("--steps", 100000000);
+        else if (option == 'w')
+            set.hidden = parse_number("--hidden", 16384);
+        else if (option == 's')
+            set.seed = parse_number("--seed", 1000000000);
+        else if (option == 't')
+            set.history = optarg;
+        else if (option == 'g')
+            set.gradient = optarg;
+        else if (option != 'h')
+            die("%s", usage);
+        else {
+            if (speaks)
+                puts(usage);
+            exit(MPI_Finalize());
+        }
+    }
+    if (optind < argc)
+        die("unexpected argument \"%s\"\n%s", argv[optind], usage);
+    set.runs = set.runs ? set.runs : 4;
+    return set;
+}
