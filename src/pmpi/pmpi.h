@@ -1,0 +1,32 @@
+/* The preload library, which stands between a program and MPI_Allreduce. See docs/preload.md. */
+#ifndef SLW_PMPI_PMPI_H
+#define SLW_PMPI_PMPI_H
+
+#include <stdbool.h>
+
+#include <mpi.h>
+
+#include <slimwire/comm.h>
+
+/* What is kept for one of the program's communicators, until the program frees it. */
+typedef struct slw_pmpi_channel {
+    slw_comm *comm; /* NULL if every call goes to MPI. */
+    bool has_gpu;   /* Some rank has loaded the CUDA driver. */
+} slw_pmpi_channel;
+
+/* The first call on a communicator is collective. Threads may call at once on different communicators. */
+slw_status slw_pmpi_channel_get(MPI_Comm mpi, const char *codec, const slw_pmpi_channel **channel);
+
+/* Frees the channel of `mpi`, if it has one. */
+void slw_pmpi_channel_drop(MPI_Comm mpi);
+
+/* Neither loads the driver: without it, a process has no GPU memory. */
+bool slw_pmpi_gpu_is_loaded(void);
+bool slw_pmpi_gpu_holds(const void *buffer);
+
+/* The totals behind SLW_LOG's closing line. */
+void slw_pmpi_count_call(void);
+void slw_pmpi_count_compressed(const slw_comm *comm, size_t count, uint64_t wire_bytes);
+void slw_pmpi_log_savings(void);
+
+#endif
