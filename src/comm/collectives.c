@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "codec/feedback.h"
+#include "codec/residual.h"
 #include "comm/comm.h"
 #include "core/options.h"
 
@@ -32,25 +33,6 @@ static slw_status check_overlap(const slw_job *job, int self, int ranks)
     return SLW_OK;
 }
 
-static slw_status locate(const slw_comm *comm, slw_job *job)
-{
-    const slw_device *device = &comm->device;
-    if (!device->locate)
-        return SLW_OK;
-    SLW_TRY(device->locate(device->context,
-                           job->shape.count == 0 ? NULL
-                           : job->send           ? job->send
-                                                 : job->recv,
-                           &job->shape.memory));
-    slw_memory other = job->shape.memory;
-    if (job->shape.count > 0 && job->send && job->recv)
-        SLW_TRY(device->locate(device->context, job->recv, &other));
-    if (other != job->shape.memory)
-        return slw_fail(SLW_ERR_ARG, "one buffer of %s is on the host and the other on the GPU",
-                        slw_collective_name(job->shape.collective));
-    return SLW_OK;
-}
-
 /* Acquires the job's feedback if it succeeds. */
 static slw_status prepare(slw_comm *comm, slw_job *job, const slw_call *call, bool is_receive)
 {
@@ -75,19 +57,24 @@ static slw_status prepare(slw_comm *comm, slw_job *job, const slw_call *call, bo
     job->stream = call->stream;
     job->report = call->report;
     SLW_TRY(check_overlap(job, self, ranks));
-    SLW_TRY(locate(comm, job));
+    if (comm->device.locate)
+        SLW_TRY(comm->device.locate(comm->device.context, job));
 
     slw_wish wish = {*shape, call->codec, call->algorithm, call->intra_codec,
                      slw_shape_reduces(shape) && job->feedback};
     bool logs = !comm->is_silent && (is_pairwise ? !is_receive : self == 0);
     SLW_TRY(slw_selector_choose(&comm->selector, &comm->cluster, &wish, logs, &job->choice));
-    return job->feedback ? slw_feedback_acquire(job->feedback, slw_shape_send_count(shape, ranks)) : SLW_OK;
+    if (!job->feedback)
+        return SLW_OK;
+    return (shape->memory == SLW_MEMORY_HOST ? slw_feedback_acquire : slw_feedback_claim)(
+        job->feedback, slw_shape_send_count(shape, ranks));
 }
 
 static slw_status submit(slw_comm *comm, slw_job *jobs, size_t count, slw_request **request)
 {
-    if (count > 0 && jobs[0].shape.memory != SLW_MEMORY_HOST)
-        return comm->device.submit(comm->device.context, jobs, count, comm->sequence, request);
+    for (size_t i = 0; i < count; i++)
+        if (jobs[i].shape.memory != SLW_MEMORY_HOST)
+            return comm->device.submit(comm->device.context, jobs, count, comm->sequence, request);
     return slw_queue_submit(&comm->queue, jobs, count, comm->sequence, request);
 }
 
@@ -118,10 +105,22 @@ static slw_status pair_with_self(slw_group *group, slw_job *job, bool is_receive
     return SLW_OK;
 }
 
+static slw_status check_alike(const slw_job *a, const slw_job *b)
+{
+    if (a->shape.count == 0 || b->shape.count == 0)
+        return SLW_OK;
+    if (a->shape.memory != b->shape.memory || a->is_bounced != b->is_bounced)
+        return slw_fail(SLW_ERR_ARG, "a group mixes buffers on the host and on the GPU");
+    if (a->shape.memory != SLW_MEMORY_HOST && a->stream != b->stream)
+        return slw_fail(SLW_ERR_ARG, "a group has calls on the streams %p and %p, but runs on one", a->stream,
+                        b->stream);
+    return SLW_OK;
+}
+
 static slw_status record(slw_group *group, slw_job *job, bool is_receive)
 {
-    if (group->jobs.count > 0 && SLW_ITEMS(group->jobs, slw_job)->shape.memory != job->shape.memory)
-        return slw_fail(SLW_ERR_ARG, "a group mixes buffers on the host and on the GPU");
+    if (group->jobs.count > 0)
+        SLW_TRY(check_alike(slw_jobs_leader(SLW_ITEMS(group->jobs, slw_job), group->jobs.count), job));
     bool paired = false;
     if (job->shape.collective == SLW_SENDRECV && job->shape.root == job->shape.target)
         SLW_TRY(pair_with_self(group, job, is_receive, &paired));

@@ -128,14 +128,17 @@ static slw_status join(slw_comm *comm, const slw_comm_options *options, uint64_t
 {
     slw_profile profile = comm->profile;
     struct settings settings = {0};
-    SLW_TRY(slw_comm_share_status(
-        comm, read_options(comm, options, &profile, &settings, &nodes[comm->transport.rank])));
+    slw_status status = read_options(comm, options, &profile, &settings, &nodes[comm->transport.rank]);
+    if (comm->device.connect)
+        SLW_TRY(comm->device.connect(comm->device.context, comm));
+    SLW_TRY(slw_comm_share_status(comm, status));
     SLW_TRY(learn_layout(comm, nodes));
     SLW_TRY(slw_broadcast(&settings, &settings, sizeof settings, SLW_UINT8, 0, comm, NULL));
     comm->cluster.chunk_bytes = settings.chunk_bytes;
     comm->cluster.intra_chunk_bytes = settings.intra_chunk_bytes;
     comm->cluster.chunk_is_fixed = settings.chunk_is_fixed;
     slw_selector_forget(&comm->selector);
+    comm->has_given_profile = settings.has_profile;
     return settings.has_profile ? slw_comm_share_profile(comm, &profile, 0) : slw_comm_probe_once(comm);
 }
 
@@ -147,12 +150,15 @@ static slw_status set_up(slw_comm *comm, const slw_comm_options *options)
         return slw_fail(SLW_ERR_ARG,
                         "the transport has rank %d of %d, but needs from 1 to %d ranks, counted from 0",
                         transport->rank, transport->ranks, SLW_MAX_RANKS);
-    if (!transport->send || !transport->recv || !transport->wait)
+    if (!comm->device.submit && (!transport->send || !transport->recv || !transport->wait))
         return slw_fail(SLW_ERR_ARG, "a transport needs send, recv and wait functions");
     slw_profile_init(&comm->profile);
     comm->cluster =
         (slw_cluster){&comm->profile, &comm->layout, SLW_DEFAULT_CHUNK, SLW_DEFAULT_INTRA_CHUNK, false};
-    comm->queue = (slw_queue){.transport = transport, .cluster = &comm->cluster, .timeout = default_timeout};
+    comm->queue = (slw_queue){.transport = transport,
+                              .cluster = &comm->cluster,
+                              .device = &comm->device,
+                              .timeout = default_timeout};
     SLW_TRY(slw_layout_init(&comm->layout, transport->ranks, NULL, 1));
 
     slw_buffer nodes = {0};
@@ -162,6 +168,16 @@ static slw_status set_up(slw_comm *comm, const slw_comm_options *options)
     comm->is_silent = false;
     comm->sequence = 0;
     slw_buffer_free(&nodes);
+    return status;
+}
+
+static slw_status set_up_or_destroy(slw_comm *fresh, const slw_comm_options *options, slw_comm **comm)
+{
+    slw_status status = set_up(fresh, options);
+    if (status == SLW_OK)
+        *comm = fresh;
+    else
+        slw_comm_destroy(fresh);
     return status;
 }
 
@@ -181,11 +197,37 @@ slw_status slw_comm_from_transport(const slw_transport *transport, const slw_com
         return slw_fail(SLW_ERR_MEMORY, "cannot allocate a communicator");
     }
     fresh->transport = table;
-    slw_status status = set_up(fresh, options);
-    if (status == SLW_OK)
-        *comm = fresh;
-    else
-        slw_comm_destroy(fresh);
+    return set_up_or_destroy(fresh, options, comm);
+}
+
+slw_status slw_comm_from_device(const slw_device *device, int rank, int ranks,
+                                const slw_comm_options *options, slw_comm **comm)
+{
+    slw_comm *fresh = calloc(1, sizeof *fresh);
+    if (!fresh) {
+        device->destroy(device->context);
+        return slw_fail(SLW_ERR_MEMORY, "cannot allocate a communicator");
+    }
+    fresh->transport = (slw_transport){.rank = rank, .ranks = ranks};
+    fresh->device = *device;
+    return set_up_or_destroy(fresh, options, comm);
+}
+
+slw_status slw_comm_attach_device(slw_comm *comm, const slw_device *device)
+{
+    uint64_t site = comm->site;
+    comm->device = *device;
+    comm->site = slw_hash_word(site, device->memory);
+    comm->is_silent = true;
+    slw_status status = device->connect(device->context, comm);
+    if (status == SLW_OK && !comm->has_given_profile)
+        status = slw_comm_probe_once(comm);
+    comm->is_silent = false;
+    if (status != SLW_OK) {
+        device->destroy(device->context);
+        comm->device = (slw_device){0};
+        comm->site = site;
+    }
     return status;
 }
 
@@ -222,6 +264,7 @@ slw_status slw_comm_set_profile(slw_comm *comm, const slw_profile *profile)
         slw_comm_share_status(comm, is_missing ? slw_fail(SLW_ERR_ARG, "the profile is NULL") : SLW_OK);
     if (status == SLW_OK)
         status = slw_comm_share_profile(comm, profile, 0);
+    comm->has_given_profile |= status == SLW_OK;
     comm->is_silent = false;
     return status;
 }

@@ -27,7 +27,8 @@ struct slw_comm {
     slw_group group;
     slw_device device; /* All NULL without a GPU. */
     uint32_t sequence;
-    uint64_t site;  /* Names the set of nodes and the kind of transport. */
+    uint64_t site; /* Names the set of nodes and the kind of transport. */
+    bool has_given_profile;
     bool is_silent; /* The library's own calls are not logged. */
 };
 

@@ -85,6 +85,11 @@ void slw_shape_describe(const slw_shape *shape, char *text, size_t capacity)
              slw_dtype_name(shape->dtype), shape->memory == SLW_MEMORY_HOST ? "" : " on the GPU");
 }
 
+const char *slw_choice_algorithm_name(const slw_choice *choice)
+{
+    return choice->is_native ? "nccl" : choice->algorithm->name;
+}
+
 void slw_choice_report(const slw_choice *choice, size_t wire_bytes, slw_report *report)
 {
     if (!report)
@@ -92,7 +97,7 @@ void slw_choice_report(const slw_choice *choice, size_t wire_bytes, slw_report *
     slw_report full = {
         .wire_bytes = wire_bytes, .chunk_bytes = choice->chunk_bytes, .predicted_seconds = choice->seconds};
     memcpy(full.codec, choice->codec_text, sizeof full.codec);
-    memcpy(full.algorithm, choice->algorithm->name, strlen(choice->algorithm->name));
+    memcpy(full.algorithm, slw_choice_algorithm_name(choice), strlen(slw_choice_algorithm_name(choice)));
     slw_options_write(report, &full, sizeof full);
 }
 

@@ -31,7 +31,7 @@ typedef struct slw_choice {
     slw_codec intra;   /* For terms within a node. */
     slw_codec partial; /* For partial sums: `codec`, unless that would round a sum that must be exact. */
     const slw_algorithm *algorithm;
-    bool algorithm_is_named;
+    bool is_native; /* NCCL's own call does the work, and `algorithm` only stands in for it in the price. */
     size_t chunk_bytes; /* The size of message to aim for. */
     int lag;            /* How many chunks each stage runs ahead of the next. */
     double seconds;
@@ -48,6 +48,7 @@ typedef struct slw_job {
     slw_feedback *feedback;
     float *residual; /* Set while the job runs, if it has feedback and a codec that loses anything. */
     void *stream;
+    bool is_bounced; /* Its buffers are on the host, but only the device can reach the peers. */
     slw_report *report;
     enum { SLW_LACKS_NOTHING, SLW_LACKS_SEND, SLW_LACKS_RECV } lacks; /* Half of a send to oneself. */
 
@@ -65,6 +66,16 @@ static inline bool slw_shape_reduces(const slw_shape *shape)
 static inline bool slw_choice_is_exact(const slw_choice *choice)
 {
     return slw_codec_is_none(&choice->codec) && slw_codec_is_none(&choice->intra);
+}
+
+const char *slw_choice_algorithm_name(const slw_choice *choice);
+
+/* The job whose memory and stream stand for all: the first that has buffers, or else the last. */
+static inline const slw_job *slw_jobs_leader(const slw_job *jobs, size_t count)
+{
+    while (count-- > 1 && jobs->shape.count == 0)
+        jobs++;
+    return jobs;
 }
 
 /* Refuses a bad collective, type, operation or count. */

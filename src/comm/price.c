@@ -140,7 +140,8 @@ static slw_status measure_batch(const struct simulation *sim, const slw_schedule
     SLW_TRY(slw_schedule_build(schedule, &(slw_cursor){.chunk = chunk}, sim->self, plan));
     for (size_t stage = 0; stage < schedule->stages; stage++)
         loads[stage] = (struct load){0};
-    add_steps(sim, plan, loads);
+    if (!sim->job->choice.is_native)
+        add_steps(sim, plan, loads);
     add_messages(sim, plan, loads);
     return SLW_OK;
 }

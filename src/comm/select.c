@@ -94,6 +94,18 @@ static bool is_eligible(const slw_algorithm *algorithm, const slw_wish *wish, co
     return !selects_twice || wish->has_feedback;
 }
 
+static bool suits_nccl(const slw_shape *shape, const slw_codec *codec, const slw_codec *intra,
+                       const slw_algorithm *named)
+{
+    if (shape->memory != SLW_MEMORY_DEVICE || !slw_codec_is_none(codec))
+        return false;
+    if (shape->collective == SLW_SENDRECV)
+        return shape->root != shape->target;
+    /* NCCL's maximum and minimum may hide a NaN. */
+    bool is_extreme = shape->op == SLW_MAX || shape->op == SLW_MIN;
+    return !named && slw_codec_is_none(intra) && !(is_extreme && slw_dtype_is_float(shape->dtype));
+}
+
 static slw_choice make_choice(const slw_shape *shape, const slw_codec *codec, const slw_codec *intra,
                               const slw_algorithm *algorithm)
 {
@@ -157,7 +169,7 @@ static void seal(const slw_shape *shape, slw_choice *choice)
     slw_codec_format(&choice->intra, intra);
     uint64_t digest = slw_hash_text(slw_hash_text(slw_shape_hash(shape), choice->codec_text), intra);
     digest = slw_hash_word(slw_hash_word(digest, choice->chunk_bytes), (uint64_t)choice->lag);
-    choice->digest = slw_hash_text(digest, choice->algorithm->name);
+    choice->digest = slw_hash_text(digest, slw_choice_algorithm_name(choice));
 }
 
 slw_status slw_select(const slw_cluster *cluster, const slw_wish *wish, slw_plan *plan,
@@ -175,19 +187,25 @@ slw_status slw_select(const slw_cluster *cluster, const slw_wish *wish, slw_plan
     size_t best_of[SLW_MAX_LISTED_CODECS] = {0};
     candidates->count = candidates->fastest = 0;
     for (size_t i = 0; i < list.count; i++) {
-        best_of[i] = candidates->count;
+        size_t first = best_of[i] = candidates->count;
+        bool is_native = suits_nccl(&wish->shape, &list.codecs[i], &intra, named);
         for (const slw_algorithm *const *algorithm = slw_algorithms; *algorithm; algorithm++) {
             if (named ? *algorithm != named
                       : !is_eligible(*algorithm, wish, &list.codecs[i], cluster->layout))
                 continue;
             slw_choice *choice = &choices[candidates->count];
             *choice = make_choice(&wish->shape, &list.codecs[i], &intra, *algorithm);
-            choice->algorithm_is_named = named != NULL;
+            choice->is_native = is_native;
             SLW_TRY(tune(cluster, &wish->shape, plan, choice));
             seal(&wish->shape, choice);
             if (choice->seconds * change_must_gain < choices[best_of[i]].seconds)
                 best_of[i] = candidates->count;
             candidates->count++;
+        }
+        if (is_native) {
+            choices[first] = choices[best_of[i]];
+            best_of[i] = first;
+            candidates->count = first + 1;
         }
         if (choices[best_of[i]].seconds < choices[candidates->fastest].seconds)
             candidates->fastest = best_of[i];

@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "comm/plan/algorithm.h"
 #include "comm/select.h"
 #include "core/error.h"
 #include "core/hash.h"
@@ -43,13 +42,13 @@ static void log_choice(const slw_cluster *cluster, const slw_wish *wish, const s
     char call[160], because[256] = "it is the only candidate";
     if (rival != chosen)
         snprintf(because, sizeof because, "%s %s by %s (%s)", reason, rival->codec_text,
-                 rival->algorithm->name, duration(rival->seconds).text);
+                 slw_choice_algorithm_name(rival), duration(rival->seconds).text);
     slw_shape_describe(&wish->shape, call, sizeof call);
     slw_link link =
         slw_profile_link_or_default(cluster->profile, slw_cluster_link_class(cluster, &wish->shape));
     slw_log("%s on %d ranks at %s: %s by %s (%s predicted), because %s", call, cluster->layout->ranks,
             slw_quantity_format(slw_round_digits(link.bandwidth * link.rate, 3), SLW_UNIT_BIT_RATE).text,
-            chosen->codec_text, chosen->algorithm->name, duration(chosen->seconds).text, because);
+            chosen->codec_text, slw_choice_algorithm_name(chosen), duration(chosen->seconds).text, because);
 }
 
 /* Apart from the caller, to keep the candidates off the stack of a call that is answered from the cache. */

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "comm/plan/algorithm.h"
 #include "core/error.h"
 #include "core/hash.h"
 #include "core/util.h"
@@ -40,7 +39,8 @@ void slw_greeting_make(slw_greeting *greeting, const slw_job *jobs, size_t job_c
     }
 
     const slw_choice *choice = &jobs[0].choice;
-    char *end = stpcpy(stpcpy(stpcpy(greeting->text, choice->codec_text), " by "), choice->algorithm->name);
+    char *end =
+        stpcpy(stpcpy(stpcpy(greeting->text, choice->codec_text), " by "), slw_choice_algorithm_name(choice));
     if (!slw_codec_is_none(&choice->intra)) {
         end = stpcpy(end, ", and within nodes ");
         slw_codec_format(&choice->intra, end);

@@ -13,6 +13,7 @@ struct slw_request {
     slw_request *next;
     slw_queue *queue;
     size_t tasks;
+    uint64_t ticket;
     slw_status status;
     bool in_use;
 };
@@ -71,7 +72,8 @@ slw_status slw_queue_fail(slw_queue *queue, slw_status status)
     if (queue->failure == SLW_OK) {
         queue->failure = status;
         snprintf(queue->failure_text, sizeof queue->failure_text, "%s", slw_last_error());
-        send_notices(queue);
+        if (queue->transport->send)
+            send_notices(queue);
     }
     while (queue->head)
         remove_task(queue, &queue->head, queue->failure);
@@ -110,6 +112,7 @@ static slw_status start(slw_queue *queue, slw_task *task)
             return slw_fail(SLW_ERR_MEMORY, "cannot allocate the state of a call");
         (*link)->run.transport = queue->transport;
         (*link)->run.cluster = queue->cluster;
+        (*link)->run.device = queue->device;
     }
     return slw_task_start(task, *link);
 }
@@ -227,12 +230,24 @@ static slw_status release(slw_request *request)
     return request->status == SLW_OK ? SLW_OK : slw_fail(request->status, "%s", request->queue->failure_text);
 }
 
+static slw_status ask_device(slw_request *request, bool waits, int *done)
+{
+    const slw_device *device = request->queue->device;
+    bool finished = false;
+    slw_status status = device->poll(device->context, request->ticket, waits, &finished);
+    *done = finished || status != SLW_OK;
+    request->in_use = !*done;
+    return status;
+}
+
 slw_status slw_request_wait(slw_request *request)
 {
     if (!request)
         return SLW_OK;
     if (!request->in_use)
         return slw_fail(SLW_ERR_ARG, "the request was released already");
+    if (request->ticket)
+        return ask_device(request, true, &(int){0});
     if (request->tasks > 0)
         work_or_fail(request->queue, request, true);
     return release(request);
@@ -241,6 +256,8 @@ slw_status slw_request_wait(slw_request *request)
 slw_status slw_request_test(slw_request *request, int *done)
 {
     SLW_REQUIRE(done);
+    if (request && request->in_use && request->ticket)
+        return ask_device(request, false, done);
     if (request && request->tasks > 0 && request->queue->transport->test) {
         work_or_fail(request->queue, request, false);
         *done = request->tasks == 0;
@@ -266,6 +283,15 @@ static slw_request *new_request(slw_queue *queue)
     if (*link)
         **link = (slw_request){.next = (*link)->next, .queue = queue, .in_use = true};
     return *link;
+}
+
+slw_status slw_queue_lend_request(slw_queue *queue, uint64_t ticket, slw_request **request)
+{
+    *request = new_request(queue);
+    if (!*request)
+        return slw_fail(SLW_ERR_MEMORY, "cannot allocate a request");
+    (*request)->ticket = ticket;
+    return SLW_OK;
 }
 
 /* Adds a job to `*task`, or to a new one at the end of the queue. */

@@ -8,10 +8,11 @@
 typedef struct slw_task slw_task;
 typedef struct slw_worker slw_worker;
 
-/* Starts zeroed but for the first three fields. All its lists keep their items for reuse. */
+/* Starts zeroed but for the first four fields. All its lists keep their items for reuse. */
 typedef struct slw_queue {
     const slw_transport *transport;
     const slw_cluster *cluster;
+    const slw_device *device;
     double timeout;
 
     slw_task *head, *spare_tasks;
@@ -27,6 +28,9 @@ typedef struct slw_queue {
  * among them are fused, and have the number `sequence`. Without `request`, waits for them all. */
 slw_status slw_queue_submit(slw_queue *queue, const slw_job *jobs, size_t job_count, uint32_t sequence,
                             slw_request **request);
+
+/* A request for a call that the device runs by itself, and knows by `ticket`, which is not 0. */
+slw_status slw_queue_lend_request(slw_queue *queue, uint64_t ticket, slw_request **request);
 
 /* Finishes every call, and leaves each result in its request. */
 slw_status slw_queue_drain(slw_queue *queue);

@@ -53,7 +53,7 @@ static struct slot *slot_of(const slw_run *run, size_t batch)
 
 static char *arena_of(const slw_run *run, size_t batch)
 {
-    return (char *)run->arenas.data + batch % run->schedule.depth * run->arena_stride;
+    return run->first_arena + batch % run->schedule.depth * run->arena_stride;
 }
 
 static void clear(slw_transfers *transfers)
@@ -196,6 +196,8 @@ static slw_status compute(slw_run *run, slw_round round)
 {
     const slw_plan *plan = &slot_of(run, round.batch)->plan;
     char *arena = arena_of(run, round.batch);
+    if (run->is_staged)
+        return run->device->stager->compute(run->staging, plan, round.stage, arena);
     for (size_t i = 0; i < plan->steps.count; i++) {
         const slw_step *step = &SLW_ITEMS(plan->steps, slw_step)[i];
         if (step->stage == round.stage) {
@@ -268,8 +270,14 @@ static slw_status reserve_arenas(slw_run *run)
         most_operands = slw_max(most_operands, plan->most_operands);
     }
     run->arena_stride = slw_round_up(largest, 64);
+    size_t size = schedule->depth * run->arena_stride;
+    run->is_staged = slw_jobs_leader(schedule->jobs, schedule->job_count)->shape.memory == SLW_MEMORY_STAGED;
+    if (run->is_staged)
+        return run->device->stager->reserve(run->device->context, &run->staging, size, &run->first_arena);
     SLW_TRY(slw_buffer_reserve(&run->terms, most_operands * sizeof(slw_term), 0));
-    return slw_buffer_reserve(&run->arenas, schedule->depth * run->arena_stride, 0);
+    SLW_TRY(slw_buffer_reserve(&run->arenas, size, 0));
+    run->first_arena = run->arenas.data;
+    return SLW_OK;
 }
 
 slw_status slw_run_start(slw_run *run, const slw_schedule *schedule, const slw_greeting *greeting)

@@ -4,6 +4,7 @@
 
 #include <slimwire/comm.h>
 
+#include "comm/device.h"
 #include "comm/host/greeting.h"
 #include "comm/plan/schedule.h"
 #include "comm/price.h"
@@ -26,10 +27,11 @@ typedef struct slw_transfers {
     size_t settled;
 } slw_transfers;
 
-/* Starts zeroed but for the first two fields, and keeps its memory from one schedule to the next. */
+/* Starts zeroed but for the first three fields, and keeps its memory from one schedule to the next. */
 typedef struct slw_run {
     const slw_transport *transport;
     const slw_cluster *cluster;
+    const slw_device *device;
 
     slw_schedule schedule;
     const slw_greeting *greeting; /* NULL if the ranks have agreed already. */
@@ -40,7 +42,10 @@ typedef struct slw_run {
 
     slw_array slots; /* A plan and its transfers for each batch in flight. */
     slw_buffer arenas;
+    char *first_arena; /* In `arenas`, or for staged jobs in memory of the device's choosing. */
     size_t arena_stride;
+    slw_staging *staging;
+    bool is_staged;
     slw_buffer terms, scratch;
 
     slw_buffer peers, mailboxes;

@@ -23,6 +23,12 @@ static slw_status begin_residuals(slw_job *jobs, size_t count, slw_buffer *undo)
     return SLW_OK;
 }
 
+static bool is_staged(const slw_task *task)
+{
+    return slw_jobs_leader(SLW_ITEMS(task->jobs, slw_job), task->jobs.count)->shape.memory ==
+           SLW_MEMORY_STAGED;
+}
+
 slw_status slw_task_start(slw_task *task, slw_worker *worker)
 {
     slw_job *jobs = SLW_ITEMS(task->jobs, slw_job);
@@ -36,7 +42,10 @@ slw_status slw_task_start(slw_task *task, slw_worker *worker)
         slw_schedule_init(&first, &worker->agreement, 1, layout);
     }
     SLW_TRY(slw_run_start(&worker->run, &first, &worker->greeting));
-    SLW_TRY(begin_residuals(jobs, task->jobs.count, &worker->undo));
+    const slw_device *device = worker->run.device;
+    SLW_TRY(is_staged(task)
+                ? device->stager->begin(device->context, &worker->run.staging, jobs, task->jobs.count)
+                : begin_residuals(jobs, task->jobs.count, &worker->undo));
     task->worker = worker;
     worker->is_busy = true;
     return SLW_OK;
@@ -55,6 +64,9 @@ slw_status slw_task_advance(slw_task *task)
 
 void slw_task_end(slw_task *task, bool succeeded)
 {
+    bool was_staged = task->worker && is_staged(task);
+    if (was_staged)
+        task->worker->run.device->stager->end(task->worker->run.staging, succeeded);
     size_t undo = 0;
     for (size_t i = 0; i < task->jobs.count; i++) {
         const slw_job *job = SLW_ITEMS(task->jobs, slw_job) + i;
@@ -62,7 +74,7 @@ void slw_task_end(slw_task *task, bool succeeded)
             slw_choice_report(&job->choice, job->wire_bytes, job->report);
         if (!job->feedback)
             continue;
-        if (task->worker && !slw_choice_is_exact(&job->choice))
+        if (task->worker && !was_staged && !slw_choice_is_exact(&job->choice))
             (succeeded ? slw_feedback_commit : slw_feedback_abort)(job->feedback,
                                                                    (char *)task->worker->undo.data + undo);
         else if (succeeded)

@@ -7,12 +7,13 @@
 /* What the schedule and the link model must know of a plan, the same on every rank. */
 typedef struct slw_outline {
     int stages;
-    int shards;          /* The parts that an all-reduce or a broadcast cuts its tensor into. */
-    int roundings;       /* The most encodings that a value passes through, but for those within a node. */
-    size_t pieces;       /* About how many payloads a chunk puts in the arena, */
-    size_t intra_pieces; /* and how many more in the codec for within a node. */
-    bool is_mesh;        /* Most ranks talk to most others, so that greeting them all costs little. */
-    bool is_lopsided;    /* One rank of a node uses its NIC, not all of them alike. */
+    int shards;             /* The parts that an all-reduce or a broadcast cuts its tensor into. */
+    int roundings;          /* The most encodings that a value passes through, but for those within a node. */
+    size_t pieces;          /* About how many payloads a chunk puts in the arena, */
+    size_t intra_pieces;    /* and how many more in the codec for within a node. */
+    bool is_mesh;           /* Most ranks talk to most others, so that greeting them all costs little. */
+    bool is_lopsided;       /* One rank of a node uses its NIC, not all of them alike. */
+    bool ends_in_allgather; /* In the last exchange, each rank sends the same payloads to all. */
 } slw_outline;
 
 struct slw_algorithm {

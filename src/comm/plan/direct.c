@@ -91,6 +91,13 @@ static slw_outline outline_exchange(const slw_layout *layout)
         .stages = 2, .shards = 1, .roundings = 1, .pieces = 2 * (size_t)layout->ranks, .is_mesh = true};
 }
 
+static slw_outline outline_allgather(const slw_layout *layout)
+{
+    slw_outline outline = outline_exchange(layout);
+    outline.ends_in_allgather = true;
+    return outline;
+}
+
 static slw_outline outline_broadcast(const slw_layout *layout)
 {
     slw_outline outline = outline_exchange(layout);
@@ -107,7 +114,7 @@ static slw_outline outline_sendrecv(const slw_layout *layout)
 const slw_algorithm slw_algorithm_direct = {
     .name = "direct",
     .plans = {[SLW_REDUCE_SCATTER] = {reduce_scatter, outline_exchange},
-              [SLW_ALLGATHER] = {allgather, outline_exchange},
+              [SLW_ALLGATHER] = {allgather, outline_allgather},
               [SLW_ALLTOALL] = {alltoall, outline_exchange},
               [SLW_BROADCAST] = {broadcast, outline_broadcast},
               [SLW_SENDRECV] = {sendrecv, outline_sendrecv}},

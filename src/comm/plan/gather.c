@@ -16,8 +16,12 @@ static void allreduce(slw_plan *plan)
 
 static slw_outline outline(const slw_layout *layout)
 {
-    return (slw_outline){
-        .stages = 2, .shards = 1, .roundings = 1, .pieces = 2 * (size_t)layout->ranks, .is_mesh = true};
+    return (slw_outline){.stages = 2,
+                         .shards = 1,
+                         .roundings = 1,
+                         .pieces = 2 * (size_t)layout->ranks,
+                         .is_mesh = true,
+                         .ends_in_allgather = true};
 }
 
 const slw_algorithm slw_algorithm_gather = {.name = "gather",

@@ -36,6 +36,7 @@ void slw_plan_begin(slw_plan *plan, const slw_layout *layout, int self)
     plan->layout = layout;
     plan->self = self;
     plan->stages = 0;
+    plan->allgather_stage = -1;
     plan->status = slw_buffer_reserve(&plan->message_of_peer, (size_t)layout->ranks * sizeof(size_t), 0);
 }
 
@@ -184,6 +185,33 @@ static void place_afresh(slw_plan *plan, slw_message *message)
     message->size = plan->arena_size - message->offset;
 }
 
+static void place(slw_plan *plan, slw_message *message)
+{
+    if (!place_over_payloads(plan, message))
+        place_afresh(plan, message);
+}
+
+/* Places the messages from `first` on, which are those of the last exchange. */
+static void place_by_sender(slw_plan *plan, size_t first)
+{
+    slw_message *messages = SLW_ITEMS(plan->messages, slw_message);
+    const struct part *parts = SLW_ITEMS(plan->parts, struct part);
+    size_t stride = 0, start = plan->arena_size;
+    for (size_t m = first; m < plan->messages.count; m++) {
+        size_t size = 0;
+        for (int i = messages[m].first_part; i != NO_PART; i = parts[i].next)
+            size += SLW_ITEMS(plan->payloads, slw_payload)[parts[i].payload].size;
+        stride = slw_max(stride, size);
+    }
+    for (size_t m = first; m < plan->messages.count; m++) {
+        plan->arena_size = start + stride * (size_t)(messages[m].is_send ? plan->self : messages[m].peer);
+        place(plan, &messages[m]);
+    }
+    plan->allgather_offset = start;
+    plan->allgather_stride = stride;
+    plan->arena_size = start + stride * (size_t)plan->layout->ranks;
+}
+
 slw_status slw_plan_finish(slw_plan *plan)
 {
     for (int stage = 0; stage < plan->stages - 1; stage++) {
@@ -193,8 +221,11 @@ slw_status slw_plan_finish(slw_plan *plan)
     SLW_TRY(plan->status);
     for (size_t i = 0; i < plan->messages.count; i++) {
         slw_message *message = &SLW_ITEMS(plan->messages, slw_message)[i];
-        if (!place_over_payloads(plan, message))
-            place_afresh(plan, message);
+        if (message->stage == plan->allgather_stage) {
+            place_by_sender(plan, i);
+            break;
+        }
+        place(plan, message);
     }
     for (size_t i = 0; i < plan->payloads.count; i++) {
         slw_payload *payload = &SLW_ITEMS(plan->payloads, slw_payload)[i];

@@ -58,7 +58,9 @@ static void cut_job(slw_schedule *schedule, slw_job *job)
     job->granule = granule_of(&job->choice);
     job->chunks = 1;
     job->piece = longest_shard(job);
-    if (job->granule == 0 || job->piece <= job->granule)
+    /* Chunks on NCCL would have to keep step with the peer's other sends and receives, which are unknown. */
+    bool goes_whole = job->shape.memory == SLW_MEMORY_DEVICE && job->shape.collective == SLW_SENDRECV;
+    if (job->granule == 0 || job->piece <= job->granule || goes_whole)
         return;
 
     /* Scaling the sizes of the whole shard counts a payload's padding once, and not for every granule. */
@@ -116,6 +118,10 @@ void slw_schedule_init(slw_schedule *schedule, slw_job *jobs, size_t job_count, 
         schedule->lag = slw_max(schedule->lag, (size_t)jobs[i].choice.lag);
         schedule->chunk_bytes = slw_max(schedule->chunk_bytes, jobs[i].choice.chunk_bytes);
         any_mesh |= outline.is_mesh;
+        bool gathers =
+            jobs[i].shape.memory == SLW_MEMORY_DEVICE && outline.ends_in_allgather && layout->ranks > 1;
+        int stage = gathers ? outline.stages - 2 : -1;
+        schedule->allgather_stage = i == 0 || stage == schedule->allgather_stage ? stage : -1;
         all_tree &=
             jobs[i].choice.algorithm == &slw_algorithm_tree && jobs[i].shape.collective == SLW_ALLREDUCE;
     }
@@ -136,6 +142,7 @@ slw_status slw_schedule_build(const slw_schedule *schedule, slw_cursor *cursor, 
 {
     slw_plan_begin(plan, schedule->layout, self);
     next_batch(schedule, cursor, plan);
+    plan->allgather_stage = schedule->allgather_stage;
     return slw_plan_finish(plan);
 }
 

@@ -20,6 +20,7 @@ typedef struct slw_schedule {
     size_t stages, lag, batches;
     size_t depth;                    /* Batch b may reuse the arena of batch b - depth. */
     size_t chunk_bytes, arena_bytes; /* What a batch aims to stay within. */
+    int allgather_stage;             /* As in slw_plan. */
     bool is_cramped;                 /* Memory, not the chunk size, set the size of some piece. */
 } slw_schedule;
 

@@ -59,7 +59,8 @@ static slw_outline outline_allreduce(const slw_layout *layout)
                          .shards = layout->ranks,
                          .roundings = 2,
                          .pieces = 3 * (size_t)layout->ranks,
-                         .is_mesh = true};
+                         .is_mesh = true,
+                         .ends_in_allgather = true};
 }
 
 static slw_outline outline_broadcast(const slw_layout *layout)

@@ -53,16 +53,17 @@ static slw_status measure(slw_comm *comm, double seconds)
     snprintf(profile.source, sizeof profile.source, "measured by slimwire %s on %d rank%s of %d node%s",
              slw_version(), layout->ranks, layout->ranks == 1 ? "" : "s", layout->nodes,
              layout->nodes == 1 ? "" : "s");
-    if (layout->nodes > 1)
+    bool has_transport = comm->transport.send != NULL;
+    if (has_transport && layout->nodes > 1)
         SLW_TRY(
             slw_probe_link(comm, SLW_LINK_INTER_NODE, 0.4 * seconds, &profile.links[SLW_LINK_INTER_NODE]));
-    if (layout->nodes < layout->ranks)
+    if (has_transport && layout->nodes < layout->ranks)
         SLW_TRY(
             slw_probe_link(comm, SLW_LINK_INTRA_NODE, 0.2 * seconds, &profile.links[SLW_LINK_INTRA_NODE]));
     /* One rank has no link, and no choice to make. */
-    if (layout->ranks > 1)
+    if (has_transport && layout->ranks > 1)
         SLW_TRY(slw_probe_codecs(comm, 0.3 * seconds, &profile.cpu));
-    else
+    else if (layout->ranks == 1)
         profile.links[SLW_LINK_INTRA_NODE] = slw_profile_link_or_default(NULL, SLW_LINK_INTRA_NODE);
     if (comm->device.probe)
         SLW_TRY(comm->device.probe(comm->device.context, 0.3 * seconds, &profile));
