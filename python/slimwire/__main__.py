@@ -1,0 +1,22 @@
+"""The `slimwire` command, which is the C program that the wheel carries."""
+
+import os
+import signal
+import sys
+
+from ._ffi import native_path
+
+
+def main() -> None:
+    # Python ignores these, and the program would inherit that.
+    for number in signal.SIGPIPE, signal.SIGXFSZ:
+        signal.signal(number, signal.SIG_DFL)
+    program = native_path("bin/slimwire")
+    try:
+        os.execv(program, ["slimwire", *sys.argv[1:]])
+    except OSError as error:
+        sys.exit(f"slimwire: cannot run {program}: {error.strerror}")
+
+
+if __name__ == "__main__":
+    main()

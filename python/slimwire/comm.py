@@ -1,0 +1,277 @@
+"""Communicators and their collectives."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from . import _abi, _convert
+from ._abi import core, cuda
+from ._buffer import Array, Buffer
+from ._ffi import Handle, checked
+from .errors import ArgumentError
+from .feedback import Feedback, handle_of
+from .profile import Profile
+from .report import Report, read_report
+from .request import Call, Request
+from .transport import Transport, bridge
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class CommOptions(TypedDict, total=False):
+    timeout: float | None
+    """Seconds that a peer may make no progress. By default `SLW_TIMEOUT`, or else 600."""
+    profile: Profile | str | os.PathLike[str] | None
+    """Rank 0's is used by all. By default the file `SLW_PROFILE`, or else the links are measured."""
+    node_name: str | None
+    """Ranks that give the same name share a node. By default the host name."""
+    chunk_bytes: int
+    """The size of message that calls are cut into. By default the link model chooses."""
+
+
+class CallOptions(TypedDict, total=False):
+    codec: str | None
+    """A codec, a list "a/b/c", or "auto". By default "none"."""
+    algorithm: str | None
+    """By default the link model chooses."""
+    intra_codec: str | None
+    """For sums within a node under "hierarchical". By default "none"."""
+    feedback: Feedback | None
+
+
+class Comm:
+    """A set of ranks. Each makes the same collective calls in the same order, starting with the constructor.
+
+    A call returns `out`, or without it a new array of its input's kind; `out=array` works in place. Calls on
+    CUDA tensors are enqueued on torch's current stream.
+    """
+
+    def __init__(self, transport: Transport[Any], **options: Unpack[CommOptions]) -> None:
+        bridged = bridge(transport)
+        self._open(core.comm_from_transport, bridged, **options)
+        self._handle.needs.append(bridged)
+
+    @classmethod
+    def from_mpi(cls, mpi: Any = None, **options: Unpack[CommOptions]) -> Comm:
+        """Works on a duplicate of an mpi4py communicator, by default MPI.COMM_WORLD."""
+        from . import _mpi
+
+        mpi = _mpi.check(mpi)
+        handle = _mpi.native_handle(mpi)
+        if handle is None:
+            return cls(_mpi.Mpi4pyTransport(mpi), **options)
+        return cls.__new__(cls)._open(_abi.mpi.comm_from_mpi, handle, **options)
+
+    @classmethod
+    def from_unique_id(cls, unique_id: bytes, rank: int, ranks: int, **options: Unpack[CommOptions]) -> Comm:
+        """Works over NCCL, on this thread's current GPU. One rank gets the id from `cuda.unique_id()`."""
+        if not isinstance(unique_id, bytes) or len(unique_id) != _abi.UNIQUE_ID_SIZE:
+            raise ArgumentError(
+                f"the id must be the {_abi.UNIQUE_ID_SIZE} bytes of slimwire.cuda.unique_id()"
+            )
+        return cls.__new__(cls)._open(cuda.comm_from_unique_id, unique_id, rank, ranks, **options)._find_gpu()
+
+    @classmethod
+    def from_nccl(cls, nccl: int, **options: Unpack[CommOptions]) -> Comm:
+        """Works over the ncclComm_t whose value is `nccl`, which must outlive the communicator."""
+        return cls.__new__(cls)._open(cuda.comm_from_nccl, nccl, **options)._find_gpu()
+
+    def _open(
+        self,
+        create: Callable[..., Any],
+        *arguments: Any,
+        timeout: float | None = None,
+        profile: Profile | str | os.PathLike[str] | None = None,
+        node_name: str | None = None,
+        chunk_bytes: int = 0,
+    ) -> Comm:
+        source = {"profile": profile._handle} if isinstance(profile, Profile) else {"profile_path": profile}
+        options = _abi.CommOptions(
+            timeout_seconds=timeout or 0, node_name=node_name, chunk_bytes=chunk_bytes, **source
+        )
+        self._handle = Handle("communicator", core.comm_destroy, create, *arguments, options)
+        self.rank: int = core.comm_rank(self._handle)
+        self.ranks: int = core.comm_ranks(self._handle)
+        self.nodes: int = core.comm_nodes(self._handle)
+        self.device: int | None = None
+        """The GPU whose arrays the communicator takes, if any."""
+        self._group: Request | None = None
+        self._report: Any = None
+        return self
+
+    def _find_gpu(self) -> Comm:
+        info = _abi.CudaInfo()
+        cuda.comm_get_cuda_info(self._handle, info)
+        self.device = info.device
+        return self
+
+    def attach_cuda(self, transport: str = "auto") -> None:
+        """Takes arrays on this thread's current GPU too, over "nccl" or "staged" through the host. Collective."""
+        code = _convert.choice("transport", transport, _abi.CUDA_TRANSPORTS)
+        with self._handle.lock:
+            cuda.comm_attach_cuda(self._handle, _abi.CudaOptions(transport=code, use_current_device=True))
+            self._find_gpu()
+
+    def synchronize(self, stream: int | None = None) -> None:
+        """Waits for the calls on a GPU, and for the cudaStream_t `stream`. Raises if they fail or time out."""
+        if self.device is not None:
+            with self._handle.lock:
+                cuda.comm_synchronize(self._handle, stream)
+
+    def close(self) -> None:
+        """Never waits for peers. Unfinished requests are abandoned, with their residuals as before."""
+        self._handle.close()
+
+    def __enter__(self) -> Comm:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def profile(self) -> Profile:
+        """The profile that all ranks choose by."""
+        with self._handle.lock:
+            return Profile._make(core.profile_copy, core.comm_profile(self._handle))
+
+    def set_profile(self, profile: Profile) -> None:
+        """Replaces the profile by rank 0's, as when resuming from a checkpoint. Collective."""
+        with self._handle.lock:
+            core.comm_set_profile(self._handle, profile._handle)
+
+    def probe(self, seconds: float = 0.5) -> None:
+        """Measures the links and codecs again. Collective."""
+        with self._handle.lock:
+            core.comm_probe(self._handle, seconds)
+
+    @property
+    def last_report(self) -> Report | None:
+        """What the last call outside a group did. A group's are in its request."""
+        return None if self._report is None else read_report(self._report)
+
+    def allreduce(
+        self, array: Array, op: str = "sum", *, out: Array | None = None, **options: Unpack[CallOptions]
+    ) -> Array:
+        """Combines the ranks' arrays by "sum", "avg", "max" or "min"."""
+        send = Buffer(array)
+        return self._collect(core.allreduce, send, out, send.shape, [send.count, _convert.op(op)], options)
+
+    def reduce_scatter(
+        self, array: Array, op: str = "sum", *, out: Array | None = None, **options: Unpack[CallOptions]
+    ) -> Array:
+        """Combines the ranks' arrays, and gives each rank its equal part of the first dimension."""
+        send = Buffer(array)
+        count = self._share(send, by_rows=out is None)
+        shape = (send.shape[0] // self.ranks, *send.shape[1:]) if out is None else (count,)
+        return self._collect(core.reduce_scatter, send, out, shape, [count, _convert.op(op)], options)
+
+    def allgather(self, array: Array, *, out: Array | None = None, **options: Unpack[CallOptions]) -> Array:
+        """Stacks the ranks' arrays along a new first dimension. All get the same bits."""
+        send = Buffer(array)
+        return self._collect(core.allgather, send, out, (self.ranks, *send.shape), [send.count], options)
+
+    def alltoall(self, array: Array, *, out: Array | None = None, **options: Unpack[CallOptions]) -> Array:
+        """Sends each rank its equal part of the first dimension, and puts that rank's in its place."""
+        send = Buffer(array)
+        return self._collect(core.alltoall, send, out, send.shape, [self._share(send, out is None)], options)
+
+    def broadcast(
+        self, array: Array, root: int = 0, *, out: Array | None = None, **options: Unpack[CallOptions]
+    ) -> Array:
+        """Gives every rank, `root` too, the same decoded copy of `root`'s array. Others' give only the shape."""
+        send, root = Buffer(array), checked(_abi.Int, root, "root")
+        return self._collect(core.broadcast, send, out, send.shape, [send.count, root], options)
+
+    def send(self, array: Any, peer: int, **options: Unpack[CallOptions]) -> None:
+        """Completes once `peer` receives with the same count, type and codec. So exchanges need a group."""
+        self._move(core.send, Buffer(array), peer, options)
+
+    def recv(self, out: Array, peer: int, **options: Unpack[CallOptions]) -> Array:
+        self._move(core.recv, Buffer(out, "out", write=True), peer, options)
+        return out
+
+    @contextmanager
+    def group(self, *, wait: bool = True) -> Iterator[Request]:
+        """Runs the calls inside it at its end, fused into shared messages. Each gets the bits it would alone.
+
+        With `wait=False` they only start, and the request completes them. If the block raises, nothing runs.
+        """
+        with self._handle.lock:
+            if self._group is not None:
+                yield self._group
+                return
+            self._group = request = Request(self._handle)
+            try:
+                yield request
+            finally:
+                self._group = None
+            request._start(wait)
+
+    def _share(self, send: Buffer, by_rows: bool) -> int:
+        if send.count % self.ranks or (by_rows and (not send.shape or send.shape[0] % self.ranks)):
+            raise ArgumentError(f"the array's shape is {send.shape}, which {self.ranks} ranks cannot share")
+        return send.count // self.ranks
+
+    def _collect(
+        self,
+        function: Callable[..., Any],
+        send: Buffer,
+        out: Array | None,
+        shape: tuple[int, ...],
+        arguments: list[int],
+        options: CallOptions,
+    ) -> Array:
+        recv = send.output(out, shape)
+        count, *rest = arguments
+        self._submit(
+            function, (send.pointer, recv.pointer, count, send.dtype, *rest), [send, recv], **options
+        )
+        result: Array = recv.array
+        return result
+
+    def _move(self, function: Callable[..., Any], buffer: Buffer, peer: int, options: CallOptions) -> None:
+        arguments = buffer.pointer, buffer.count, buffer.dtype, checked(_abi.Int, peer, "peer")
+        self._submit(function, arguments, [buffer], **options)
+
+    def _submit(
+        self,
+        function: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        buffers: list[Buffer],
+        *,
+        codec: str | None = None,
+        algorithm: str | None = None,
+        intra_codec: str | None = None,
+        feedback: Feedback | None = None,
+    ) -> None:
+        for buffer in buffers:
+            if buffer.on_gpu and self.device is None:
+                raise ArgumentError("the array is on a GPU, but the communicator has none: see attach_cuda()")
+            if buffer.device not in (None, self.device):
+                raise ArgumentError(
+                    f"the array is on GPU {buffer.device}, but the communicator on {self.device}"
+                )
+        report = _abi.Report()
+        options = _abi.Call(
+            codec=codec,
+            algorithm=algorithm,
+            intra_codec=intra_codec,
+            feedback=handle_of(feedback),
+            stream=buffers[0].stream,
+            report=report,
+        )
+        call = Call(function, arguments, buffers, options, report)
+        with self._handle.lock:
+            if self._group is not None:
+                self._group._calls.append(call)
+                return
+            call.issue(self._handle)
+            self._report = report
+        call.finish()
+
+    def __repr__(self) -> str:
+        return f"<slimwire.Comm: rank {self.rank} of {self.ranks}>"

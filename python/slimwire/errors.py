@@ -1,0 +1,41 @@
+"""One exception for each status of the C library. Each is also the built-in exception of its kind."""
+
+
+class Error(Exception):
+    """The base of every exception that slimwire defines."""
+
+
+class ArgumentError(Error, ValueError):
+    """An argument or setting is wrong. Nothing was done."""
+
+
+class FormatError(Error, ValueError):
+    """Stored or received bytes are damaged, malformed or too large."""
+
+
+class MismatchError(Error, RuntimeError):
+    """Ranks disagree about a call."""
+
+
+class PeerTimeoutError(Error, TimeoutError):
+    """A peer made no progress."""
+
+
+class AllocationError(Error, MemoryError):
+    """An allocation failed."""
+
+
+class FileError(Error, OSError):
+    """A file could not be read or written."""
+
+
+class TransportError(Error, RuntimeError):
+    """MPI, NCCL or a custom transport failed."""
+
+
+class DeviceError(Error, RuntimeError):
+    """CUDA failed."""
+
+
+class UnsupportedError(Error, RuntimeError):
+    """This build or machine lacks what the call needs."""
