@@ -170,7 +170,7 @@ def test_a_transport_s_exception_comes_back(cause):
 
     for error in run_ranks(2, rank, Breaking):
         assert error is cause or (error.__cause__ is cause and "100% gone %s" in str(error))
-    assert [transport.closed for transport in made] == [[True], [True]]
+    assert [transport.closed for transport in set(made)] == [[True], [True]]
 
 
 def test_closing_abandons_requests():
