@@ -47,7 +47,8 @@ typedef struct slw_transport {
     /** Waits for a transfer and releases it, or gives SLW_ERR_TIMEOUT after `seconds`, which may be infinite.
      */
     slw_status (*wait)(void *context, void *transfer, double seconds);
-    /** Optional. Sets `*done` without waiting, and releases the transfer if it is complete. */
+    /** Optional. Sets `*done` without waiting, and releases the transfer if it is complete. Without it, sends
+     *  and receives that run side by side must not wait for a peer's earlier call that depends on them. */
     slw_status (*test)(void *context, void *transfer, int *done);
     /** Optional. Called once, last. If `failed`, transfers may be unfinished, and it must not wait for them.
      */

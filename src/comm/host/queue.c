@@ -88,16 +88,18 @@ slw_status slw_queue_check(const slw_queue *queue)
     return SLW_OK;
 }
 
+static bool same_way(const slw_shape *a, const slw_shape *b)
+{
+    return a->root == b->root && a->target == b->target;
+}
+
 /* A collective runs alone. Sends and receives run side by side, but for those along the same way. */
 static bool may_start(const slw_queue *queue, const slw_task *task)
 {
     const slw_shape *shape = shape_of(task);
-    for (const slw_task *earlier = queue->head; earlier != task; earlier = earlier->next) {
-        const slw_shape *other = shape_of(earlier);
-        if (shape->collective != SLW_SENDRECV ||
-            (other->root == shape->root && other->target == shape->target))
+    for (const slw_task *earlier = queue->head; earlier != task; earlier = earlier->next)
+        if (shape->collective != SLW_SENDRECV || same_way(shape_of(earlier), shape))
             return false;
-    }
     return true;
 }
 
@@ -151,18 +153,21 @@ static slw_status blame_peer(const slw_queue *queue, const slw_task *task, slw_s
                     transfer->is_greeting && !transfer->is_send ? "join" : "go on with", call);
 }
 
-/* Without polling, waiting on a send first could deadlock: the peer posts its receive only after it has
- * checked our greeting. */
-static int urgency(const slw_transfer *transfer)
+/* Without polling, all ranks wait in one order, in which a transfer depends only on earlier ones. */
+static bool comes_before(const slw_task *a, const slw_task *b)
 {
-    return transfer->is_send ? 0 : transfer->is_greeting ? 2 : 1;
+    if (a->turn != b->turn)
+        return a->turn < b->turn;
+    if (a->needed->is_greeting != b->needed->is_greeting)
+        return a->needed->is_greeting;
+    return a->needed->batch < b->needed->batch;
 }
 
 static slw_status wait_for_one(slw_queue *queue)
 {
     slw_task *task = queue->head;
     for (slw_task *other = task->next; other; other = other->next)
-        if (other->needed && urgency(other->needed) > urgency(task->needed))
+        if (other->needed && comes_before(other, task))
             task = other;
     const slw_transport *transport = queue->transport;
     SLW_TRY(
@@ -306,8 +311,9 @@ static bool enqueue(slw_queue *queue, slw_task **task, const slw_job *job, uint3
         queue->spare_tasks = fresh->next;
         *fresh = (slw_task){.request = request, .jobs.buffer = fresh->jobs.buffer, .sequence = sequence};
         request->tasks++;
-        while (*end)
-            end = &(*end)->next;
+        for (; *end; end = &(*end)->next)
+            if (same_way(shape_of(*end), &job->shape) && shape_of(*end)->collective == SLW_SENDRECV)
+                fresh->turn = (*end)->turn + 1;
         *task = *end = fresh;
     }
     slw_job *copy = slw_array_push(&(*task)->jobs, sizeof *copy);

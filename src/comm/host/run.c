@@ -81,7 +81,7 @@ static slw_status post_message(const slw_run *run, size_t batch, const slw_messa
     if (message->size > MOST_SMALL_PARTS * part)
         part = LARGEST_PART;
     struct slot *slot = slot_of(run, batch);
-    slw_transfer transfer = {.peer = message->peer, .stage = message->stage, .is_send = message->is_send};
+    slw_transfer transfer = {.peer = message->peer, .stage = message->stage, .batch = batch, .is_send = message->is_send};
     for (size_t done = 0; done < message->size; done += part)
         SLW_TRY(post(run, message->is_send ? &slot->sends : &slot->recvs, transfer,
                      arena_of(run, batch) + message->offset + done, slw_min(part, message->size - done),

@@ -15,6 +15,7 @@ enum { SLW_TAG_DATA = 0, SLW_TAG_READY = 1 };
 typedef struct slw_transfer {
     void *handle;
     int peer, stage;
+    size_t batch;
     bool is_send, is_greeting, is_done;
     double idle_seconds, polled_at;
     char *carried_to; /* For a greeting that brings data. */

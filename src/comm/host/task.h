@@ -19,6 +19,7 @@ struct slw_task {
     slw_request *request;
     slw_array jobs;
     uint32_t sequence;
+    size_t turn; /* How many queued sends or receives along the same way came before it. */
     slw_worker *worker;   /* NULL until it starts. */
     slw_transfer *needed; /* What it is waiting for. */
 };

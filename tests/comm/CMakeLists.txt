@@ -1,0 +1,11 @@
+add_library(comm_trial STATIC oracle.c trial.c)
+target_link_libraries(comm_trial PUBLIC codec_reference)
+
+foreach(name accuracy calls collectives disagreement faults memory selection)
+  slw_add_test(comm_${name} SOURCES ${name}.c LIBRARIES comm_trial LABELS threads)
+endforeach()
+target_link_options(test_comm_memory PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=free)
+
+if(SLW_HAVE_MPI)
+  slw_add_test(comm_mpi SOURCES mpi.c LIBRARIES comm_trial slimwire_mpi_internal LABELS mpi RANKS 1 3)
+endif()
