@@ -87,6 +87,9 @@ SLW_API slw_status slw_dtype_parse(const char *name, slw_dtype *dtype);
 /** "sum", "avg", "max", "min" or "unknown". */
 SLW_API const char *slw_op_name(slw_op op);
 
+/** The reverse of slw_op_name(), in any letter case. */
+SLW_API slw_status slw_op_parse(const char *name, slw_op *op);
+
 typedef struct slw_feedback slw_feedback;
 typedef struct slw_request slw_request;
 

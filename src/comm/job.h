@@ -52,7 +52,7 @@ typedef struct slw_job {
     slw_report *report;
     enum { SLW_LACKS_NOTHING, SLW_LACKS_SEND, SLW_LACKS_RECV } lacks; /* Half of a send to oneself. */
 
-    /* Set by the schedule. The tensor is cut into shards, and chunk c is piece c of every shard. */
+    /* Set by the pipeline. The tensor is cut into shards, and chunk c is piece c of every shard. */
     int shards;
     size_t granule, piece, chunks;
     size_t wire_bytes;

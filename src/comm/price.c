@@ -91,11 +91,9 @@ static void add_steps(const struct simulation *sim, const slw_plan *plan, struct
             /* An encoding's speed includes reading one term, and a decoding's includes storing the result. */
             if (is_result)
                 each += payload == SLW_TENSOR ? 0 : costs[kind].encode;
-            else if (i > 0)
-                each += costs[kind].accumulate;
-            else if (step->result == SLW_TENSOR)
+            else if (i == 0 && step->result == SLW_TENSOR)
                 each += costs[kind].decode;
-            else if (payload != SLW_TENSOR)
+            else if (i > 0 || payload != SLW_TENSOR)
                 each += costs[kind].accumulate;
         }
         /* A GPU runs all of a stage's steps in one launch. */
@@ -134,11 +132,11 @@ static void add_greetings(const struct simulation *sim, struct load *load)
         }
 }
 
-static slw_status measure_batch(const struct simulation *sim, const slw_schedule *schedule, size_t chunk,
+static slw_status measure_batch(const struct simulation *sim, const slw_pipeline *pipeline, size_t chunk,
                                 slw_plan *plan, struct load *loads)
 {
-    SLW_TRY(slw_schedule_build(schedule, &(slw_cursor){.chunk = chunk}, sim->self, plan));
-    for (size_t stage = 0; stage < schedule->stages; stage++)
+    SLW_TRY(slw_pipeline_build(pipeline, &(slw_cursor){.chunk = chunk}, sim->self, plan));
+    for (size_t stage = 0; stage < pipeline->stages; stage++)
         loads[stage] = (struct load){0};
     if (!sim->job->choice.is_native)
         add_steps(sim, plan, loads);
@@ -174,14 +172,14 @@ static double run_stage(struct simulation *sim, const struct load *load)
 }
 
 /* `loads` are those of the first batch, of any in the middle, and of the last. */
-static double run_batches(struct simulation sim, slw_schedule schedule, size_t batches,
+static double run_batches(struct simulation sim, slw_pipeline pipeline, size_t batches,
                           struct load loads[3][MAX_STAGES])
 {
     double arrivals[HISTORY][MAX_STAGES];
-    schedule.batches = batches;
-    for (size_t index = 0; index < slw_schedule_rounds(&schedule); index++) {
+    pipeline.batches = batches;
+    for (size_t index = 0; index < slw_pipeline_rounds(&pipeline); index++) {
         slw_round round;
-        if (!slw_schedule_round(&schedule, index, &round))
+        if (!slw_pipeline_round(&pipeline, index, &round))
             continue;
         double *arrived = arrivals[round.batch % HISTORY];
         if (round.stage > 0)
@@ -193,7 +191,7 @@ static double run_batches(struct simulation sim, slw_schedule schedule, size_t b
     return sim.now;
 }
 
-static slw_status simulate(const slw_cluster *cluster, slw_job *job, const slw_schedule *schedule, int self,
+static slw_status simulate(const slw_cluster *cluster, slw_job *job, const slw_pipeline *pipeline, int self,
                            slw_plan *plan)
 {
     const slw_layout *layout = cluster->layout;
@@ -209,20 +207,21 @@ static slw_status simulate(const slw_cluster *cluster, slw_job *job, const slw_s
             slw_job_outline(job, layout).is_lopsided ? 1 : slw_node_size(layout, layout->node_of[self]),
     };
     struct load loads[3][MAX_STAGES];
-    size_t batches = schedule->batches;
-    SLW_TRY(measure_batch(&sim, schedule, 0, plan, loads[0]));
+    loads[0][0] = (struct load){0};
+    size_t batches = pipeline->batches;
+    SLW_TRY(measure_batch(&sim, pipeline, 0, plan, loads[0]));
     job->wire_bytes *= slw_max(batches - 1, 1);
-    for (size_t stage = 0; stage < schedule->stages; stage++)
+    for (size_t stage = 0; stage < pipeline->stages; stage++)
         loads[1][stage] = loads[2][stage] = loads[0][stage];
     if (batches > 1)
-        SLW_TRY(measure_batch(&sim, schedule, batches - 1, plan, loads[2]));
-    if (schedule->agreement == SLW_AGREE_MESH && job->shape.memory != SLW_MEMORY_DEVICE)
+        SLW_TRY(measure_batch(&sim, pipeline, batches - 1, plan, loads[2]));
+    if (pipeline->agreement == SLW_AGREE_MESH && job->shape.memory != SLW_MEMORY_DEVICE)
         add_greetings(&sim, &loads[0][0]);
 
     /* A full pipeline takes the same time for each further batch. */
-    double seconds = run_batches(sim, *schedule, slw_min(batches, SIMULATED_BATCHES), loads);
+    double seconds = run_batches(sim, *pipeline, slw_min(batches, SIMULATED_BATCHES), loads);
     if (batches > SIMULATED_BATCHES) {
-        double half = seconds - run_batches(sim, *schedule, SIMULATED_BATCHES / 2, loads);
+        double half = seconds - run_batches(sim, *pipeline, SIMULATED_BATCHES / 2, loads);
         seconds += 2 * half * (double)(batches - SIMULATED_BATCHES) / SIMULATED_BATCHES;
     }
     job->choice.seconds = fmax(job->choice.seconds, seconds);
@@ -230,28 +229,28 @@ static slw_status simulate(const slw_cluster *cluster, slw_job *job, const slw_s
     return SLW_OK;
 }
 
-slw_status slw_price(const slw_cluster *cluster, slw_job *job, slw_plan *plan, slw_schedule *schedule)
+slw_status slw_price(const slw_cluster *cluster, slw_job *job, slw_plan *plan, slw_pipeline *pipeline)
 {
     const slw_layout *layout = cluster->layout;
-    slw_schedule_init(schedule, job, 1, layout);
+    slw_pipeline_init(pipeline, job, 1, layout);
     job->choice.seconds = 0;
     job->choice.wire_bytes = 0;
     if (job->shape.collective == SLW_SENDRECV) {
-        SLW_TRY(simulate(cluster, job, schedule, job->shape.root, plan));
-        SLW_TRY(simulate(cluster, job, schedule, job->shape.target, plan));
+        SLW_TRY(simulate(cluster, job, pipeline, job->shape.root, plan));
+        SLW_TRY(simulate(cluster, job, pipeline, job->shape.target, plan));
     } else if (job->shape.collective == SLW_BROADCAST) {
-        SLW_TRY(simulate(cluster, job, schedule, job->shape.root, plan));
-        SLW_TRY(simulate(cluster, job, schedule, (job->shape.root + 1) % layout->ranks, plan));
+        SLW_TRY(simulate(cluster, job, pipeline, job->shape.root, plan));
+        SLW_TRY(simulate(cluster, job, pipeline, (job->shape.root + 1) % layout->ranks, plan));
     } else {
         int busiest =
             slw_job_outline(job, layout).is_lopsided ? 0 : slw_node_member(layout, layout->largest_node, 0);
-        SLW_TRY(simulate(cluster, job, schedule, busiest, plan));
+        SLW_TRY(simulate(cluster, job, pipeline, busiest, plan));
     }
 
-    if (schedule->agreement == SLW_AGREE_BEFORE && job->shape.memory != SLW_MEMORY_DEVICE) {
-        slw_job agreement = slw_schedule_agreement_job();
-        slw_schedule before;
-        slw_schedule_init(&before, &agreement, 1, layout);
+    if (pipeline->agreement == SLW_AGREE_BEFORE && job->shape.memory != SLW_MEMORY_DEVICE) {
+        slw_job agreement = slw_pipeline_agreement_job();
+        slw_pipeline before;
+        slw_pipeline_init(&before, &agreement, 1, layout);
         SLW_TRY(simulate(cluster, &agreement, &before, 0, plan));
         job->choice.seconds += agreement.choice.seconds;
     }

@@ -2,7 +2,7 @@
 #ifndef SLW_COMM_PRICE_H
 #define SLW_COMM_PRICE_H
 
-#include "comm/plan/schedule.h"
+#include "comm/plan/pipeline.h"
 
 /* Under the eager limit of MPI over TCP; and what stays in a core's cache. */
 enum { SLW_DEFAULT_CHUNK = 60 << 10, SLW_DEFAULT_INTRA_CHUNK = 256 << 10 };
@@ -16,7 +16,7 @@ typedef struct slw_cluster {
 } slw_cluster;
 
 /* Sets the `seconds` and `wire_bytes` of the job's choice. `plan` is scratch. */
-slw_status slw_price(const slw_cluster *cluster, slw_job *job, slw_plan *plan, slw_schedule *schedule);
+slw_status slw_price(const slw_cluster *cluster, slw_job *job, slw_plan *plan, slw_pipeline *pipeline);
 
 /* The slowest kind of link that a call crosses. */
 slw_link_class slw_cluster_link_class(const slw_cluster *cluster, const slw_shape *shape);

@@ -125,11 +125,11 @@ static slw_choice make_choice(const slw_shape *shape, const slw_codec *codec, co
 }
 
 static slw_status try_pipeline(const slw_cluster *cluster, slw_job *job, size_t chunk_bytes, int lag,
-                               slw_plan *plan, slw_schedule *schedule, slw_choice *best)
+                               slw_plan *plan, slw_pipeline *pipeline, slw_choice *best)
 {
     job->choice.chunk_bytes = chunk_bytes;
     job->choice.lag = lag;
-    SLW_TRY(slw_price(cluster, job, plan, schedule));
+    SLW_TRY(slw_price(cluster, job, plan, pipeline));
     if (!best->algorithm || job->choice.seconds * change_must_gain < best->seconds)
         *best = job->choice;
     return SLW_OK;
@@ -147,14 +147,14 @@ static slw_status tune(const slw_cluster *cluster, const slw_shape *shape, slw_p
     slw_job job = {.shape = *shape, .choice = *choice};
     slw_choice best = {0};
     for (size_t bytes = largest;; bytes /= 4) {
-        slw_schedule schedule;
+        slw_pipeline pipeline;
         double in_flight = link.latency * link.bandwidth * link.rate / (double)bytes;
         SLW_TRY(
-            try_pipeline(cluster, &job, bytes, (int)fmin(2 + in_flight, MAX_LAG), plan, &schedule, &best));
+            try_pipeline(cluster, &job, bytes, (int)fmin(2 + in_flight, MAX_LAG), plan, &pipeline, &best));
         /* Where memory is short, fewer batches in flight leave room for larger messages. */
-        bool is_cramped = schedule.is_cramped;
+        bool is_cramped = pipeline.is_cramped;
         for (int lag = 1; is_cramped && lag >= 0; lag--)
-            SLW_TRY(try_pipeline(cluster, &job, bytes, lag, plan, &schedule, &best));
+            SLW_TRY(try_pipeline(cluster, &job, bytes, lag, plan, &pipeline, &best));
         if (is_cramped || cluster->chunk_is_fixed || job.granule == 0 || bytes / 4 < SMALLEST_CHUNK)
             break;
     }

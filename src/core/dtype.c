@@ -50,6 +50,18 @@ const char *slw_op_name(slw_op op)
     return (size_t)op < SLW_COUNT_OF(names) ? names[op] : "unknown";
 }
 
+slw_status slw_op_parse(const char *name, slw_op *op)
+{
+    SLW_REQUIRE(name);
+    SLW_REQUIRE(op);
+    for (slw_op each = SLW_SUM; each <= SLW_MIN; each++)
+        if (strcasecmp(name, slw_op_name(each)) == 0) {
+            *op = each;
+            return SLW_OK;
+        }
+    return slw_fail(SLW_ERR_ARG, "unknown operation \"%s\"; the operations are sum, avg, max and min", name);
+}
+
 slw_status slw_check_shape(size_t count, slw_dtype dtype)
 {
     if (slw_dtype_size(dtype) == 0)

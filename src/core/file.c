@@ -74,14 +74,24 @@ static int write_and_close(int fd, const char *data, size_t size, bool sync)
     return error;
 }
 
+/* These lead to a file that is already open, which a rename would take from under its writer. */
+static bool names_descriptor(const char *path)
+{
+    static const char *const prefixes[] = {"/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/"};
+    for (size_t i = 0; i < SLW_COUNT_OF(prefixes); i++)
+        if (strncmp(path, prefixes[i], strlen(prefixes[i])) == 0)
+            return true;
+    return false;
+}
+
 slw_status slw_file_write(const char *path, const void *data, size_t size)
 {
     static atomic_uint serial;
     SLW_REQUIRE(path);
     struct stat info;
     bool exists = stat(path, &info) == 0;
-    if (exists && !S_ISREG(info.st_mode)) {
-        int fd = open(path, O_WRONLY | O_CLOEXEC);
+    if (exists && (!S_ISREG(info.st_mode) || names_descriptor(path))) {
+        int fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
         int error = fd < 0 ? errno : write_and_close(fd, data, size, false);
         return error ? fail_io("write", path, error) : SLW_OK;
     }

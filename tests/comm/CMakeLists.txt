@@ -5,6 +5,7 @@ foreach(name accuracy calls collectives disagreement faults memory selection)
   slw_add_test(comm_${name} SOURCES ${name}.c LIBRARIES comm_trial LABELS threads)
 endforeach()
 target_link_options(test_comm_memory PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=free)
+slw_add_script_test(comm_commands commands.sh)
 
 if(SLW_HAVE_MPI)
   slw_add_test(comm_mpi SOURCES mpi.c LIBRARIES comm_trial slimwire_mpi_internal LABELS mpi RANKS 1 3)

@@ -1,4 +1,5 @@
-/* What holds of the numbers under every plan: the error bounds, the law of error feedback, and hard inputs. */
+/* What holds of the numbers under every plan: the error bounds, the law of error feedback, and hard inputs.
+ */
 #include <math.h>
 #include <string.h>
 
@@ -16,7 +17,8 @@ static const struct plan {
     int roundings;
 } plans[] = {{"gather", 1}, {"twoshot", 2}, {"hierarchical", 2}, {"tree", 3}};
 
-#define FOR_EACH_PLAN(plan) for (const struct plan *plan = plans; (plan) < plans + SLW_COUNT_OF(plans); (plan)++)
+#define FOR_EACH_PLAN(plan)                                                                                  \
+    for (const struct plan *plan = plans; (plan) < plans + SLW_COUNT_OF(plans); (plan)++)
 
 static void fill(float *values, size_t count, int rank, int step)
 {
@@ -31,7 +33,7 @@ static void bounded(slw_comm *comm, void *arg)
     static const struct {
         const char *codec;
         double error;
-    } codecs[] = {{"none", 0},          {"float32", 0},     {"float16", 0x1p-11}, {"bfloat16", 0x1p-8},
+    } codecs[] = {{"none", 0},         {"float32", 0},     {"float16", 0x1p-11}, {"bfloat16", 0x1p-8},
                   {"int8", 1.0 / 254}, {"int4", 1.0 / 14}, {"sign", 1},          {"topk", 1}};
     float x[COUNT], got[COUNT];
     double mean[COUNT] = {0}, largest[COUNT / BLOCK + 1] = {0};
@@ -116,7 +118,8 @@ static void average_of_equals(slw_comm *comm, slw_dtype dtype, float value, cons
         uint16_t x[COUNT];
         for (size_t i = 0; i < COUNT; i++)
             x[i] = half;
-        rank_ok(slw_allreduce(x, x, COUNT, dtype, SLW_AVG, comm, SLW_CALL(.codec = codec, .algorithm = plan->algorithm)));
+        rank_ok(slw_allreduce(x, x, COUNT, dtype, SLW_AVG, comm,
+                              SLW_CALL(.codec = codec, .algorithm = plan->algorithm)));
         for (size_t i = 0; i < COUNT; i++) {
             float got = dtype == SLW_FLOAT16 ? slw_fp16_to_float(x[i]) : slw_bf16_to_float(x[i]);
             if (!(fabsf(got - value) <= error * value))

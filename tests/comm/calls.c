@@ -44,8 +44,8 @@ static void refusals(slw_comm *comm, void *arg)
     y[0] = 5;
     rank_ok(slw_group_start(comm));
     rank_ok(slw_allreduce(x, y, 3, SLW_FLOAT32, SLW_SUM, comm, SLW_CALL(.feedback = feedback)));
-    rank_fails(slw_allreduce(x, y, 3, SLW_FLOAT32, SLW_SUM, comm, SLW_CALL(.feedback = feedback)), SLW_ERR_ARG,
-               "in use");
+    rank_fails(slw_allreduce(x, y, 3, SLW_FLOAT32, SLW_SUM, comm, SLW_CALL(.feedback = feedback)),
+               SLW_ERR_ARG, "in use");
     rank_fails(REDUCE(.request = &request), SLW_ERR_ARG, "no request of its own");
     rank_fails(slw_comm_probe(comm, 0), SLW_ERR_ARG, "inside a group");
     rank_fails(slw_group_end(comm, NULL), SLW_ERR_ARG, "in use");
@@ -100,8 +100,9 @@ static void exchange(slw_comm *comm, void *arg)
             continue;
         rank_ok(slw_send(out[peer], COUNT, SLW_FLOAT32, peer, comm,
                          SLW_CALL(.codec = "bfloat16", .request = in_group ? NULL : &requests[peer])));
-        rank_ok(slw_recv(in[peer], COUNT, SLW_FLOAT32, peer, comm,
-                         SLW_CALL(.codec = "bfloat16", .request = in_group ? NULL : &requests[RANKS + peer])));
+        rank_ok(
+            slw_recv(in[peer], COUNT, SLW_FLOAT32, peer, comm,
+                     SLW_CALL(.codec = "bfloat16", .request = in_group ? NULL : &requests[RANKS + peer])));
     }
     if (in_group)
         rank_ok(slw_group_end(comm, NULL));
@@ -118,8 +119,8 @@ static void exchanges_do_not_deadlock(void **state)
     for (int in_group = 0; in_group <= 1; in_group++)
         for (int cannot_poll = 0; cannot_poll <= 1; cannot_poll++)
             for (size_t chunk = 500; chunk <= 50000; chunk *= 10)
-                test_ranks(&(test_world){.ranks = 4, .chunk_bytes = chunk, .cannot_poll = cannot_poll}, exchange,
-                           &in_group);
+                test_ranks(&(test_world){.ranks = 4, .chunk_bytes = chunk, .cannot_poll = cannot_poll},
+                           exchange, &in_group);
 }
 
 static void pending(slw_comm *comm, void *arg)
@@ -155,8 +156,9 @@ static void late(slw_comm *comm, void *arg)
 {
     (void)arg;
     for (int i = 0; i < 48; i++) {
-        test_trial trial = {.call = {i % 3 ? SLW_ALLREDUCE : SLW_BROADCAST, .count = i % 2 ? 20000 : 30, .codec = "int8"},
-                            .seed = (uint64_t)i};
+        test_trial trial = {
+            .call = {i % 3 ? SLW_ALLREDUCE : SLW_BROADCAST, .count = i % 2 ? 20000 : 30, .codec = "int8"},
+            .seed = (uint64_t)i};
         trial_open(&trial, comm, apart);
         if (slw_comm_rank(comm) == i / 16)
             usleep(2000);
@@ -175,7 +177,8 @@ static void alternating_sizes_survive_a_late_rank(void **state)
 static slw_transport inner[2];
 static int sends[2];
 
-static slw_status counting_send(void *context, const void *data, size_t size, int peer, int tag, void **transfer)
+static slw_status counting_send(void *context, const void *data, size_t size, int peer, int tag,
+                                void **transfer)
 {
     sends[1 - peer]++;
     return inner[1 - peer].send(context, data, size, peer, tag, transfer);

@@ -7,7 +7,8 @@ static const int uneven[] = {0, 1, 0, 2, 0, 1, 0};
 static void nodes_of(const test_world *world, int node_of[ORACLE_MAX_RANKS])
 {
     for (int rank = 0; rank < world->ranks; rank++)
-        node_of[rank] = world->node_of ? world->node_of[rank] : rank / (world->per_node ? world->per_node : 1);
+        node_of[rank] =
+            world->node_of ? world->node_of[rank] : rank / (world->per_node ? world->per_node : 1);
 }
 
 static void sweep(slw_comm *comm, void *arg)
@@ -22,7 +23,9 @@ static void sweep(slw_comm *comm, void *arg)
                     bool is_whole = collective == SLW_ALLREDUCE || collective >= SLW_BROADCAST;
                     test_trial trial = {{collective, dtype, .count = is_whole ? 1301 : 301, .root = 1,
                                          .codec = *codec, .algorithm = *algorithm},
-                                        .in_place = seed % 3 == 0, .has_feedback = true, .seed = seed};
+                                        .in_place = seed % 3 == 0,
+                                        .has_feedback = true,
+                                        .seed = seed};
                     trial.call.op = collective <= SLW_REDUCE_SCATTER && seed++ % 5 < 2 ? SLW_AVG : SLW_SUM;
                     trial_open(&trial, comm, node_of);
                     for (int step = 0; step < 2; step++) {

@@ -19,7 +19,9 @@ static const struct disagreement {
     {{.count = 9, .algorithm = "tree"}, {.count = 9, .algorithm = "gather"}, {"by tree", "by gather"}},
     {{.count = 9, .algorithm = "gather"}, {.count = 9, .algorithm = "tree"}, {"by tree", "by gather"}},
     {{.count = 9, .algorithm = "tree"}, {.count = 3000, .algorithm = "tree"}, {"of 9 ", "of 3000 "}},
-    {{.count = 3000, .algorithm = "hierarchical"}, {.count = 3000, .algorithm = "twoshot"}, {"by hier", "by twoshot"}},
+    {{.count = 3000, .algorithm = "hierarchical"},
+     {.count = 3000, .algorithm = "twoshot"},
+     {"by hier", "by twoshot"}},
 };
 
 struct scene {
@@ -30,14 +32,16 @@ struct scene {
 static void disagree(slw_comm *comm, void *arg)
 {
     const struct scene *scene = arg;
-    test_trial trial = {.call = slw_comm_rank(comm) == scene->odd_rank ? scene->what->odd : scene->what->most};
+    test_trial trial = {.call =
+                            slw_comm_rank(comm) == scene->odd_rank ? scene->what->odd : scene->what->most};
     trial.has_feedback = trial.call.codec != NULL;
     trial_open(&trial, comm, NULL);
     rank_fails(trial_call(&trial, NULL), SLW_ERR_MISMATCH, scene->what->words[0]);
     rank_fails(SLW_ERR_MISMATCH, SLW_ERR_MISMATCH, scene->what->words[1]);
     if (trial.feedback)
         trial_check_residual(&trial);
-    rank_fails(slw_allreduce(NULL, NULL, 0, SLW_FLOAT32, SLW_SUM, comm, NULL), SLW_ERR_MISMATCH, "refuses calls");
+    rank_fails(slw_allreduce(NULL, NULL, 0, SLW_FLOAT32, SLW_SUM, comm, NULL), SLW_ERR_MISMATCH,
+               "refuses calls");
     trial_close(&trial);
 }
 
@@ -92,7 +96,8 @@ static void skipping(slw_comm *comm, void *arg)
     float x = 1;
     if (slw_comm_rank(comm) == 1)
         rank_fails(slw_allreduce(NULL, &x, 1, SLW_FLOAT32, SLW_SUM, comm, NULL), SLW_ERR_ARG, "NULL");
-    rank_fails(slw_allreduce(&x, &x, 1, SLW_FLOAT32, SLW_SUM, comm, NULL), SLW_ERR_MISMATCH, "refused a call");
+    rank_fails(slw_allreduce(&x, &x, 1, SLW_FLOAT32, SLW_SUM, comm, NULL), SLW_ERR_MISMATCH,
+               "refused a call");
 }
 
 static void a_call_that_one_rank_refused_does_not_meet_its_next(void **state)

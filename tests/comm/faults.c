@@ -1,4 +1,5 @@
-/* A rank that never arrives, goes silent or loses its transport: the others get the right result or an error. */
+/* A rank that never arrives, goes silent or loses its transport: the others get the right result or an error.
+ */
 #include <stdatomic.h>
 #include <string.h>
 
@@ -20,7 +21,8 @@ struct faulty {
     bool is_silent;
 };
 
-static slw_status faulty_send(void *context, const void *data, size_t size, int peer, int tag, void **transfer)
+static slw_status faulty_send(void *context, const void *data, size_t size, int peer, int tag,
+                              void **transfer)
 {
     struct faulty *self = context;
     moves++;
@@ -126,7 +128,8 @@ static void for_each_plan(void (*test)(struct scene *scene))
 {
     for (slw_collective collective = SLW_ALLREDUCE; collective <= SLW_SENDRECV; collective++)
         for (const char *const *algorithm = trial_algorithms(collective); *algorithm; algorithm++)
-            test(&(struct scene){.call = {collective, .count = 2000, .root = VICTIM, .codec = "int8", .algorithm = *algorithm}});
+            test(&(struct scene){.call = {collective, .count = 2000, .root = VICTIM, .codec = "int8",
+                                          .algorithm = *algorithm}});
 }
 
 static void stay_away(struct scene *scene)
@@ -169,15 +172,17 @@ static void before(slw_comm *comm, void *arg)
     const slw_call *call = SLW_CALL(.codec = "topk", .algorithm = "gather", .feedback = kept[self]);
     rank_ok(slw_allreduce(x, x, 2, SLW_FLOAT32, SLW_SUM, comm, call));
     rank_assert(x[0] == 12 && x[1] == 0);
-    rank_fails(slw_allreduce(x, x, 2, SLW_FLOAT32, self == 2 ? SLW_AVG : SLW_SUM, comm, call), SLW_ERR_MISMATCH, "avg");
+    rank_fails(slw_allreduce(x, x, 2, SLW_FLOAT32, self == 2 ? SLW_AVG : SLW_SUM, comm, call),
+               SLW_ERR_MISMATCH, "avg");
 }
 
 static void after(slw_comm *comm, void *arg)
 {
     (void)arg;
     float x[2] = {0, 0};
-    rank_ok(slw_allreduce(x, x, 2, SLW_FLOAT32, SLW_SUM, comm,
-                          SLW_CALL(.codec = "topk", .algorithm = "gather", .feedback = kept[slw_comm_rank(comm)])));
+    rank_ok(slw_allreduce(
+        x, x, 2, SLW_FLOAT32, SLW_SUM, comm,
+        SLW_CALL(.codec = "topk", .algorithm = "gather", .feedback = kept[slw_comm_rank(comm)])));
     rank_assert(x[0] == 0 && x[1] == 3);
 }
 

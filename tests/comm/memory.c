@@ -10,7 +10,8 @@
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 void *__real_malloc(size_t size), *__wrap_malloc(size_t size);
 void *__real_calloc(size_t count, size_t size), *__wrap_calloc(size_t count, size_t size);
-void *__real_aligned_alloc(size_t alignment, size_t size), *__wrap_aligned_alloc(size_t alignment, size_t size);
+void *__real_aligned_alloc(size_t alignment, size_t size),
+    *__wrap_aligned_alloc(size_t alignment, size_t size);
 void __real_free(void *block), __wrap_free(void *block);
 
 /* Only while `is_armed` are allocations counted, and does number `doomed` of them fail. */
@@ -107,7 +108,8 @@ static void large(slw_comm *comm, void *arg)
     float *x = (float *)arg + (size_t)slw_comm_rank(comm) * LARGE;
     heap.bytes = heap.peak = 0;
     for (const char *const *algorithm = trial_algorithms(SLW_ALLREDUCE); *algorithm; algorithm++)
-        rank_ok(slw_allreduce(x, x, LARGE, SLW_FLOAT32, SLW_SUM, comm, SLW_CALL(.codec = "float32", .algorithm = *algorithm)));
+        rank_ok(slw_allreduce(x, x, LARGE, SLW_FLOAT32, SLW_SUM, comm,
+                              SLW_CALL(.codec = "float32", .algorithm = *algorithm)));
     rank_assert(heap.peak > 0 && heap.peak < 64 << 20);
 }
 
@@ -178,7 +180,8 @@ static void starve(const slw_transport *transport, const slw_comm_options *optio
     slw_transport outer = inner = *transport;
     outer.wait = wait_for_victim;
     outer.test = NULL;
-    test_trial trials[2] = {{.call = scene->call, .has_feedback = true}, {.call = scene->call, .has_feedback = true}};
+    test_trial trials[2] = {{.call = scene->call, .has_feedback = true},
+                            {.call = scene->call, .has_feedback = true}};
     trials[1].call.codec = "topk_int8:ratio=0.01";
     slw_comm *comm = NULL;
     heap.doomed = scene->doomed;
@@ -188,7 +191,8 @@ static void starve(const slw_transport *transport, const slw_comm_options *optio
         rank_fails(status, scene->struck ? SLW_ERR_MEMORY : SLW_OK, scene->struck ? "cannot allocate" : "");
         victim_left = scene->struck;
     } else {
-        rank_assert(status == SLW_OK || strstr(slw_last_error(), "cannot allocate") || strstr(slw_last_error(), "timed out"));
+        rank_assert(status == SLW_OK || strstr(slw_last_error(), "cannot allocate") ||
+                    strstr(slw_last_error(), "timed out"));
     }
     test_ranks_barrier();
     slw_comm_destroy(comm);
@@ -199,9 +203,10 @@ static void starve(const slw_transport *transport, const slw_comm_options *optio
 static void each_allocation_may_fail(void **state)
 {
     (void)state;
-    static struct scene scenes[] = {{.call = {.count = 3000, .codec = "int8", .algorithm = "hierarchical"}},
-                                    {.call = {SLW_SENDRECV, .count = 3000, .target = 2, .codec = "int4:block=7"}},
-                                    {.probes = true}};
+    static struct scene scenes[] = {
+        {.call = {.count = 3000, .codec = "int8", .algorithm = "hierarchical"}},
+        {.call = {SLW_SENDRECV, .count = 3000, .target = 2, .codec = "int4:block=7"}},
+        {.probes = true}};
     for (struct scene *scene = scenes; scene < scenes + SLW_COUNT_OF(scenes); scene++) {
         do {
             scene->doomed++;

@@ -19,7 +19,8 @@ static slw_comm *connect_over(MPI_Comm mpi, double timeout, int node_of[ORACLE_M
     slw_comm *comm;
     rank_ok(slw_profile_create(&typical));
     MPI_Barrier(mpi);
-    rank_ok(slw_comm_from_mpi(mpi, SLW_COMM_OPTIONS(.timeout_seconds = timeout, .profile = typical, .node_name = node), &comm));
+    rank_ok(slw_comm_from_mpi(
+        mpi, SLW_COMM_OPTIONS(.timeout_seconds = timeout, .profile = typical, .node_name = node), &comm));
     slw_profile_destroy(typical);
     return comm;
 }
@@ -45,7 +46,8 @@ static void fail_with(slw_status status, const char *words, double timeout, size
 {
     slw_comm *comm = connect_over(MPI_COMM_WORLD, timeout, NULL);
     bool is_last = rank == ranks - 1;
-    test_trial trial = {.call = {.count = is_last ? last_ranks_count : 100000, .codec = "bfloat16"}, .has_feedback = true};
+    test_trial trial = {.call = {.count = is_last ? last_ranks_count : 100000, .codec = "bfloat16"},
+                        .has_feedback = true};
     trial_open(&trial, comm, NULL);
     if (!is_last || last_ranks_count > 0)
         rank_fails(trial_call(&trial, NULL), status, words);

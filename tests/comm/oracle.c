@@ -229,7 +229,8 @@ static void add_nodes(struct model *model, struct sum *sum, int owner)
         if (node == call->node_of[owner])
             continue;
         struct sum part = new_sum(sum->offset, sum->count);
-        int divisor = divisor_of(model, add_ranks(model, &part, node, agent(call, node, owner), model->intra), true);
+        int divisor =
+            divisor_of(model, add_ranks(model, &part, node, agent(call, node, owner), model->intra), true);
         add(sum, finish(model, &part, divisor, model->partial), model->partial, divisor);
     }
 }
@@ -240,13 +241,15 @@ static void reduce_by_owners(struct model *model, bool by_nodes)
     bool keeps = call->collective == SLW_REDUCE_SCATTER;
     for (int owner = 0; owner < call->ranks; owner++) {
         size_t start = keeps ? (size_t)owner * call->count : shard_start(model, call->ranks, owner);
-        struct sum sum = new_sum(start, keeps ? call->count : shard_start(model, call->ranks, owner + 1) - start);
+        struct sum sum =
+            new_sum(start, keeps ? call->count : shard_start(model, call->ranks, owner + 1) - start);
         if (by_nodes)
             add_nodes(model, &sum, owner);
         else
             add_ranks(model, &sum, -1, owner, model->codec);
         store(model, keeps ? owner : -1, keeps ? 0 : start,
-              finish(model, &sum, divisor_of(model, call->ranks, false), keeps ? none : model->codec), sum.count);
+              finish(model, &sum, divisor_of(model, call->ranks, false), keeps ? none : model->codec),
+              sum.count);
         drain(model);
     }
 }
@@ -272,14 +275,16 @@ static void reduce_whole(struct model *model, bool by_tree)
     struct sum sum = by_tree ? subtree(model, 0, call->ranks) : new_sum(0, call->count);
     if (!by_tree)
         add_ranks(model, &sum, -1, -1, model->codec);
-    store(model, -1, 0, finish(model, &sum, divisor_of(model, call->ranks, false), by_tree ? model->codec : none),
+    store(model, -1, 0,
+          finish(model, &sum, divisor_of(model, call->ranks, false), by_tree ? model->codec : none),
           call->count);
 }
 
 static void copy(struct model *model, int from, size_t offset, int to, size_t to_offset, size_t count)
 {
     bool is_kept = model->call->collective == SLW_ALLTOALL && from == to;
-    store(model, to, to_offset, encode_input(model, from, offset, count, is_kept ? none : model->codec), count);
+    store(model, to, to_offset, encode_input(model, from, offset, count, is_kept ? none : model->codec),
+          count);
     drain(model);
 }
 
@@ -305,7 +310,8 @@ static void move(struct model *model, bool in_shards)
 void oracle_run(const oracle_call *call)
 {
     bool reduces = call->collective == SLW_ALLREDUCE || call->collective == SLW_REDUCE_SCATTER;
-    bool by_nodes = strcmp(call->algorithm, "hierarchical") == 0, by_tree = strcmp(call->algorithm, "tree") == 0;
+    bool by_nodes = strcmp(call->algorithm, "hierarchical") == 0,
+         by_tree = strcmp(call->algorithm, "tree") == 0;
     bool sums = reduces && (call->op == SLW_SUM || call->op == SLW_AVG);
     struct model model = {.call = call,
                           .codec = meaning(call->codec),

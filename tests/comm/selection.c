@@ -23,7 +23,8 @@ static struct text cluster(const char *bandwidth, const char *latency)
     return text;
 }
 
-static slw_report explain(struct text text, const slw_query *query, slw_candidate_visitor visit, void *context)
+static slw_report explain(struct text text, const slw_query *query, slw_candidate_visitor visit,
+                          void *context)
 {
     slw_profile *profile;
     slw_report report = SLW_REPORT_INIT;
@@ -46,11 +47,14 @@ static void slow_links_are_priced_by_their_bytes(void **state)
     } cases[] = {
         {"two ranks swap", QUERY(.count = MIB_16, .nodes = 2), whole},
         {"gather", QUERY(.count = MIB_16, .nodes = 8, .codec = "int8", .algorithm = "gather"), 7 * int8},
-        {"twoshot", QUERY(.count = MIB_16, .nodes = 8, .codec = "int8", .algorithm = "twoshot"), 2 * int8 * 7 / 8},
-        {"four ranks share a NIC", QUERY(.count = MIB_16, .nodes = 2, .ranks_per_node = 4, .algorithm = "twoshot"),
-         4 * whole},
+        {"twoshot", QUERY(.count = MIB_16, .nodes = 8, .codec = "int8", .algorithm = "twoshot"),
+         2 * int8 * 7 / 8},
+        {"four ranks share a NIC",
+         QUERY(.count = MIB_16, .nodes = 2, .ranks_per_node = 4, .algorithm = "twoshot"), 4 * whole},
         {"hierarchical crosses once",
-         QUERY(.count = MIB_16, .nodes = 2, .ranks_per_node = 4, .codec = "int8", .algorithm = "hierarchical"), int8},
+         QUERY(.count = MIB_16, .nodes = 2, .ranks_per_node = 4, .codec = "int8",
+               .algorithm = "hierarchical"),
+         int8},
         {"allgather", QUERY(SLW_ALLGATHER, MIB_16, .nodes = 4, .codec = "bf16"), 3 * whole / 2},
         {"reduce_scatter", QUERY(SLW_REDUCE_SCATTER, MIB_16, .nodes = 4), 3 * whole},
         {"alltoall", QUERY(SLW_ALLTOALL, MIB_16, SLW_FLOAT64, .nodes = 3), 4 * whole},
@@ -72,10 +76,12 @@ static void long_links_are_priced_by_their_rounds(void **state)
         int nodes, rounds;
     } cases[] = {{"gather", 4, 1}, {"twoshot", 4, 2}, {"tree", 4, 2}, {"tree", 16, 4}, {"tree", 1024, 10}};
     for (size_t i = 0; i < SLW_COUNT_OF(cases); i++) {
-        const slw_query *query = SLW_QUERY(.count = 256, .nodes = cases[i].nodes, .algorithm = cases[i].algorithm);
+        const slw_query *query =
+            SLW_QUERY(.count = 256, .nodes = cases[i].nodes, .algorithm = cases[i].algorithm);
         double got = explain(cluster("10 GB/s", "1 s"), query, NULL, NULL).predicted_seconds;
         if (!(fabs(got - cases[i].rounds) < 0.01))
-            test_fail("%s on %d nodes: %g s, not %d", cases[i].algorithm, cases[i].nodes, got, cases[i].rounds);
+            test_fail("%s on %d nodes: %g s, not %d", cases[i].algorithm, cases[i].nodes, got,
+                      cases[i].rounds);
     }
 }
 
@@ -87,21 +93,27 @@ static void choices_follow_the_link(void **state)
         slw_query query;
         const char *codec, *algorithm;
     } cases[] = {
-        {"a slow link", "100 Mbit/s", "20 us", QUERY(.count = MIB_16, .nodes = 4, .codec = "auto"), "int8", "twoshot"},
-        {"a fast link", "800 Gbit/s", "1 us", QUERY(SLW_SENDRECV, MIB_16, .nodes = 2, .codec = "auto", .on_device = 0), NULL, "direct"},
-        {"a small message", "1 Gbit/s", "1 ms", QUERY(.count = 64, .nodes = 4, .codec = "auto"), "none", "gather"},
+        {"a slow link", "100 Mbit/s", "20 us", QUERY(.count = MIB_16, .nodes = 4, .codec = "auto"), "int8",
+         "twoshot"},
+        {"a fast link", "800 Gbit/s", "1 us", QUERY(SLW_SENDRECV, MIB_16, .nodes = 2, .codec = "auto"),
+         "none", "direct"},
+        {"a small message", "1 Gbit/s", "1 ms", QUERY(.count = 64, .nodes = 4, .codec = "auto"), "none",
+         "gather"},
         {"bf16 gains nothing from bfloat16", "1 Gbit/s", "20 us",
          QUERY(.count = MIB_16, SLW_BFLOAT16, .nodes = 2, .codec = "none/bfloat16"), "none", NULL},
         {"the first within 10%", "100 Mbit/s", "20 us",
          QUERY(.count = MIB_16, .nodes = 2, .codec = "int8:block=64/int8"), "int8:block=64", NULL},
         {"not the first beyond 10%", "100 Mbit/s", "20 us",
          QUERY(.count = MIB_16, .nodes = 2, .codec = "int8:block=16/int8"), "int8", NULL},
-        {"integers", "100 Mbit/s", "20 us", QUERY(.count = MIB_16, SLW_INT32, .nodes = 2, .codec = "auto"), "none", NULL},
-        {"max", "100 Mbit/s", "20 us", QUERY(.count = MIB_16, .op = SLW_MAX, .nodes = 2, .codec = "int8/int4"), "none", NULL},
-        {"a shared NIC", "1 Gbit/s", "20 us", QUERY(.count = MIB_16, .nodes = 4, .ranks_per_node = 8, .codec = "int8"),
-         "int8", "hierarchical"},
+        {"integers", "100 Mbit/s", "20 us", QUERY(.count = MIB_16, SLW_INT32, .nodes = 2, .codec = "auto"),
+         "none", NULL},
+        {"max", "100 Mbit/s", "20 us",
+         QUERY(.count = MIB_16, .op = SLW_MAX, .nodes = 2, .codec = "int8/int4"), "none", NULL},
+        {"a shared NIC", "1 Gbit/s", "20 us",
+         QUERY(.count = MIB_16, .nodes = 4, .ranks_per_node = 8, .codec = "int8"), "int8", "hierarchical"},
         {"many ranks", "10 Gbit/s", "5 us", QUERY(.count = 1024, .nodes = 1024), "none", "tree"},
-        {"top-k selects once", "100 Mbit/s", "20 us", QUERY(.count = MIB_16, .nodes = 16, .codec = "topk"), "topk", "gather"},
+        {"top-k selects once", "100 Mbit/s", "20 us", QUERY(.count = MIB_16, .nodes = 16, .codec = "topk"),
+         "topk", "gather"},
         {"unless there is feedback", "100 Mbit/s", "20 us",
          QUERY(.count = MIB_16, .nodes = 16, .codec = "topk", .feedback = 1), "topk", "twoshot"},
     };
@@ -126,8 +138,8 @@ static void explain_shows_every_candidate_and_one_winner(void **state)
 {
     (void)state;
     int counts[2] = {0};
-    explain(cluster("1 Gbit/s", "20 us"), SLW_QUERY(.count = 1000, .nodes = 2, .ranks_per_node = 2, .codec = "auto"),
-            check_bound, counts);
+    explain(cluster("1 Gbit/s", "20 us"),
+            SLW_QUERY(.count = 1000, .nodes = 2, .ranks_per_node = 2, .codec = "auto"), check_bound, counts);
     assert_int_equal(counts[0], 3 * 4);
     assert_int_equal(counts[1], 1);
 }
@@ -136,7 +148,8 @@ static slw_report call_with_auto(slw_comm *comm)
 {
     static _Thread_local float x[1 << 16];
     slw_report report = SLW_REPORT_INIT;
-    rank_ok(slw_allreduce(x, x, SLW_COUNT_OF(x), SLW_FLOAT32, SLW_SUM, comm, SLW_CALL(.codec = "auto", .report = &report)));
+    rank_ok(slw_allreduce(x, x, SLW_COUNT_OF(x), SLW_FLOAT32, SLW_SUM, comm,
+                          SLW_CALL(.codec = "auto", .report = &report)));
     return report;
 }
 
@@ -151,7 +164,8 @@ static void reprofile(const slw_transport *transport, const slw_comm_options *op
     slw_report report = call_with_auto(comm), told = SLW_REPORT_INIT;
     rank_assert(strcmp(report.codec, "int8") == 0 && strcmp(report.algorithm, "twoshot") == 0);
     rank_assert(report.wire_bytes == 2 * 3 * (1 << 14) * 260 / 256);
-    rank_ok(slw_explain(profiles[0], SLW_QUERY(.count = 1 << 16, .nodes = 4, .codec = "auto"), &told, NULL, NULL));
+    rank_ok(slw_explain(profiles[0], SLW_QUERY(.count = 1 << 16, .nodes = 4, .codec = "auto"), &told, NULL,
+                        NULL));
     rank_assert(report.predicted_seconds == told.predicted_seconds && report.chunk_bytes == told.chunk_bytes);
 
     rank_ok(slw_comm_set_profile(comm, transport->rank == 0 ? profiles[1] : NULL));

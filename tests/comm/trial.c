@@ -143,7 +143,8 @@ static double draw(uint64_t *state, slw_dtype dtype)
     uint64_t bits = test_random(state);
     double x = (int32_t)bits * 0x1p-31;
     if (dtype > SLW_FLOAT64)
-        return dtype == SLW_UINT8 ? (double)(bits % 7) : (int32_t)bits / 64; // NOLINT(bugprone-integer-division)
+        return dtype == SLW_UINT8 ? (double)(bits % 7)
+                                  : (int32_t)bits / 64; // NOLINT(bugprone-integer-division)
     return bits >> 60 == 0 ? 0 : oracle_round(x * x * x * (bits >> 58 == 63 ? 30 : 1), dtype);
 }
 
@@ -159,8 +160,9 @@ slw_status trial_call(test_trial *trial, slw_request **request)
         put(trial->send, i, c->dtype, c->inputs[self][i]);
 
     trial->report = (slw_report)SLW_REPORT_INIT;
-    const slw_call *call = SLW_CALL(.codec = c->codec, .algorithm = c->algorithm, .feedback = trial->feedback,
-                                    .request = request, .report = &trial->report, .intra_codec = c->intra_codec);
+    const slw_call *call =
+        SLW_CALL(.codec = c->codec, .algorithm = c->algorithm, .feedback = trial->feedback,
+                 .request = request, .report = &trial->report, .intra_codec = c->intra_codec);
     switch (c->collective) {
     case SLW_ALLREDUCE:
         return slw_allreduce(trial->send, trial->recv, c->count, c->dtype, c->op, comm, call);
@@ -179,18 +181,19 @@ slw_status trial_call(test_trial *trial, slw_request **request)
     }
 }
 
-static void compare(const test_trial *trial, const char *what, const char *got, slw_dtype dtype, const double *want,
-                    size_t count)
+static void compare(const test_trial *trial, const char *what, const char *got, slw_dtype dtype,
+                    const double *want, size_t count)
 {
     const oracle_call *c = &trial->call;
     for (size_t i = 0; i < count; i++)
         if (!(get(got, i, dtype) == want[i]))
-            rank_fail("rank %d of %d, %s (%s) of %zu %s with %s (%s within nodes) by %s%s%s: %s %zu is %.9g, not %.9g",
-                      slw_comm_rank(trial->comm), c->ranks, slw_collective_name(c->collective), slw_op_name(c->op),
-                      c->count, slw_dtype_name(c->dtype), trial->report.codec,
+            rank_fail("rank %d of %d, %s (%s) of %zu %s with %s (%s within nodes) by %s%s%s: %s %zu is %.9g, "
+                      "not %.9g",
+                      slw_comm_rank(trial->comm), c->ranks, slw_collective_name(c->collective),
+                      slw_op_name(c->op), c->count, slw_dtype_name(c->dtype), trial->report.codec,
                       c->intra_codec ? c->intra_codec : "none", trial->report.algorithm,
-                      trial->in_place ? ", in place" : "", trial->has_feedback ? ", with feedback" : "", what, i,
-                      get(got, i, dtype), want[i]);
+                      trial->in_place ? ", in place" : "", trial->has_feedback ? ", with feedback" : "", what,
+                      i, get(got, i, dtype), want[i]);
 }
 
 void trial_check_residual(const test_trial *trial)
@@ -198,8 +201,8 @@ void trial_check_residual(const test_trial *trial)
     size_t count = send_count(&trial->call);
     float *residual = test_alloc(count * sizeof *residual);
     rank_ok(slw_feedback_read(trial->feedback, residual, count));
-    compare(trial, "residual", (const char *)residual, SLW_FLOAT32, trial->call.residuals[slw_comm_rank(trial->comm)],
-            count);
+    compare(trial, "residual", (const char *)residual, SLW_FLOAT32,
+            trial->call.residuals[slw_comm_rank(trial->comm)], count);
     free(residual);
 }
 
@@ -210,7 +213,8 @@ void trial_check(test_trial *trial)
     if (done.collective == SLW_SENDRECV && self != done.root && self != done.target)
         return;
     rank_assert(!done.algorithm || strcmp(done.algorithm, trial->report.algorithm) == 0);
-    rank_assert(!done.codec || strcmp(done.codec, "auto") == 0 || strcmp(done.codec, trial->report.codec) == 0);
+    rank_assert(!done.codec || strcmp(done.codec, "auto") == 0 ||
+                strcmp(done.codec, trial->report.codec) == 0);
     done.codec = trial->report.codec;
     done.algorithm = trial->report.algorithm;
     oracle_run(&done);

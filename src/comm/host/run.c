@@ -23,7 +23,7 @@ struct peer {
 
 static bool is_pairwise(const slw_run *run)
 {
-    return run->schedule.jobs[0].shape.collective == SLW_SENDRECV;
+    return run->pipeline.jobs[0].shape.collective == SLW_SENDRECV;
 }
 
 static size_t peer_index(const slw_run *run, int peer)
@@ -48,12 +48,12 @@ static char *mailbox(const slw_run *run, int peer, bool is_send)
 
 static struct slot *slot_of(const slw_run *run, size_t batch)
 {
-    return SLW_ITEMS(run->slots, struct slot) + batch % run->schedule.depth;
+    return SLW_ITEMS(run->slots, struct slot) + batch % run->pipeline.depth;
 }
 
 static char *arena_of(const slw_run *run, size_t batch)
 {
-    return run->first_arena + batch % run->schedule.depth * run->arena_stride;
+    return run->first_arena + batch % run->pipeline.depth * run->arena_stride;
 }
 
 static void clear(slw_transfers *transfers)
@@ -81,7 +81,8 @@ static slw_status post_message(const slw_run *run, size_t batch, const slw_messa
     if (message->size > MOST_SMALL_PARTS * part)
         part = LARGEST_PART;
     struct slot *slot = slot_of(run, batch);
-    slw_transfer transfer = {.peer = message->peer, .stage = message->stage, .batch = batch, .is_send = message->is_send};
+    slw_transfer transfer = {
+        .peer = message->peer, .stage = message->stage, .batch = batch, .is_send = message->is_send};
     for (size_t done = 0; done < message->size; done += part)
         SLW_TRY(post(run, message->is_send ? &slot->sends : &slot->recvs, transfer,
                      arena_of(run, batch) + message->offset + done, slw_min(part, message->size - done),
@@ -122,10 +123,10 @@ static slw_status greet_round(slw_run *run, size_t index, slw_round round, bool 
     if (index > 0)
         return SLW_OK;
 
-    const slw_shape *shape = &run->schedule.jobs[0].shape;
+    const slw_shape *shape = &run->pipeline.jobs[0].shape;
     if (is_pairwise(run) && shape->root != shape->target && is_send == (plan->self == shape->target))
         SLW_TRY(greet(run, index, is_send ? shape->root : shape->target, is_send, NULL, 0, SLW_TAG_READY));
-    for (int i = 1; run->schedule.agreement == SLW_AGREE_MESH && i < plan->layout->ranks; i++)
+    for (int i = 1; run->pipeline.agreement == SLW_AGREE_MESH && i < plan->layout->ranks; i++)
         SLW_TRY(greet(run, index, slw_plan_peer(plan, i), is_send, NULL, 0, SLW_TAG_DATA));
     return SLW_OK;
 }
@@ -166,7 +167,7 @@ static slw_status post_receives(slw_run *run, slw_transfer **needed)
 {
     for (; run->posted < run->issued; run->posted++, run->greeted_posted_round = false) {
         slw_round round;
-        if (!slw_schedule_round(&run->schedule, run->posted, &round))
+        if (!slw_pipeline_round(&run->pipeline, run->posted, &round))
             continue;
         if (!run->greeted_posted_round)
             SLW_TRY(greet_round(run, run->posted, round, false));
@@ -219,8 +220,8 @@ static slw_status issue(slw_run *run, slw_round round)
     if (round.stage == 0) {
         clear(&slot->sends);
         clear(&slot->recvs);
-        if (run->schedule.batches > run->schedule.depth)
-            SLW_TRY(slw_schedule_build(&run->schedule, &run->cursor, run->transport->rank, &slot->plan));
+        if (run->pipeline.batches > run->pipeline.depth)
+            SLW_TRY(slw_pipeline_build(&run->pipeline, &run->cursor, run->transport->rank, &slot->plan));
     }
     SLW_TRY(compute(run, round));
     SLW_TRY(greet_round(run, run->issued, round, true));
@@ -229,49 +230,49 @@ static slw_status issue(slw_run *run, slw_round round)
 
 slw_status slw_run_advance(slw_run *run, slw_transfer **needed)
 {
-    const slw_schedule *schedule = &run->schedule;
-    for (; run->issued < slw_schedule_rounds(schedule); run->issued++) {
+    const slw_pipeline *pipeline = &run->pipeline;
+    for (; run->issued < slw_pipeline_rounds(pipeline); run->issued++) {
         slw_round round;
-        if (!slw_schedule_round(schedule, run->issued, &round))
+        if (!slw_pipeline_round(pipeline, run->issued, &round))
             continue;
         *needed = NULL;
         SLW_TRY(post_receives(run, needed));
         /* A fresh arena needs nothing from any peer, so the first batches set out without waiting. */
-        if (round.stage > 0 || round.batch >= schedule->depth) {
+        if (round.stage > 0 || round.batch >= pipeline->depth) {
             struct slot *slot = slot_of(run, round.batch);
             if (!*needed)
                 *needed = round.stage > 0 ? first_unfinished(&slot->recvs, (size_t)round.stage)
-                                          : first_unfinished(&slot->sends, schedule->stages);
+                                          : first_unfinished(&slot->sends, pipeline->stages);
             if (*needed)
                 return SLW_OK;
         }
         SLW_TRY(issue(run, round));
     }
 
-    *needed = first_unfinished(&run->greetings_out, schedule->stages);
-    for (size_t i = 0; i < schedule->depth && !*needed; i++)
-        *needed = first_unfinished(&slot_of(run, i)->sends, schedule->stages);
+    *needed = first_unfinished(&run->greetings_out, pipeline->stages);
+    for (size_t i = 0; i < pipeline->depth && !*needed; i++)
+        *needed = first_unfinished(&slot_of(run, i)->sends, pipeline->stages);
     return SLW_OK;
 }
 
 /* Builds every batch once, to learn the largest. If they all have a slot, they stay built. */
 static slw_status reserve_arenas(slw_run *run)
 {
-    const slw_schedule *schedule = &run->schedule;
-    while (run->slots.count < schedule->depth)
+    const slw_pipeline *pipeline = &run->pipeline;
+    while (run->slots.count < pipeline->depth)
         if (!slw_array_push(&run->slots, sizeof(struct slot)))
             return SLW_ERR_MEMORY;
     size_t largest = 0, most_operands = 0;
     slw_cursor cursor = {0};
-    for (size_t batch = 0; batch < schedule->batches; batch++) {
+    for (size_t batch = 0; batch < pipeline->batches; batch++) {
         slw_plan *plan = &slot_of(run, batch)->plan;
-        SLW_TRY(slw_schedule_build(schedule, &cursor, run->transport->rank, plan));
+        SLW_TRY(slw_pipeline_build(pipeline, &cursor, run->transport->rank, plan));
         largest = slw_max(largest, plan->arena_size);
         most_operands = slw_max(most_operands, plan->most_operands);
     }
     run->arena_stride = slw_round_up(largest, 64);
-    size_t size = schedule->depth * run->arena_stride;
-    run->is_staged = slw_jobs_leader(schedule->jobs, schedule->job_count)->shape.memory == SLW_MEMORY_STAGED;
+    size_t size = pipeline->depth * run->arena_stride;
+    run->is_staged = slw_jobs_leader(pipeline->jobs, pipeline->job_count)->shape.memory == SLW_MEMORY_STAGED;
     if (run->is_staged)
         return run->device->stager->reserve(run->device->context, &run->staging, size, &run->first_arena);
     SLW_TRY(slw_buffer_reserve(&run->terms, most_operands * sizeof(slw_term), 0));
@@ -280,10 +281,10 @@ static slw_status reserve_arenas(slw_run *run)
     return SLW_OK;
 }
 
-slw_status slw_run_start(slw_run *run, const slw_schedule *schedule, const slw_greeting *greeting)
+slw_status slw_run_start(slw_run *run, const slw_pipeline *pipeline, const slw_greeting *greeting)
 {
     size_t ranks = (size_t)run->transport->ranks;
-    run->schedule = *schedule;
+    run->pipeline = *pipeline;
     run->greeting = NULL;
     run->cursor = (slw_cursor){0};
     run->issued = run->posted = 0;
@@ -302,7 +303,7 @@ slw_status slw_run_start(slw_run *run, const slw_schedule *schedule, const slw_g
 
 bool slw_run_has_greeted(const slw_run *run, int peer)
 {
-    if (is_pairwise(run) && peer != run->schedule.jobs[0].shape.target)
+    if (is_pairwise(run) && peer != run->pipeline.jobs[0].shape.target)
         return false;
     return !run->greeting || peer_state(run, peer)->greeted;
 }

@@ -1,4 +1,4 @@
-/* The host executor: it runs one schedule over a transport, and never waits. */
+/* The host executor: it runs one pipeline over a transport, and never waits. */
 #ifndef SLW_COMM_HOST_RUN_H
 #define SLW_COMM_HOST_RUN_H
 
@@ -6,7 +6,7 @@
 
 #include "comm/device.h"
 #include "comm/host/greeting.h"
-#include "comm/plan/schedule.h"
+#include "comm/plan/pipeline.h"
 #include "comm/price.h"
 
 /* A receiver greets its sender on a tag of its own, since it may be sending to that rank at the same time. */
@@ -28,13 +28,13 @@ typedef struct slw_transfers {
     size_t settled;
 } slw_transfers;
 
-/* Starts zeroed but for the first three fields, and keeps its memory from one schedule to the next. */
+/* Starts zeroed but for the first three fields, and keeps its memory from one pipeline to the next. */
 typedef struct slw_run {
     const slw_transport *transport;
     const slw_cluster *cluster;
     const slw_device *device;
 
-    slw_schedule schedule;
+    slw_pipeline pipeline;
     const slw_greeting *greeting; /* NULL if the ranks have agreed already. */
     slw_cursor cursor;
     size_t issued; /* The rounds before this have sent, */
@@ -55,9 +55,9 @@ typedef struct slw_run {
 } slw_run;
 
 /* Allocates all that the transfers need. Sends nothing, and leaves each job's wire_bytes set. */
-slw_status slw_run_start(slw_run *run, const slw_schedule *schedule, const slw_greeting *greeting);
+slw_status slw_run_start(slw_run *run, const slw_pipeline *pipeline, const slw_greeting *greeting);
 
-/* Goes on until it needs a transfer that is not done, which the caller completes and marks. When the schedule
+/* Goes on until it needs a transfer that is not done, which the caller completes and marks. When the pipeline
  * has finished, `*needed` is NULL. */
 slw_status slw_run_advance(slw_run *run, slw_transfer **needed);
 

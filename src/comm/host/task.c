@@ -34,12 +34,12 @@ slw_status slw_task_start(slw_task *task, slw_worker *worker)
     slw_job *jobs = SLW_ITEMS(task->jobs, slw_job);
     const slw_layout *layout = worker->run.cluster->layout;
     slw_greeting_make(&worker->greeting, jobs, task->jobs.count, task->sequence);
-    slw_schedule_init(&worker->schedule, jobs, task->jobs.count, layout);
-    slw_schedule first = worker->schedule;
+    slw_pipeline_init(&worker->pipeline, jobs, task->jobs.count, layout);
+    slw_pipeline first = worker->pipeline;
     worker->is_agreeing = first.agreement == SLW_AGREE_BEFORE;
     if (worker->is_agreeing) {
-        worker->agreement = slw_schedule_agreement_job();
-        slw_schedule_init(&first, &worker->agreement, 1, layout);
+        worker->agreement = slw_pipeline_agreement_job();
+        slw_pipeline_init(&first, &worker->agreement, 1, layout);
     }
     SLW_TRY(slw_run_start(&worker->run, &first, &worker->greeting));
     const slw_device *device = worker->run.device;
@@ -58,7 +58,7 @@ slw_status slw_task_advance(slw_task *task)
     if (task->needed || !worker->is_agreeing)
         return SLW_OK;
     worker->is_agreeing = false;
-    SLW_TRY(slw_run_start(&worker->run, &worker->schedule, NULL));
+    SLW_TRY(slw_run_start(&worker->run, &worker->pipeline, NULL));
     return slw_run_advance(&worker->run, &task->needed);
 }
 

@@ -8,7 +8,7 @@ struct slw_worker {
     slw_worker *next;
     bool is_busy, is_agreeing;
     slw_run run;
-    slw_schedule schedule;
+    slw_pipeline pipeline;
     slw_greeting greeting;
     slw_job agreement;
     slw_buffer undo;
@@ -19,7 +19,7 @@ struct slw_task {
     slw_request *request;
     slw_array jobs;
     uint32_t sequence;
-    size_t turn; /* How many queued sends or receives along the same way came before it. */
+    size_t turn;          /* How many queued sends or receives along the same way came before it. */
     slw_worker *worker;   /* NULL until it starts. */
     slw_transfer *needed; /* What it is waiting for. */
 };

@@ -4,7 +4,7 @@
 
 #include "comm/plan/plan.h"
 
-/* What the schedule and the link model must know of a plan, the same on every rank. */
+/* What the pipeline and the link model must know of a plan, the same on every rank. */
 typedef struct slw_outline {
     int stages;
     int shards;             /* The parts that an all-reduce or a broadcast cuts its tensor into. */

@@ -1,7 +1,7 @@
 /* Cuts jobs into chunks, fuses the chunks into batches, and orders the batches' stages so that encoding, the
- * wire and decoding overlap. Every rank derives the same schedule. */
-#ifndef SLW_COMM_PLAN_SCHEDULE_H
-#define SLW_COMM_PLAN_SCHEDULE_H
+ * wire and decoding overlap. Every rank derives the same pipeline. */
+#ifndef SLW_COMM_PLAN_PIPELINE_H
+#define SLW_COMM_PLAN_PIPELINE_H
 
 #include "comm/plan/plan.h"
 
@@ -12,7 +12,7 @@ typedef enum slw_agreement {
     SLW_AGREE_BEFORE      /* An empty all-reduce by "tree" runs first. */
 } slw_agreement;
 
-typedef struct slw_schedule {
+typedef struct slw_pipeline {
     slw_job *jobs;
     size_t job_count;
     const slw_layout *layout;
@@ -22,7 +22,7 @@ typedef struct slw_schedule {
     size_t chunk_bytes, arena_bytes; /* What a batch aims to stay within. */
     int allgather_stage;             /* As in slw_plan. */
     bool is_cramped;                 /* Memory, not the chunk size, set the size of some piece. */
-} slw_schedule;
+} slw_pipeline;
 
 /* Where the next batch starts. Starts zeroed. */
 typedef struct slw_cursor {
@@ -36,26 +36,26 @@ typedef struct slw_round {
 } slw_round;
 
 /* Sets each job's shards, pieces and chunks. `jobs` are one or more collectives, or one send or receive. */
-void slw_schedule_init(slw_schedule *schedule, slw_job *jobs, size_t job_count, const slw_layout *layout);
+void slw_pipeline_init(slw_pipeline *pipeline, slw_job *jobs, size_t job_count, const slw_layout *layout);
 
 /* Builds rank `self`'s plan for the batch at `cursor`, and moves on. Counts each job's wire_bytes, from its
  * first chunk on. */
-slw_status slw_schedule_build(const slw_schedule *schedule, slw_cursor *cursor, int self, slw_plan *plan);
+slw_status slw_pipeline_build(const slw_pipeline *pipeline, slw_cursor *cursor, int self, slw_plan *plan);
 
 /* The empty all-reduce of SLW_AGREE_BEFORE. */
-slw_job slw_schedule_agreement_job(void);
+slw_job slw_pipeline_agreement_job(void);
 
-static inline size_t slw_schedule_rounds(const slw_schedule *schedule)
+static inline size_t slw_pipeline_rounds(const slw_pipeline *pipeline)
 {
-    return (schedule->batches + (schedule->stages - 1) * schedule->lag) * schedule->stages;
+    return (pipeline->batches + (pipeline->stages - 1) * pipeline->lag) * pipeline->stages;
 }
 
-/* The round at `index`, below slw_schedule_rounds(). False for the gaps as the pipeline fills and drains. */
-static inline bool slw_schedule_round(const slw_schedule *schedule, size_t index, slw_round *round)
+/* The round at `index`, below slw_pipeline_rounds(). False for the gaps as the pipeline fills and drains. */
+static inline bool slw_pipeline_round(const slw_pipeline *pipeline, size_t index, slw_round *round)
 {
-    size_t tick = index / schedule->stages, stage = index % schedule->stages;
-    *round = (slw_round){tick - stage * schedule->lag, (int)stage};
-    return round->batch < schedule->batches;
+    size_t tick = index / pipeline->stages, stage = index % pipeline->stages;
+    *round = (slw_round){tick - stage * pipeline->lag, (int)stage};
+    return round->batch < pipeline->batches;
 }
 
 #endif

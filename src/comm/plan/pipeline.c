@@ -1,4 +1,4 @@
-#include "comm/plan/schedule.h"
+#include "comm/plan/pipeline.h"
 
 #include "comm/plan/algorithm.h"
 #include "core/dtype.h"
@@ -51,9 +51,9 @@ static size_t longest_shard(const slw_job *job)
     return slw_min(slw_div_up(granules, (size_t)job->shards) * granule, job->shape.count);
 }
 
-static void cut_job(slw_schedule *schedule, slw_job *job)
+static void cut_job(slw_pipeline *pipeline, slw_job *job)
 {
-    slw_outline outline = slw_job_outline(job, schedule->layout);
+    slw_outline outline = slw_job_outline(job, pipeline->layout);
     job->shards = outline.shards;
     job->granule = granule_of(&job->choice);
     job->chunks = 1;
@@ -65,27 +65,27 @@ static void cut_job(slw_schedule *schedule, slw_job *job)
 
     /* Scaling the sizes of the whole shard counts a payload's padding once, and not for every granule. */
     size_t granules = slw_div_up(job->piece, job->granule);
-    double by_message = (double)schedule->chunk_bytes / (double)message_bytes(job, job->piece);
-    double by_arena = (double)schedule->arena_bytes / (double)arena_bytes(job, &outline, job->piece);
+    double by_message = (double)pipeline->chunk_bytes / (double)message_bytes(job, job->piece);
+    double by_arena = (double)pipeline->arena_bytes / (double)arena_bytes(job, &outline, job->piece);
     double fraction = by_arena < by_message ? by_arena : by_message;
     if (fraction >= 1)
         return;
-    schedule->is_cramped |= by_arena < by_message;
+    pipeline->is_cramped |= by_arena < by_message;
     job->chunks = slw_div_up(granules, slw_max((size_t)(fraction * (double)granules), 1));
     job->piece = slw_div_up(granules, job->chunks) * job->granule;
 }
 
 /* Moves past one batch. A job's chunks fill a batch each, so only its first and last can share one. */
-static void next_batch(const slw_schedule *schedule, slw_cursor *cursor, slw_plan *plan)
+static void next_batch(const slw_pipeline *pipeline, slw_cursor *cursor, slw_plan *plan)
 {
     size_t messages = 0, arena = 0;
-    for (bool first = true; cursor->job < schedule->job_count; first = false) {
-        slw_job *job = &schedule->jobs[cursor->job];
-        if (schedule->job_count > 1) {
-            slw_outline outline = slw_job_outline(job, schedule->layout);
+    for (bool first = true; cursor->job < pipeline->job_count; first = false) {
+        slw_job *job = &pipeline->jobs[cursor->job];
+        if (pipeline->job_count > 1) {
+            slw_outline outline = slw_job_outline(job, pipeline->layout);
             messages += message_bytes(job, job->piece);
             arena += arena_bytes(job, &outline, job->piece);
-            if (!first && (messages > schedule->chunk_bytes || arena > schedule->arena_bytes))
+            if (!first && (messages > pipeline->chunk_bytes || arena > pipeline->arena_bytes))
                 return;
         }
         if (plan)
@@ -96,57 +96,57 @@ static void next_batch(const slw_schedule *schedule, slw_cursor *cursor, slw_pla
     }
 }
 
-static size_t count_batches(const slw_schedule *schedule)
+static size_t count_batches(const slw_pipeline *pipeline)
 {
     size_t batches = 0;
-    for (slw_cursor cursor = {0}; cursor.job < schedule->job_count; batches++) {
-        size_t last = schedule->jobs[cursor.job].chunks - 1;
+    for (slw_cursor cursor = {0}; cursor.job < pipeline->job_count; batches++) {
+        size_t last = pipeline->jobs[cursor.job].chunks - 1;
         batches += last - cursor.chunk;
         cursor.chunk = last;
-        next_batch(schedule, &cursor, NULL);
+        next_batch(pipeline, &cursor, NULL);
     }
     return batches;
 }
 
-void slw_schedule_init(slw_schedule *schedule, slw_job *jobs, size_t job_count, const slw_layout *layout)
+void slw_pipeline_init(slw_pipeline *pipeline, slw_job *jobs, size_t job_count, const slw_layout *layout)
 {
-    *schedule = (slw_schedule){.jobs = jobs, .job_count = job_count, .layout = layout};
+    *pipeline = (slw_pipeline){.jobs = jobs, .job_count = job_count, .layout = layout};
     bool any_mesh = layout->ranks <= SMALL_MESH, all_tree = true;
     for (size_t i = 0; i < job_count; i++) {
         slw_outline outline = slw_job_outline(&jobs[i], layout);
-        schedule->stages = slw_max(schedule->stages, (size_t)outline.stages);
-        schedule->lag = slw_max(schedule->lag, (size_t)jobs[i].choice.lag);
-        schedule->chunk_bytes = slw_max(schedule->chunk_bytes, jobs[i].choice.chunk_bytes);
+        pipeline->stages = slw_max(pipeline->stages, (size_t)outline.stages);
+        pipeline->lag = slw_max(pipeline->lag, (size_t)jobs[i].choice.lag);
+        pipeline->chunk_bytes = slw_max(pipeline->chunk_bytes, jobs[i].choice.chunk_bytes);
         any_mesh |= outline.is_mesh;
         bool gathers =
             jobs[i].shape.memory == SLW_MEMORY_DEVICE && outline.ends_in_allgather && layout->ranks > 1;
         int stage = gathers ? outline.stages - 2 : -1;
-        schedule->allgather_stage = i == 0 || stage == schedule->allgather_stage ? stage : -1;
+        pipeline->allgather_stage = i == 0 || stage == pipeline->allgather_stage ? stage : -1;
         all_tree &=
             jobs[i].choice.algorithm == &slw_algorithm_tree && jobs[i].shape.collective == SLW_ALLREDUCE;
     }
-    schedule->arena_bytes = ARENA_BUDGET / ((schedule->stages - 1) * schedule->lag + 1);
+    pipeline->arena_bytes = ARENA_BUDGET / ((pipeline->stages - 1) * pipeline->lag + 1);
     for (size_t i = 0; i < job_count; i++)
-        cut_job(schedule, &jobs[i]);
+        cut_job(pipeline, &jobs[i]);
 
-    schedule->batches = count_batches(schedule);
-    schedule->lag = slw_min(schedule->lag, schedule->batches - 1);
-    schedule->depth = slw_min((schedule->stages - 1) * schedule->lag + 1, schedule->batches);
-    if (jobs[0].shape.collective == SLW_SENDRECV || (all_tree && schedule->batches == 1))
-        schedule->agreement = SLW_AGREE_ON_THE_WAY;
+    pipeline->batches = count_batches(pipeline);
+    pipeline->lag = slw_min(pipeline->lag, pipeline->batches - 1);
+    pipeline->depth = slw_min((pipeline->stages - 1) * pipeline->lag + 1, pipeline->batches);
+    if (jobs[0].shape.collective == SLW_SENDRECV || (all_tree && pipeline->batches == 1))
+        pipeline->agreement = SLW_AGREE_ON_THE_WAY;
     else
-        schedule->agreement = any_mesh ? SLW_AGREE_MESH : SLW_AGREE_BEFORE;
+        pipeline->agreement = any_mesh ? SLW_AGREE_MESH : SLW_AGREE_BEFORE;
 }
 
-slw_status slw_schedule_build(const slw_schedule *schedule, slw_cursor *cursor, int self, slw_plan *plan)
+slw_status slw_pipeline_build(const slw_pipeline *pipeline, slw_cursor *cursor, int self, slw_plan *plan)
 {
-    slw_plan_begin(plan, schedule->layout, self);
-    next_batch(schedule, cursor, plan);
-    plan->allgather_stage = schedule->allgather_stage;
+    slw_plan_begin(plan, pipeline->layout, self);
+    next_batch(pipeline, cursor, plan);
+    plan->allgather_stage = pipeline->allgather_stage;
     return slw_plan_finish(plan);
 }
 
-slw_job slw_schedule_agreement_job(void)
+slw_job slw_pipeline_agreement_job(void)
 {
     slw_codec none = slw_codec_none();
     return (slw_job){

@@ -1,0 +1,165 @@
+#include <getopt.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include <slimwire/mpi.h>
+
+#include "cli/cli.h"
+#include "cli/link_table.h"
+#include "core/error.h"
+#include "core/util.h"
+#include "link/profile.h"
+
+int cli_probe(int argc, char **argv);
+
+static const char usage[] =
+    "usage: mpirun slimwire probe [OPTION]...\n\n"
+    "Measures the links between the ranks and the speed of each codec, and shows where each codec\n"
+    "starts to pay. Launch it as you launch the job, on an idle cluster.\n\n"
+    "  -o, --output FILE  save the profile here, for SLW_PROFILE or --profile\n"
+    "  --seconds S        measure for about this long (2)\n"
+    "  --name TEXT        the profile's name\n";
+
+static const char *const codecs[] = {"float16", "bfloat16", "int8", "int4", "sign", "topk_int8:ratio=0.01"};
+
+enum { SMALLEST = 256, LARGE = 16 << 20, LARGEST = 1 << 30 };
+
+typedef struct settings {
+    const char *output, *name;
+    double seconds;
+    bool help;
+} settings;
+
+/* Whether an all-reduce of `bytes` that may use the codec would use it. */
+static slw_status would_pay(const slw_profile *profile, const slw_comm *comm, const char *codec, size_t bytes,
+                            bool *pays)
+{
+    char list[64];
+    snprintf(list, sizeof list, "none/%s", codec);
+    slw_report report = SLW_REPORT_INIT;
+    int nodes = slw_comm_nodes(comm);
+    SLW_TRY(slw_explain(profile,
+                        SLW_QUERY(.count = bytes / sizeof(float), .nodes = nodes,
+                                  .ranks_per_node = (slw_comm_ranks(comm) + nodes - 1) / nodes, .codec = list,
+                                  .feedback = 1),
+                        &report, NULL, NULL));
+    *pays = strcmp(report.codec, "none") != 0;
+    return SLW_OK;
+}
+
+static slw_status print_break_even_size(const slw_profile *profile, const slw_comm *comm, const char *codec)
+{
+    size_t smallest = 0;
+    bool pays = true;
+    for (size_t bytes = LARGEST; pays && bytes >= SMALLEST; bytes /= 2) {
+        SLW_TRY(would_pay(profile, comm, codec, bytes, &pays));
+        smallest = pays ? bytes : smallest;
+    }
+    printf(" %12s", smallest ? cli_bytes((double)smallest).text : "never");
+    return SLW_OK;
+}
+
+static slw_status print_break_even_speed(slw_profile profile, const slw_comm *comm, const char *codec)
+{
+    static const double slowest = 1e3, fastest = 1e12;
+    slw_link *link = &profile.links[slw_comm_nodes(comm) > 1 ? SLW_LINK_INTER_NODE : SLW_LINK_INTRA_NODE];
+    link->cpu_bandwidth = 0;
+    double low = slowest, high = fastest;
+    while (high > 1.02 * low) {
+        bool pays;
+        link->bandwidth = sqrt(low * high);
+        SLW_TRY(would_pay(&profile, comm, codec, LARGE, &pays));
+        *(pays ? &low : &high) = link->bandwidth;
+    }
+    printf(" %14s\n", low == slowest    ? "never"
+                      : high == fastest ? "any speed"
+                                        : cli_bit_rate(slw_round_digits(8 * low, 2) / 8).text);
+    return SLW_OK;
+}
+
+static slw_status report(const settings *given, const slw_comm *comm)
+{
+    slw_profile profile = *slw_comm_profile(comm);
+    SLW_TRY(slw_profile_describe(&profile, given->name, NULL));
+    printf("Profile: %s, with %s\n", profile.source, slw_cpu_name());
+    for (int link_class = SLW_LINK_CLASS_COUNT - 1; link_class >= 0; link_class--)
+        if (slw_profile_has_link(&profile, link_class))
+            cli_print_link(&profile, link_class);
+
+    printf("\n%-22s %12s %12s %12s %14s\n", "codec", "encode GB/s", "decode GB/s", "pays from", "pays below");
+    for (size_t i = 0; i < SLW_COUNT_OF(codecs); i++) {
+        char name[16];
+        snprintf(name, sizeof name, "%.*s", (int)strcspn(codecs[i], ":"), codecs[i]);
+        slw_codec_speed speed = slw_profile_speed_or_default(&profile, false, name);
+        printf("%-22s %12.1f %12.1f", codecs[i], speed.encode * 4e-9, speed.decode * 4e-9);
+        SLW_TRY(print_break_even_size(&profile, comm, codecs[i]));
+        SLW_TRY(print_break_even_speed(profile, comm, codecs[i]));
+    }
+    puts("\nSpeeds are of float32, on the slowest rank. A codec pays where it is predicted to make an "
+         "all-reduce\n"
+         "10% faster: from that size on, over these links; and at 16 MiB, over a link of up to that speed\n"
+         "that costs no CPU time.");
+    return given->output ? slw_profile_save(&profile, given->output) : SLW_OK;
+}
+
+static slw_status probe(const settings *given, int rank)
+{
+    /* With a profile, even an empty one, the constructor measures nothing. */
+    slw_profile empty;
+    slw_profile_init(&empty);
+    slw_comm *comm;
+    SLW_TRY(slw_comm_from_mpi(MPI_COMM_WORLD, SLW_COMM_OPTIONS(.profile = &empty), &comm));
+    slw_status status =
+        slw_comm_ranks(comm) > 1
+            ? slw_comm_probe(comm, given->seconds)
+            : slw_fail(SLW_ERR_ARG, "one rank has no link to measure; run probe under mpirun");
+    if (status == SLW_OK && rank == 0)
+        status = report(given, comm);
+    slw_comm_destroy(comm);
+    return status;
+}
+
+static slw_status parse(int argc, char **argv, settings *given)
+{
+    static const struct option options[] = {{"output", 1, NULL, 'o'},
+                                            {"seconds", 1, NULL, 's'},
+                                            {"name", 1, NULL, 'n'},
+                                            {"help", 0, NULL, 'h'},
+                                            {0}};
+    for (int option; (option = getopt_long(argc, argv, ":o:h", options, NULL)) != -1;) {
+        if (option == 'o')
+            given->output = optarg;
+        else if (option == 'n')
+            given->name = optarg;
+        else if (option == 'h')
+            given->help = true;
+        else
+            SLW_TRY(option == 's' ? cli_parse_real("--seconds", optarg, &given->seconds)
+                                  : cli_bad_option(option, argv));
+    }
+    if (optind < argc)
+        return slw_fail(SLW_ERR_ARG, "probe takes no argument \"%s\"; name the output with -o", argv[optind]);
+    return SLW_OK;
+}
+
+int cli_probe(int argc, char **argv)
+{
+    settings given = {.seconds = 2};
+    slw_status status = parse(argc, argv, &given);
+    if (given.help) {
+        fputs(usage, stdout);
+        return CLI_OK;
+    }
+    int rank;
+    MPI_Init(NULL, NULL);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    if (status == SLW_OK)
+        status = probe(&given, rank);
+    if (status == SLW_ERR_TIMEOUT || status == SLW_ERR_TRANSPORT)
+        MPI_Abort(MPI_COMM_WORLD, cli_finish(status));
+    int result = rank == 0 ? cli_finish(status) : CLI_OK;
+    MPI_Bcast(&result, 1, MPI_INT, 0, MPI_COMM_WORLD);
+    MPI_Finalize();
+    return result;
+}
