@@ -55,8 +55,10 @@ SLW_DEVICE void settle_kept(const slw_job &job, uint64_t span, const Run &run, c
                             const Values &decoded)
 {
     uint32_t *slot = (uint32_t *)own_slot();
-    SLW_FOR_RUN (i)
-        slot[i] = __float_as_uint(error_of(job, sums.at[i], decoded.at[i]));
+    SLW_FOR_RUN (i) {
+        float error = error_of(job, sums.at[i], decoded.at[i]);
+        slot[i] = __float_as_uint(is_finite(sums.at[i]) && !is_finite(error) ? 0 : error);
+    }
     const uint64_t *indices = job.kept_indices + span * job.sparse.full.kept + run.position;
 #pragma unroll 1
     for (unsigned i = 0; i < run.count; i++)

@@ -38,6 +38,12 @@ static inline float slw_canonical(float value)
     return value == value ? value : slw_bits_float(SLW_NAN_BITS);
 }
 
+/* Whether a product by 1 / value is the same as a division by it. */
+static inline bool slw_has_exact_reciprocal(float value)
+{
+    return (slw_float_bits(value) & 0x7fffff) == 0 && value >= 0x1p-126f && value <= 0x1p126f;
+}
+
 /* The gap from a finite magnitude to the next float up. */
 static inline float slw_last_place(float magnitude)
 {

@@ -2,6 +2,7 @@
 
 #include "codec/dense.h"
 #include "codec/exact.h"
+#include "codec/stream.h"
 #include "codec/topk.h"
 #include "core/dtype.h"
 #include "core/error.h"
@@ -32,8 +33,23 @@ static void wrote(writer *w, size_t end)
         checksum_to(w, end - (end - w->checksummed) % CRC_STEP);
 }
 
+/* An output that is also read is in cache anyway. */
+static bool streams(const writer *w)
+{
+    const slw_combination *job = w->job;
+    for (size_t i = 0; i < job->term_count; i++)
+        if (job->terms[i].data == job->output)
+            return false;
+    return slw_codec_is_none(job->codec) && !job->crc &&
+           slw_stream_pays(w->kernels, slw_max(job->count, job->tensor_count) * slw_dtype_size(job->dtype));
+}
+
 static void copy(writer *w, const uint8_t *input, size_t size)
 {
+    if (streams(w)) {
+        slw_stream_copy(w->kernels, w->output, input, size);
+        return;
+    }
     size_t step = w->job->crc ? CRC_STEP : size;
     for (size_t done = 0; done < size && input != w->output; done += step) {
         memcpy(w->output + done, input + done, slw_min(step, size - done));
@@ -72,27 +88,39 @@ static void write_cast(writer *w, const slw_dense_layout *layout)
     slw_sum *sum = w->sum;
     size_t width = layout->ops->bits / 8;
     bool sums_in_output = layout->ops->id == SLW_CODEC_FLOAT32 && !w->job->residual;
-    bool sums_are_final = sums_in_output && sum->divisor == 1 && is_canonical(sum);
+    bool sums_are_final = sums_in_output && sum->divisor == 1 && is_canonical(sum), streaming = streams(w);
+    slw_stream stream;
+    slw_stream_open(&stream, w->kernels, w->output);
     for (size_t start = 0; start < layout->count; start += SLW_TILE) {
         size_t count = slw_min(layout->count - start, SLW_TILE);
-        uint8_t *codes = w->output + start * width;
+        uint8_t *codes = streaming ? slw_stream_tile(&stream) : w->output + start * width;
         const slw_f32 *sums =
             slw_sum_read(sum, start, count, sums_in_output ? (slw_f32 *)codes : sum->partial);
         if (!sums_are_final)
             w->kernels->encode[layout->ops->id](sums, count, sum->divisor, codes);
+        if (streaming)
+            slw_stream_push(&stream, count * width);
         keep_dense_error(w, layout, start, count, sums);
         wrote(w, (start + count) * width);
     }
+    if (streaming)
+        slw_stream_close(&stream);
 }
 
 static void write_short_blocks(writer *w, const slw_dense_layout *layout)
 {
+    slw_sum *sum = w->sum;
     size_t blocks = SLW_TILE / layout->block, tile = blocks * layout->block, end = 0;
     for (size_t start = 0; start < layout->count; start += tile) {
         size_t count = slw_min(layout->count - start, tile);
-        const slw_f32 *sums = slw_sum_read(w->sum, start, count, w->sum->partial);
-        slw_dense_encode(w->kernels, layout, w->output, start, count, slw_sum_divide(w->sum, sums, count));
-        keep_dense_error(w, layout, start, count, sums);
+        const slw_f32 *sums = slw_sum_read(sum, start, count, sum->partial);
+        size_t done = slw_dense_encode_quickly(w->kernels, layout, w->output, start, count, sums,
+                                               sum->divisor, sum->residual);
+        if (done < count) {
+            slw_dense_encode(w->kernels, layout, w->output, start + done, count - done,
+                             slw_sum_divide(sum, sums + done, count - done));
+            keep_dense_error(w, layout, start + done, count - done, sums + done);
+        }
         end += blocks * layout->block_bytes;
         wrote(w, slw_min(end, layout->code_bytes));
     }
@@ -152,19 +180,21 @@ static void write_dense(writer *w)
     slw_dense_pad(&layout, w->output);
 }
 
-/* A second pass, since until the kept values are encoded any old residual may still be needed. */
-static void keep_sparse_error(writer *w)
+/* The residual takes the span's whole sum, and then gives up what was sent. */
+static void keep_sparse_error(slw_sum *sum, size_t start, const slw_span_layout *span, slw_selection kept,
+                              const uint8_t *payload)
 {
-    slw_sum *sum = w->sum;
-    slw_sparse_reader reader;
-    slw_sparse_open(&reader, w->kernels, w->job->codec, w->job->count, w->output);
-    slw_sum_open(sum, w->job);
-    for (size_t start = 0; start < w->job->count; start += SLW_TILE) {
-        size_t count = slw_min(w->job->count - start, SLW_TILE);
-        const slw_f32 *sums = slw_sum_read(sum, start, count, sum->partial);
-        memset(sum->value, 0, count * sizeof(float));
-        slw_sparse_scatter(&reader, start, count, 1, false, sum->value);
-        w->kernels->keep_error(sums, sum->value, count, sum->divisor, (slw_f32 *)w->job->residual + start);
+    slw_sum_rewind(sum);
+    slw_sum_store(sum, start + span->count);
+    slw_f32 *residual = sum->residual + start;
+    for (size_t first = 0; first < span->k; first += SLW_TILE) {
+        size_t count = slw_min(span->k - first, SLW_TILE);
+        slw_dense_decode(sum->kernels, &span->values, payload, first, count, NULL, sum->value);
+        for (size_t j = first; j < first + count; j++) {
+            float error = residual[kept.indices[j]] - sum->divisor * sum->value[j - first];
+            if (slw_is_finite(kept.values[j]))
+                residual[kept.indices[j]] = slw_is_finite(error) ? error : 0;
+        }
     }
 }
 
@@ -177,9 +207,9 @@ static void write_sparse(writer *w, void *memory)
             span = slw_span_layout_of(job->codec, job->count - start);
         slw_selection kept = slw_topk_select(w->sum, start, span.count, span.k, memory);
         slw_span_write(w->kernels, &span, kept.values, kept.indices, w->output + offset);
+        if (job->residual)
+            keep_sparse_error(w->sum, start, &span, kept, w->output + offset);
     }
-    if (job->residual)
-        keep_sparse_error(w);
 }
 
 static bool is_exact(const slw_combination *job)

@@ -23,7 +23,8 @@ typedef struct slw_term {
  *     output = encode(sum / divisor)
  *     residual = sum - divisor * decode(output)                       (0 if the output codec is "none")
  *
- * A residual that would not be finite keeps its old value. */
+ * A residual that would not be finite keeps its old value, unless top-k kept that position and its sum is
+ * finite. Then it becomes 0, or a residual too large for the values' codec would overflow in every call. */
 typedef struct slw_combination {
     size_t count;
     slw_dtype dtype; /* The type of everything in the codec "none". */
@@ -33,8 +34,10 @@ typedef struct slw_combination {
     size_t term_count;
     float *residual; /* Updated in place, or NULL. */
     const slw_codec *codec;
-    void *output;  /* May be the input term's data, if both are tensors. */
-    uint32_t *crc; /* NULL, or a CRC-32C to continue over the output while that is in cache. */
+    void *output;        /* May be the input term's data, if both are tensors. */
+    uint32_t *crc;       /* NULL, or a CRC-32C to continue over the output while that is in cache. */
+    size_t tensor_count; /* 0, or the count of the whole tensor that `output` is part of. A large one is not
+                            left in cache. */
 } slw_combination;
 
 /* Takes any alignment, and stays within its buffers whatever bytes the payloads hold. Fails only if `scratch`

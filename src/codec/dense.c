@@ -3,6 +3,11 @@
 #include "core/error.h"
 #include "core/util.h"
 
+static const slw_block_kernels *short_cuts(const slw_kernels *kernels, const slw_dense_layout *layout)
+{
+    return kernels->blocks && layout->block == SLW_DEFAULT_BLOCK ? &kernels->blocks[layout->ops->id] : NULL;
+}
+
 /* Kernels start on a byte, so a run that starts `skip` codes into one is decoded aside. */
 static void decode_within_byte(slw_decode_kernel *decode, const uint8_t *byte, size_t skip, size_t count,
                                float scale, const slw_f32 *base, slw_f32 *out)
@@ -23,8 +28,15 @@ void slw_dense_decode(const slw_kernels *kernels, const slw_dense_layout *layout
         return;
     }
     const slw_f32 *scales = (const slw_f32 *)(payload + layout->scales);
-    size_t block = start / layout->block, within = start % layout->block;
-    for (size_t done = 0, run; done < count; done += run) {
+    const slw_block_kernels *fast = short_cuts(kernels, layout);
+    size_t done = fast && start % SLW_DEFAULT_BLOCK == 0 ? count - count % SLW_DEFAULT_BLOCK : 0;
+    if (done)
+        fast->decode(payload + start * bits / 8, scales + start / SLW_DEFAULT_BLOCK, done / SLW_DEFAULT_BLOCK,
+                     base, out);
+    if (done == count)
+        return;
+    size_t block = (start + done) / layout->block, within = (start + done) % layout->block;
+    for (size_t run; done < count; done += run) {
         const uint8_t *codes = payload + block * layout->block_bytes + within * bits / 8;
         const slw_f32 *addend = base ? base + done : NULL;
         float scale = slw_canonical(scales[block]);
@@ -63,6 +75,19 @@ void slw_dense_encode_codes(const slw_kernels *kernels, const slw_codec_ops *ops
         memset(codes, 0, slw_div_up(count * ops->bits, 8));
 }
 
+size_t slw_dense_encode_quickly(const slw_kernels *kernels, const slw_dense_layout *layout, uint8_t *payload,
+                                size_t start, size_t count, const slw_f32 *sums, float divisor,
+                                slw_f32 *residual)
+{
+    const slw_block_kernels *fast = short_cuts(kernels, layout);
+    if (!fast || count < SLW_DEFAULT_BLOCK || !slw_has_exact_reciprocal(divisor))
+        return 0;
+    size_t first = start / SLW_DEFAULT_BLOCK;
+    return SLW_DEFAULT_BLOCK *
+           fast->encode(sums, count / SLW_DEFAULT_BLOCK, divisor, payload + first * layout->block_bytes,
+                        (slw_f32 *)(payload + layout->scales) + first, residual ? residual + start : NULL);
+}
+
 void slw_dense_encode(const slw_kernels *kernels, const slw_dense_layout *layout, uint8_t *payload,
                       size_t start, size_t count, const slw_f32 *x)
 {
@@ -71,12 +96,15 @@ void slw_dense_encode(const slw_kernels *kernels, const slw_dense_layout *layout
         kernels->encode[ops->id](x, count, 1, payload + start * ops->bits / 8);
         return;
     }
-    size_t block = layout->block, first = start / block;
+    size_t done = slw_dense_encode_quickly(kernels, layout, payload, start, count, x, 1, NULL);
+    if (done == count)
+        return;
+    size_t block = layout->block, first = (start + done) / block;
     slw_f32 *scales = (slw_f32 *)(payload + layout->scales) + first;
     uint8_t *codes = payload + first * layout->block_bytes;
     /* The scales run a block ahead, so that no block waits for its own. */
-    *scales = measure(kernels, ops, x, slw_min(block, count));
-    for (size_t done = 0; done < count; done += block, codes += layout->block_bytes, scales++) {
+    *scales = measure(kernels, ops, x + done, slw_min(block, count - done));
+    for (; done < count; done += block, codes += layout->block_bytes, scales++) {
         size_t run = slw_min(block, count - done), left = count - done - run;
         if (left)
             scales[1] = measure(kernels, ops, x + done + run, slw_min(block, left));

@@ -13,6 +13,12 @@ void slw_dense_decode(const slw_kernels *kernels, const slw_dense_layout *layout
 void slw_dense_encode(const slw_kernels *kernels, const slw_dense_layout *layout, uint8_t *payload,
                       size_t start, size_t count, const slw_f32 *x);
 
+/* The same for sums / divisor under a codec with blocks, as far as a block kernel can go. Gives the values
+ * done. If there is a `residual`, which starts where the payload does, theirs is written. */
+size_t slw_dense_encode_quickly(const slw_kernels *kernels, const slw_dense_layout *layout, uint8_t *payload,
+                                size_t start, size_t count, const slw_f32 *sums, float divisor,
+                                slw_f32 *residual);
+
 /* Encodes part of a block whose scale is known. A NaN scale gives codes of 0. */
 void slw_dense_encode_codes(const slw_kernels *kernels, const slw_codec_ops *ops, const slw_f32 *x,
                             size_t count, float scale, uint8_t *codes);

@@ -5,21 +5,34 @@
 #include "codec/dense.h"
 #include "core/util.h"
 
+static const float zeros[SLW_TILE];
+
 size_t slw_sum_size(size_t term_count)
 {
     return slw_round_up(sizeof(slw_sum) + term_count * sizeof(slw_source), 64);
 }
 
+/* Whether a term's values need no decoding. */
+static bool is_plain(const slw_combination *combination, const slw_term *term)
+{
+    return slw_codec_dense_ops(term->codec, combination->dtype)->id == SLW_CODEC_FLOAT32;
+}
+
 void slw_sum_open(slw_sum *sum, const slw_combination *combination)
 {
+    const slw_term *terms = combination->terms;
     sum->kernels = slw_kernels_get();
     sum->residual = combination->residual;
+    sum->stored = 0;
     sum->divisor = (float)combination->divisor;
     sum->source_count = combination->term_count;
+    /* The first two terms commute, and a plain one in front saves a pass. */
+    bool swaps =
+        sum->source_count > 1 && is_plain(combination, &terms[1]) && !is_plain(combination, &terms[0]);
     for (size_t i = 0; i < combination->term_count; i++) {
         slw_source *source = &sum->sources[i];
-        const slw_codec *codec = combination->terms[i].codec;
-        source->term = combination->terms[i];
+        source->term = terms[swaps && i < 2 ? 1 - i : i];
+        const slw_codec *codec = source->term.codec;
         source->is_sparse = slw_codec_is_sparse(codec);
         if (source->is_sparse)
             slw_sparse_open(&source->sparse, sum->kernels, codec, combination->count, source->term.data);
@@ -65,7 +78,6 @@ static const slw_f32 *add_dense(slw_sum *sum, const slw_source *source, size_t s
 static const slw_f32 *add_sparse(slw_sum *sum, slw_source *source, size_t start, size_t count,
                                  const slw_f32 *base, slw_f32 *out)
 {
-    static const float zeros[SLW_TILE];
     bool is_lone = sum->source_count == 1,
          base_is_first = source == &sum->sources[1] && !sum->sources[0].is_sparse;
     if (is_lone && signbit(source->term.weight))
@@ -80,6 +92,8 @@ static const slw_f32 *add_sparse(slw_sum *sum, slw_source *source, size_t start,
 
 const slw_f32 *slw_sum_read(slw_sum *sum, size_t start, size_t count, slw_f32 *out)
 {
+    if (start < sum->stored)
+        return sum->residual + start;
     /* Once no dense term is left to read, `out` is free to be written. */
     size_t dense_count = sum->source_count;
     while (dense_count > 0 && sum->sources[dense_count - 1].is_sparse)
@@ -92,6 +106,26 @@ const slw_f32 *slw_sum_read(slw_sum *sum, size_t start, size_t count, slw_f32 *o
                                   : add_dense(sum, source, start, count, total, next);
     }
     return total ? total : memset(out, 0, count * sizeof *out);
+}
+
+const slw_f32 *slw_sum_read_and_store(slw_sum *sum, size_t start, size_t count)
+{
+    const slw_f32 *sums = slw_sum_read(sum, start, count, sum->partial);
+    if (sum->residual && start == sum->stored && sum->kernels->largest(sums, count) < SLW_INFINITY_BITS) {
+        sum->kernels->decode[SLW_CODEC_FLOAT32]((const uint8_t *)sums, count, 1, NULL, sum->residual + start);
+        sum->stored += count;
+    }
+    return sums;
+}
+
+void slw_sum_store(slw_sum *sum, size_t end)
+{
+    while (sum->stored < end) {
+        size_t count = slw_min(end - sum->stored, SLW_TILE);
+        const slw_f32 *sums = slw_sum_read(sum, sum->stored, count, sum->partial);
+        sum->kernels->keep_error(sums, zeros, count, 1, sum->residual + sum->stored);
+        sum->stored += count;
+    }
 }
 
 const slw_f32 *slw_sum_divide(slw_sum *sum, const slw_f32 *values, size_t count)

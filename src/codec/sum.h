@@ -6,8 +6,6 @@
 #include "codec/combine.h"
 #include "codec/sparse.h"
 
-enum { SLW_TILE = 1024 };
-
 typedef struct slw_source {
     slw_term term;
     bool is_sparse;
@@ -20,7 +18,8 @@ typedef struct slw_sum {
     float value[SLW_TILE];
     float quotient[SLW_TILE];
     const slw_kernels *kernels;
-    const slw_f32 *residual;
+    slw_f32 *residual;
+    size_t stored; /* Before this position, the residual holds the sum. */
     float divisor;
     size_t source_count;
     slw_source sources[];
@@ -35,6 +34,14 @@ void slw_sum_open(slw_sum *sum, const slw_combination *combination);
 /* Gives up to SLW_TILE values of the sum: in `out`, or where they already lie. Between rewinds, ranges only
  * go forward. `out` is written last, so it may be the same range of a term. */
 const slw_f32 *slw_sum_read(slw_sum *sum, size_t start, size_t count, slw_f32 *out);
+
+/* Reads a tile, and also stores it in the residual if there is one, all earlier tiles were stored, and it is
+ * finite. Later reads find it there. */
+const slw_f32 *slw_sum_read_and_store(slw_sum *sum, size_t start, size_t count);
+
+/* Stores the sum up to `end` in the residual, which keeps its old value where the sum is not finite. Nothing
+ * before `end` may be read again. */
+void slw_sum_store(slw_sum *sum, size_t end);
 
 /* Divides what was read by the divisor. The result lasts until the next call. */
 const slw_f32 *slw_sum_divide(slw_sum *sum, const slw_f32 *values, size_t count);

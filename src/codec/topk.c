@@ -123,7 +123,7 @@ static void collect(slw_sum *sum, size_t start, size_t count, size_t k, uint32_t
             threshold = keep_best(found, k);
         /* With k in hand, a later tie cannot win. This is what keeps mostly-zero input fast. */
         uint32_t least = threshold + (found->count >= k);
-        const slw_f32 *values = slw_sum_read_quotient(sum, start + done, tile);
+        const slw_f32 *values = slw_sum_divide(sum, slw_sum_read_and_store(sum, start + done, tile), tile);
         size_t passed = sum->kernels->filter(values, tile, least, offsets);
         size_t *indices = found->indices + found->count;
         float *kept = found->values + found->count;

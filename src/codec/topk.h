@@ -14,7 +14,7 @@ typedef struct slw_selection {
 size_t slw_topk_memory(size_t count, size_t k);
 
 /* Selects from `count` quotients of `sum`, with k from 1 to `count`. Marks the sum first, so the caller can
- * rewind it to `start`. `memory` is aligned to 8 bytes. */
+ * rewind it to `start`, and stores what it can of the sum. `memory` is aligned to 8 bytes. */
 slw_selection slw_topk_select(slw_sum *sum, size_t start, size_t count, size_t k, void *memory);
 
 #endif

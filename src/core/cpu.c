@@ -29,6 +29,8 @@ static slw_cpu detect(slw_cpu cap)
         !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl"))
         return SLW_CPU_AVX2;
     return SLW_CPU_AVX512;
+#elif defined(__aarch64__)
+    return cap >= SLW_CPU_NEON ? SLW_CPU_NEON : SLW_CPU_SCALAR;
 #else
     (void)cap;
     return SLW_CPU_SCALAR;

@@ -124,7 +124,7 @@ static void check_random_combination(uint64_t seed, slw_buffer *scratch)
 {
     uint64_t state = seed, *random = &state;
     size_t count = 1 + test_random(random) % (size_t)PICK(random, 9, 70, 600, 600, 3000, 3000, 14000),
-           shift = test_random(random) % 8;
+           shift = test_random(random) % 64;
     slw_dtype dtype =
         (slw_dtype)PICK(random, SLW_FLOAT32, SLW_FLOAT32, SLW_FLOAT16, SLW_BFLOAT16, SLW_FLOAT64);
     both_codecs codec = random_codec(random, dtype);
@@ -135,11 +135,17 @@ static void check_random_combination(uint64_t seed, slw_buffer *scratch)
         residual[i] = isfinite(residual[i]) ? residual[i] : 1;
     inputs in;
     uint32_t crc = 0;
-    slw_combination job = {count,    dtype,
-                           SLW_SUM,  (int)PICK(random, 1, 1, 2, 3),
-                           in.terms, 1 + test_random(random) % MOST_TERMS,
-                           residual, &codec.parsed,
-                           NULL,     &crc};
+    slw_combination job = {count,
+                           dtype,
+                           SLW_SUM,
+                           (int)PICK(random, 1, 1, 2, 3),
+                           in.terms,
+                           1 + test_random(random) % MOST_TERMS,
+                           residual,
+                           &codec.parsed,
+                           NULL,
+                           seed % 2 ? &crc : NULL,
+                           seed % 4 ? 0 : 1 << 30};
     make_inputs(random, &job, residual, shift, &in);
 
     float *quotient = test_alloc(count * sizeof(float)), *want_residual = test_alloc(count * sizeof(float));
@@ -150,7 +156,9 @@ static void check_random_combination(uint64_t seed, slw_buffer *scratch)
     float *decoded = ref_decode(&codec.reference, want, count);
     for (size_t i = 0; residual && !is_tensor && i < count; i++) {
         float error = in.sum[i] - (float)job.divisor * decoded[i];
-        want_residual[i] = isfinite(error) ? error : residual[i];
+        want_residual[i] = isfinite(error)                                         ? error
+                           : codec.reference.id == REF_TOPK && isfinite(in.sum[i]) ? 0
+                                                                                   : residual[i];
     }
 
     memset(output, 0xa5, size + shift);
@@ -159,7 +167,7 @@ static void check_random_combination(uint64_t seed, slw_buffer *scratch)
     assert_ok(slw_combine(&job, scratch));
     expect_same(job.output, want, size, "output", seed, codec.text);
     expect_same(residual, want_residual, residual ? count * sizeof(float) : 0, "residual", seed, codec.text);
-    assert_int_equal(crc, ref_crc32c(want, size));
+    assert_int_equal(crc, job.crc ? ref_crc32c(want, size) : 0);
 
     for (size_t t = 0; t < job.term_count; t++)
         free((uint8_t *)in.terms[t].data - shift);

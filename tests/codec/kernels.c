@@ -37,7 +37,7 @@ static void fill(slw_f32 *x, bool finite)
     static const uint32_t specials[] = {0,          1,          0x7f7fffff, 0x477ff000,
                                         0x33000000, 0x7f800000, 0x7f800001, 0x7fffffff};
     uint32_t style = next() % 4, exponent = next() % 4 ? 100 + next() % 50 : next() % 2 * 247;
-    uint32_t fraction = style < 2 ? 0x7fffff : 0x7fffff << (11 + next() % 10) & 0x7fffff;
+    uint32_t fraction = style < 2 ? 0x7fffff : 0x7fffffu << (11 + next() % 10) & 0x7fffff;
     for (size_t i = 0; i < count; i++) {
         uint32_t bits = style == 0 ? next() : (exponent + next() % 8) << 23 | (next() & fraction);
         if (style == 3 && next() % 16 == 0)

@@ -2,6 +2,10 @@
 
 #include <pthread.h>
 
+#if defined(__aarch64__)
+#include <sys/auxv.h>
+#endif
+
 #include "codec/kernels/shared.h"
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -10,11 +14,15 @@ static slw_kernels chosen;
 slw_kernels slw_kernels_for(slw_cpu cpu)
 {
     slw_kernels kernels = slw_kernels_scalar;
+    kernels.crc32c = slw_crc32c_scalar;
+    if (cpu == SLW_CPU_SCALAR)
+        return kernels;
 #if defined(__x86_64__)
-    if (cpu >= SLW_CPU_AVX2)
-        slw_kernels_use_avx2(&kernels);
-#else
-    (void)cpu;
+    kernels = cpu == SLW_CPU_AVX512 ? slw_kernels_avx512 : slw_kernels_avx2;
+    kernels.crc32c = slw_crc32c_x86;
+#elif defined(__aarch64__)
+    kernels = slw_kernels_neon;
+    kernels.crc32c = getauxval(AT_HWCAP) & HWCAP_CRC32 ? slw_crc32c_arm : slw_crc32c_scalar;
 #endif
     return kernels;
 }

@@ -1,5 +1,5 @@
-/* The inner loops. The scalar table defines the results, and each instruction set overwrites the entries that
- * it can compute faster. */
+/* The inner loops. The scalar table defines the results, and each instruction set has a table that gives the
+ * same. */
 #ifndef SLW_CODEC_KERNELS_H
 #define SLW_CODEC_KERNELS_H
 
@@ -16,8 +16,21 @@ typedef void slw_encode_kernel(const slw_f32 *x, size_t count, float scale, uint
 typedef void slw_decode_kernel(const uint8_t *codes, size_t count, float scale, const slw_f32 *base,
                                slw_f32 *out);
 
-/* The entries that a filter may write past those that it returns. */
-enum { SLW_FILTER_SLACK = 16 };
+enum {
+    SLW_TILE = 1024,      /* Values that are worked on together, while they stay in the first-level cache. */
+    SLW_LINE = 64,        /* Bytes. */
+    SLW_FILTER_SLACK = 16 /* The entries that a filter may write past those that it returns. */
+};
+
+/* Short cuts for one or more whole blocks of SLW_DEFAULT_BLOCK values. */
+typedef struct slw_block_kernels {
+    /* Encodes x / divisor, where that is a power of two up to 2^30, and writes the residual if there is one.
+     * Stops before a block whose largest value is huge, tiny or not finite, and gives the blocks done. */
+    size_t (*encode)(const slw_f32 *x, size_t blocks, float divisor, uint8_t *codes, slw_f32 *scales,
+                     slw_f32 *residual);
+    void (*decode)(const uint8_t *codes, const slw_f32 *scales, size_t blocks, const slw_f32 *base,
+                   slw_f32 *out);
+} slw_block_kernels;
 
 typedef struct slw_kernels {
     slw_encode_kernel *encode[SLW_CODEC_ID_COUNT];
@@ -34,6 +47,12 @@ typedef struct slw_kernels {
     size_t (*filter)(const slw_f32 *x, size_t count, uint32_t least, uint32_t *offsets);
     /* Continues a CRC-32C, which starts at 0. */
     uint32_t (*crc32c)(uint32_t crc, const void *data, size_t size);
+
+    /* The rest may be NULL. */
+    const slw_block_kernels *blocks; /* By codec. */
+    /* Copies to whole cache lines, past the cache. Other threads see them after a fence. */
+    void (*stream)(uint8_t *output, const uint8_t *input, size_t lines);
+    void (*fence)(void);
 } slw_kernels;
 
 /* The table for slw_cpu_level(). */

@@ -94,10 +94,9 @@ static float read_sign(const uint8_t *codes, size_t i)
     return (float)(1 - 2 * ((codes[i / 8] >> i % 8) & 1));
 }
 
-SLW_INLINE void decode(slw_codec_id id, size_t bits, float (*read)(const uint8_t *, size_t),
-                       const uint8_t *codes, size_t count, float scale, const slw_f32 *base, slw_f32 *out)
+SLW_INLINE void decode(float (*read)(const uint8_t *, size_t), const uint8_t *codes, size_t count,
+                       float scale, const slw_f32 *base, slw_f32 *out)
 {
-    (void)id, (void)bits;
     if (base)
         for (size_t i = 0; i < count; i++)
             out[i] = 0 + base[i] + read(codes, i) * scale;
@@ -106,13 +105,20 @@ SLW_INLINE void decode(slw_codec_id id, size_t bits, float (*read)(const uint8_t
             out[i] = read(codes, i) * scale;
 }
 
-SLW_DEFINE_DECODER(float32, SLW_CODEC_FLOAT32, 32)
-SLW_DEFINE_DECODER(float64, SLW_CODEC_FLOAT64, 64)
-SLW_DEFINE_DECODER(float16, SLW_CODEC_FLOAT16, 16)
-SLW_DEFINE_DECODER(bfloat16, SLW_CODEC_BFLOAT16, 16)
-SLW_DEFINE_DECODER(int8, SLW_CODEC_INT8, 8)
-SLW_DEFINE_DECODER(int4, SLW_CODEC_INT4, 4)
-SLW_DEFINE_DECODER(sign, SLW_CODEC_SIGN, 1)
+#define DEFINE_DECODER(name)                                                                                 \
+    static void decode_##name(const uint8_t *codes, size_t count, float scale, const slw_f32 *base,          \
+                              slw_f32 *out)                                                                  \
+    {                                                                                                        \
+        decode(read_##name, codes, count, scale, base, out);                                                 \
+    }
+
+DEFINE_DECODER(float32)
+DEFINE_DECODER(float64)
+DEFINE_DECODER(float16)
+DEFINE_DECODER(bfloat16)
+DEFINE_DECODER(int8)
+DEFINE_DECODER(int4)
+DEFINE_DECODER(sign)
 
 static uint32_t largest(const slw_f32 *x, size_t count)
 {
@@ -152,4 +158,4 @@ static size_t filter(const slw_f32 *x, size_t count, uint32_t least, uint32_t *o
     return slw_filter_from(x, 0, count, least, offsets, 0);
 }
 
-const slw_kernels slw_kernels_scalar = SLW_KERNELS_BY_NAME(slw_crc32c_scalar);
+const slw_kernels slw_kernels_scalar = {SLW_KERNELS_BY_NAME};

@@ -264,6 +264,7 @@ slw_combination slw_plan_bind(const slw_plan *plan, const slw_step *step, char *
     if (step->result == SLW_TENSOR) {
         combination.codec = &job->choice.tensor;
         combination.output = (char *)job->recv + output * width;
+        combination.tensor_count = slw_shape_recv_count(&job->shape, plan->layout->ranks);
     } else {
         combination.codec = payloads[step->result].codec;
         combination.output = arena + payloads[step->result].offset;

@@ -1,0 +1,92 @@
+/* Kernels for runs of default blocks, which take one pass where the general kernels take several. */
+#include "codec/kernels/vector.h"
+
+enum { BLOCK = SLW_DEFAULT_BLOCK };
+
+/* Between these magnitudes no scale is special, and dividing by a power of two up to 2^30 changes no code. */
+SLW_INLINE bool is_usual(uint32_t largest)
+{
+    return largest == 0 || (largest >= slw_float_bits(0x1p-64f) && largest < slw_float_bits(0x1p96f));
+}
+
+/* The scale of a block of sums, or NaN if it is not usual. A block of zeros gives 0. */
+SLW_INLINE float measure(slw_codec_id id, const slw_f32 *x)
+{
+    uint32_t bits = largest_of_groups(x, BLOCK);
+    if (!is_usual(bits))
+        return slw_bits_float(SLW_NAN_BITS);
+    float largest = slw_bits_float(bits);
+    if (id != SLW_CODEC_SIGN)
+        return largest / (id == SLW_CODEC_INT8 ? 127.0f : 7.0f);
+    float unit = bits ? slw_last_place(largest) : 1;
+    return (float)units_of_groups(x, BLOCK, 1 / unit) * (unit / BLOCK);
+}
+
+SLW_INLINE void quantize_block(slw_codec_id id, const slw_f32 *x, float scale, uint8_t *codes,
+                               slw_f32 *residual)
+{
+    for (size_t i = 0; i < BLOCK; i += GROUP) {
+        floats group[4], written[4];
+        fetch_group(x + i, 32);
+        fetch_group(codes + i * bits_of(id) / 8, bits_of(id));
+        FOR_VECTORS (v)
+            group[v] = load(x + i + v * LANES);
+        quantize_group(id, group, scale, codes + i * bits_of(id) / 8, written);
+        if (residual)
+            FOR_VECTORS (v)
+                store(residual + i + v * LANES, group[v] - written[v] * scale);
+    }
+}
+
+SLW_INLINE size_t encode(slw_codec_id id, const slw_f32 *x, size_t blocks, float divisor, uint8_t *codes,
+                         slw_f32 *scales, slw_f32 *residual)
+{
+    /* The scales run a block ahead, so that no block waits for its own. */
+    float next = measure(id, x), reciprocal = 1 / divisor;
+    size_t done = 0;
+    for (; done < blocks && next == next; done++, x += BLOCK, codes += BLOCK * bits_of(id) / 8) {
+        float scale = next == 0 && id != SLW_CODEC_SIGN ? divisor : next;
+        if (done + 1 < blocks)
+            next = measure(id, x + BLOCK);
+        scales[done] = scale * reciprocal;
+        if (residual)
+            quantize_block(id, x, scale, codes, residual + done * BLOCK);
+        else
+            quantize_block(id, x, scale, codes, NULL);
+    }
+    return done;
+}
+
+SLW_INLINE void decode(slw_codec_id id, const uint8_t *codes, const slw_f32 *scales, size_t blocks,
+                       const slw_f32 *base, slw_f32 *out)
+{
+    for (size_t start = 0; start < blocks * BLOCK; start += BLOCK) {
+        float scale = slw_canonical(*scales++);
+        for (size_t i = 0; base && i < BLOCK; i += GROUP)
+            decode_group(id, codes, true, scale, true, base, out, start + i);
+        for (size_t i = 0; !base && i < BLOCK; i += GROUP)
+            decode_group(id, codes, true, scale, false, NULL, out, start + i);
+    }
+}
+
+#define DEFINE_CODEC(name, id)                                                                               \
+    static size_t encode_##name(const slw_f32 *x, size_t blocks, float divisor, uint8_t *codes,              \
+                                slw_f32 *scales, slw_f32 *residual)                                          \
+    {                                                                                                        \
+        return encode(id, x, blocks, divisor, codes, scales, residual);                                      \
+    }                                                                                                        \
+    static void decode_##name(const uint8_t *codes, const slw_f32 *scales, size_t blocks,                    \
+                              const slw_f32 *base, slw_f32 *out)                                             \
+    {                                                                                                        \
+        decode(id, codes, scales, blocks, base, out);                                                        \
+    }
+
+DEFINE_CODEC(int8, SLW_CODEC_INT8)
+DEFINE_CODEC(int4, SLW_CODEC_INT4)
+DEFINE_CODEC(sign, SLW_CODEC_SIGN)
+
+const slw_block_kernels NAMED(slw_blocks)[SLW_CODEC_ID_COUNT] = {
+    [SLW_CODEC_INT8] = {encode_int8, decode_int8},
+    [SLW_CODEC_INT4] = {encode_int4, decode_int4},
+    [SLW_CODEC_SIGN] = {encode_sign, decode_sign},
+};
