@@ -3,6 +3,7 @@
 from . import _abi, cuda, plain
 from .codec import FrameInfo, decode, decode_add, encode, frame_info, frame_size
 from .comm import Comm
+from .cost import CostTable
 from .errors import (
     AllocationError,
     ArgumentError,
@@ -12,6 +13,7 @@ from .errors import (
     FormatError,
     MismatchError,
     PeerTimeoutError,
+    RowError,
     TransportError,
     UnsupportedError,
 )
@@ -19,7 +21,11 @@ from .feedback import Feedback
 from .profile import Link, Profile
 from .report import Candidate, Report, explain
 from .request import Request
+from .sample import NO_TOKEN, Codebooks, Sampler
+from .sampling import MT19937, Sampling
+from .sched import Forecast, Scheduler, survival
 from .transport import Transport
+from .worker import Worker, WorkerStats
 
 __version__: str = _abi.core.version()
 
@@ -33,22 +39,33 @@ __all__ = [
     "AllocationError",
     "ArgumentError",
     "Candidate",
+    "Codebooks",
     "Comm",
+    "CostTable",
     "DeviceError",
     "Error",
     "Feedback",
     "FileError",
+    "Forecast",
     "FormatError",
     "FrameInfo",
     "Link",
+    "MT19937",
     "MismatchError",
+    "NO_TOKEN",
     "PeerTimeoutError",
     "Profile",
     "Report",
     "Request",
+    "RowError",
+    "Sampler",
+    "Sampling",
+    "Scheduler",
     "Transport",
     "TransportError",
     "UnsupportedError",
+    "Worker",
+    "WorkerStats",
     "cpu_name",
     "cuda",
     "decode",
@@ -58,4 +75,5 @@ __all__ = [
     "frame_info",
     "frame_size",
     "plain",
+    "survival",
 ]

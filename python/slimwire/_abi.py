@@ -79,6 +79,9 @@ Sampling = _struct("sampling", temperature=Float, top_p=Float, repetition_penalt
 Logits = _struct("logits", data=Pointer, rows=Size, dtype=Int, stride=Size)
 Drafts = _struct("drafts", requests=Size, lengths=Pointer, tokens=Pointer, probs=Pointer)
 CodebookOptions = _struct("codebook_options", begin_code=I32, end_code=I32, stop_code=I32, reserved=I32)
+WorkerOptions = _struct("worker_options", vocab=Size, shard=Size, seed=U64, scheduler=Pointer, width=Size,
+                        codec=Text, dtype=Int, sends_per_step=Int, gathers_per_step=Int, reserved=Int)
+WorkerStats = _struct("worker_stats", activation_bytes=U64, decision_bytes=U64, exchanges=U64)
 
 _ENCODE = _status(src=Pointer, count=Size, dtype=Int, frame=Pointer, capacity=Size, size=Pointer, call=Pointer)
 _DECODE = dict(frame=Pointer, size=Size, dst=Pointer, count=Size, dtype=Int)
@@ -175,6 +178,7 @@ core = Library("slimwire", "a C compiler", dict(
     policy_parse=_NAME_PARSE,
     scheduler_create=_status(options=Pointer, scheduler=Pointer),
     scheduler_destroy=_DESTROY,
+    scheduler_add_transfer=_status(scheduler=Pointer, profile=Pointer, per_token=Pointer, times=Int),
     schedule=_status(scheduler=Pointer, confidences=Pointer, lengths=Pointer, forecast=Pointer),
     schedule_budget=_status(scheduler=Pointer, confidences=Pointer, budget=Pointer, forecast=Pointer),
     schedule_share=_status(scheduler=Pointer, confidences=Pointer, budget=Size, lengths=Pointer,
@@ -195,6 +199,19 @@ core = Library("slimwire", "a C compiler", dict(
     codebooks_step=_status(codebooks=Pointer, **_ROWS, codes=Pointer, done=Pointer),
     codebooks_steps=_returns(U64, codebooks=Pointer),
     codebooks_last=_returns(Pointer, codebooks=Pointer),
+
+    worker_create=_status(comm=Pointer, options=Pointer, worker=Pointer),
+    worker_destroy=_DESTROY,
+    worker_seed=_returns(U64, worker=Pointer),
+    worker_sequence_seed=_returns(U64, worker=Pointer, sequence=U64),
+    worker_scheduler=_returns(Pointer, worker=Pointer),
+    worker_schedule=_status(worker=Pointer, confidences=Pointer, lengths=Pointer, forecast=Pointer),
+    worker_send=_status(worker=Pointer, activations=Pointer, tokens=Size, peer=Int),
+    worker_recv=_status(worker=Pointer, activations=Pointer, tokens=Size, peer=Int),
+    worker_allgather=_status(worker=Pointer, send=Pointer, recv=Pointer, tokens=Size),
+    worker_sample=_status(**_ROWS, tokens=Pointer),
+    worker_verify=_status(**_ROWS, drafts=Pointer, tokens=Pointer, counts=Pointer),
+    worker_get_stats=_status(worker=Pointer, stats=Pointer),
 ))
 
 cuda = Library("slimwire_cuda", "the CUDA Toolkit", dict(

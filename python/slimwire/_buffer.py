@@ -52,7 +52,7 @@ def as_bytes(data: Bytes) -> tuple[Any, int]:
         return data, len(data)
     view = memoryview(data)  # type: ignore[arg-type]
     array = np.frombuffer(view if view.c_contiguous and view.nbytes else view.tobytes(), np.uint8)
-    return array.ctypes, array.size
+    return array, array.size
 
 
 def as_numpy(value: Any, dtype: Any, name: str) -> NDArray[Any]:
@@ -186,4 +186,5 @@ class Buffer:
         """Whether it shares memory with the bytes that `as_bytes()` gave."""
         if isinstance(other, bytes) or self.on_gpu:
             return False
-        return bool(other.data < self.pointer + self._dense.nbytes and self.pointer < other.data + size)
+        start = other.ctypes.data
+        return bool(start < self.pointer + self._dense.nbytes and self.pointer < start + size)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import fields
+from typing import Any, TypeVar
 
 from . import _abi
-from ._ffi import Handle
+from ._ffi import Handle, text
 from .errors import ArgumentError
+
+Record = TypeVar("Record")
 
 
 def choice(label: str, name: str, names: Sequence[str]) -> int:
@@ -30,12 +33,18 @@ def result(kind: Any, function: Callable[..., Any], *arguments: Any) -> int:
     return int(value.value)
 
 
+def read(kind: type[Record], struct: Any) -> Record:
+    """A dataclass from the struct's fields of the same names."""
+    values = (getattr(struct, field.name) for field in fields(kind))  # type: ignore[arg-type]
+    return kind(*(text(value) if isinstance(value, bytes) else value for value in values))
+
+
 def to_json(format: Callable[..., Any], handle: Handle) -> str:
-    text = ctypes.create_string_buffer(result(_abi.Size, format, handle, None, 0) + 1)
-    result(_abi.Size, format, handle, text, len(text))
-    return text.value.decode()
+    buffer = ctypes.create_string_buffer(result(_abi.Size, format, handle, None, 0) + 1)
+    result(_abi.Size, format, handle, buffer, len(buffer))
+    return text(buffer.value)
 
 
-def json_bytes(text: str | bytes) -> tuple[bytes, int]:
-    data = text.encode() if isinstance(text, str) else bytes(memoryview(text))
+def json_bytes(json: str | bytes) -> tuple[bytes, int]:
+    data = json.encode() if isinstance(json, str) else bytes(memoryview(json))
     return data, len(data)

@@ -12,6 +12,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
+import numpy as np
+
 from . import errors
 
 ERRORS: tuple[type[errors.Error], ...] = (
@@ -69,7 +71,9 @@ def _text(value: Any, name: str) -> bytes | None:
 def _pointer(value: Any, name: str) -> Any:
     if isinstance(value, Handle):
         return value.pointer
-    return ctypes.addressof(value) if isinstance(value, ctypes.Structure) else value
+    if isinstance(value, np.ndarray):
+        return value.ctypes.data
+    return ctypes.addressof(value) if isinstance(value, ctypes.Structure | ctypes.Array) else value
 
 
 def _unchanged(value: Any, name: str) -> Any:

@@ -14,7 +14,7 @@ from ._ffi import Handle, checked
 from .errors import ArgumentError
 from .feedback import Feedback, handle_of
 from .profile import Profile
-from .report import Report, read_report
+from .report import Report
 from .request import Call, Request
 from .transport import Transport, bridge
 
@@ -151,7 +151,7 @@ class Comm:
     @property
     def last_report(self) -> Report | None:
         """What the last call outside a group did. A group's are in its request."""
-        return None if self._report is None else read_report(self._report)
+        return None if self._report is None else _convert.read(Report, self._report)
 
     def allreduce(
         self, array: Array, op: str = "sum", *, out: Array | None = None, **options: Unpack[CallOptions]

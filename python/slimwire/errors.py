@@ -1,5 +1,7 @@
 """One exception for each status of the C library. Each is also the built-in exception of its kind."""
 
+from typing import Any
+
 
 class Error(Exception):
     """The base of every exception that slimwire defines."""
@@ -7,6 +9,12 @@ class Error(Exception):
 
 class ArgumentError(Error, ValueError):
     """An argument or setting is wrong. Nothing was done."""
+
+
+class RowError(ArgumentError):
+    """A row of a batch could not be sampled. `result` is what the call gives for the other rows."""
+
+    result: Any
 
 
 class FormatError(Error, ValueError):

@@ -41,7 +41,7 @@ class Feedback:
     def read(self) -> NDArray[np.float32]:
         """A flat copy of the residual."""
         values = np.empty(self._count, np.float32)
-        self._call(core.feedback_read, values.ctypes, values.size)
+        self._call(core.feedback_read, values, values.size)
         return values
 
     def rollback(self) -> None:

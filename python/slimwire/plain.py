@@ -26,11 +26,11 @@ def compress(array: Any, mode: str, ratio: float = 0.5) -> bytes:
     """Encodes an array or tensor, after rounding it to float32. `ratio` is the fraction that top-k keeps."""
     values = as_numpy(array, np.float32, "the array")
     payload = bytes(size(values.size, mode, ratio))
-    core.plain_encode(mode, ratio, values.ctypes, values.size, payload, len(payload), None)
+    core.plain_encode(mode, ratio, values, values.size, payload, len(payload), None)
     return payload
 
 
 def decompress(data: Bytes, shape: Shape, mode: str) -> NDArray[np.float32]:
     values = np.empty(as_shape(shape), np.float32)
-    core.plain_decode(mode, *as_bytes(data), values.ctypes, values.size)
+    core.plain_decode(mode, *as_bytes(data), values, values.size)
     return values

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from . import _abi, _convert
@@ -92,7 +92,7 @@ class Profile:
         """The link that prices are made with: the profile's, or else a typical one."""
         link = _abi.Link()
         core.profile_get_link(self._handle, _link_class(link_class), link)
-        return Link(**{field.name: getattr(link, field.name) for field in fields(Link)})
+        return _convert.read(Link, link)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Profile) and self.to_json() == other.to_json()

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from . import _abi, _convert
 from ._buffer import dtype_code
-from ._ffi import text
 from .profile import Profile
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 @dataclass(frozen=True)
@@ -30,14 +32,23 @@ class Candidate(Report):
     chosen: bool
 
 
-def read_report(raw: Any) -> Report:
-    return Report(
-        text(raw.codec), text(raw.algorithm), raw.wire_bytes, raw.chunk_bytes, raw.predicted_seconds
-    )
+class QueryOptions(TypedDict, total=False):
+    collective: str
+    """By default "allreduce"; or "reduce_scatter", "allgather", "alltoall", "broadcast" or "sendrecv"."""
+    nodes: int
+    """By default 2."""
+    ranks_per_node: int
+    dtype: Any
+    op: str
+    codec: str
+    """By default "auto"."""
+    algorithm: str | None
+    intra_codec: str | None
+    feedback: bool
+    on_device: bool
 
 
-def explain(
-    profile: Profile,
+def query(
     count: int,
     *,
     collective: str = "allreduce",
@@ -50,9 +61,8 @@ def explain(
     intra_codec: str | None = None,
     feedback: bool = False,
     on_device: bool = False,
-) -> list[Candidate]:
-    """Prices every codec and algorithm that a call allows, as a communicator with this profile would."""
-    query = _abi.Query(
+) -> Any:
+    return _abi.Query(
         collective=_convert.result(_abi.Int, _abi.core.collective_parse, collective),
         count=count,
         dtype=dtype_code(dtype),
@@ -65,11 +75,15 @@ def explain(
         feedback=bool(feedback),
         on_device=bool(on_device),
     )
+
+
+def explain(profile: Profile, count: int, **options: Unpack[QueryOptions]) -> list[Candidate]:
+    """Prices every codec and algorithm that a call allows, as a communicator with this profile would."""
     candidates: list[Candidate] = []
 
     def visit(address: int, error_bound: float, chosen: int, context: None) -> None:
-        report = read_report(_abi.Report.from_address(address))
+        report = _convert.read(Report, _abi.Report.from_address(address))
         candidates.append(Candidate(**asdict(report), error_bound=error_bound, chosen=bool(chosen)))
 
-    _abi.core.explain(profile._handle, query, None, _abi.CandidateVisitor(visit), None)
+    _abi.core.explain(profile._handle, query(count, **options), None, _abi.CandidateVisitor(visit), None)
     return candidates

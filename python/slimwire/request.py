@@ -8,11 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from . import _convert
 from ._abi import core
 from ._buffer import Buffer
 from ._ffi import Handle
 from .errors import ArgumentError, Error
-from .report import Report, read_report
+from .report import Report
 
 
 @dataclass
@@ -60,7 +61,7 @@ class Request:
         """What each call did, in order."""
         if self._reports is None:
             raise ArgumentError("the request is not complete")
-        return [read_report(report) for report in self._reports]
+        return [_convert.read(Report, report) for report in self._reports]
 
     def _start(self, wait: bool) -> None:
         core.group_start(self._comm)

@@ -1,0 +1,145 @@
+"""Token sampling, speculative verification and multi-codebook stepping."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import secrets
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _abi
+from ._abi import core
+from ._buffer import as_numpy
+from ._ffi import Handle, checked
+from .errors import ArgumentError, RowError
+from .sampling import Settings, pack_drafts, pack_logits, pack_settings
+
+NO_TOKEN = -1
+"""Stands where a row has no token."""
+
+Result = TypeVar("Result")
+
+
+class Sampler:
+    """Takes logits of any shape that ends in `vocab`, and gives NumPy arrays with their leading dimensions.
+
+    A row with bad settings, a NaN or +inf logit, or nothing allowed raises RowError, which names the row and
+    holds the results of the others.
+    """
+
+    def __init__(self, vocab: int) -> None:
+        self._handle = Handle("sampler", core.sampler_destroy, core.sampler_create, vocab)
+        self._vocab = int(vocab)
+
+    @property
+    def vocab(self) -> int:
+        return self._vocab
+
+    def sample(self, logits: Any, settings: Settings = None) -> NDArray[np.int32]:
+        """Draws one token for each row."""
+        batch, shape = self._open(logits, settings)
+        tokens = np.full(shape, NO_TOKEN, np.int32)
+        return run_rows(lambda: tokens, core.sample, *batch, tokens)
+
+    def probs(self, logits: Any, settings: Settings = None) -> NDArray[np.float32]:
+        """The distributions that `sample()` draws from."""
+        batch, shape = self._open(logits, settings)
+        probs = np.zeros((*shape, self._vocab), np.float32)
+        return run_rows(lambda: probs, core.sample_probs, *batch, probs)
+
+    def logprobs(self, logits: Any, tokens: Any, settings: Settings = None) -> NDArray[np.float32]:
+        """The natural logarithm of the probability of each row's token."""
+        batch, shape = self._open(logits, settings)
+        tokens, logprobs = as_numpy(tokens, np.int32, "tokens"), np.full(shape, np.nan, np.float32)
+        if tokens.size != logprobs.size:
+            raise ArgumentError(f"there are {tokens.size} tokens for {logprobs.size} rows")
+        return run_rows(lambda: logprobs, core.logprobs, *batch, tokens, logprobs)
+
+    def top_logprobs(
+        self, logits: Any, count: int, settings: Settings = None
+    ) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
+        """Each row's `count` likeliest tokens, in descending order, and their log-probabilities."""
+        batch, shape = self._open(logits, settings)
+        shape = (*shape, checked(_abi.Size, count, "count"))
+        result = np.full(shape, NO_TOKEN, np.int32), np.full(shape, -np.inf, np.float32)
+        return run_rows(lambda: result, core.top_logprobs, *batch, count, *result)
+
+    def verify(
+        self, logits: Any, drafts: Sequence[Any], settings: Settings = None, *, probs: Any = None
+    ) -> list[list[int]]:
+        """For each request, the accepted prefix of its draft and one more token, as `sample()` would draw them.
+
+        A request has a row of logits for each draft token, and one for the token after them. `probs` has a
+        row for each draft token, as `probs()` gives it, unless the drafts are deterministic.
+        """
+        batch, _ = self._open(logits, settings)
+        return verify_rows(core.verify, *batch, pack_drafts(drafts, probs, self._vocab))
+
+    def _open(
+        self, logits: Any, settings: Settings, step: int = 1
+    ) -> tuple[tuple[Any, Any, Any], tuple[int, ...]]:
+        rows, shape = pack_logits(logits, self._vocab)
+        packed = pack_settings(settings, rows.rows, self._vocab, lambda: secrets.randbits(64), step)
+        return (self._handle, rows, packed), shape
+
+
+class Codebooks:
+    """One stream of a model that emits `count` codes a step, with codebook c delayed by c steps."""
+
+    def __init__(
+        self, count: int, vocab: int, *, begin_code: int = 1024, end_code: int = 1025, stop_code: int = -1
+    ) -> None:
+        options = _abi.CodebookOptions(begin_code=begin_code, end_code=end_code, stop_code=stop_code)
+        self._handle = Handle("stream", core.codebooks_destroy, core.codebooks_create, count, options)
+        self._count = int(count)
+        self._sampler = Sampler(vocab)
+        self._done = np.zeros(1, bool)
+
+    def step(self, logits: Any, settings: Settings = None) -> NDArray[np.int32]:
+        """Samples a row for each codebook. After the step that sets `done`, it gives stop codes.
+
+        At step t, codebook c is drawn at the settings' position plus t * count + c.
+        """
+        batch, shape = self._sampler._open(logits, settings, step=0)
+        codes = np.zeros(shape, np.int32)
+        with self._handle.lock:
+            core.codebooks_step(self._handle, *batch, codes, self._done)
+        return codes
+
+    @property
+    def done(self) -> bool:
+        return bool(self._done[0])
+
+    @property
+    def steps(self) -> int:
+        return int(core.codebooks_steps(self._handle))
+
+    @property
+    def last(self) -> NDArray[np.int32]:
+        """The codes of the last step that did not end the stream, or zeros."""
+        return np.array((ctypes.c_int32 * self._count).from_address(core.codebooks_last(self._handle)))
+
+
+def run_rows(result: Callable[[], Result], function: Any, handle: Handle, *arguments: Any) -> Result:
+    try:
+        with handle.lock:
+            function(handle, *arguments)
+    except ArgumentError as error:
+        partial = RowError(*error.args)
+        partial.result = result()
+        raise partial from None
+    return result()
+
+
+def verify_rows(function: Any, handle: Handle, logits: Any, settings: Any, drafts: Any) -> list[list[int]]:
+    tokens, counts = np.full(logits.rows, NO_TOKEN, np.int32), np.zeros(drafts.requests, np.int32)
+
+    def split() -> list[list[int]]:
+        drawn = iter(tokens[tokens != NO_TOKEN].tolist())
+        return [list(itertools.islice(drawn, count)) for count in counts.tolist()]
+
+    return run_rows(split, function, handle, logits, settings, drafts, tokens, counts)
