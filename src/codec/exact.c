@@ -17,10 +17,10 @@ enum { TILE = 512 };
         const value *b = term;                                                                               \
         if (op == SLW_MAX)                                                                                   \
             for (size_t i = 0; i < count; i++)                                                               \
-                a[i] = (b[i] > a[i]) | (b[i] != b[i]) ? b[i] : a[i];                                         \
+                a[i] = ((b[i] > a[i]) | (b[i] != b[i])) ? b[i] : a[i];                                       \
         else if (op == SLW_MIN)                                                                              \
             for (size_t i = 0; i < count; i++)                                                               \
-                a[i] = (b[i] < a[i]) | (b[i] != b[i]) ? b[i] : a[i];                                         \
+                a[i] = ((b[i] < a[i]) | (b[i] != b[i])) ? b[i] : a[i];                                       \
         else                                                                                                 \
             for (size_t i = 0; i < count; i++)                                                               \
                 a[i] = (value)(0 + (sum_type)a[i] + (sum_type)b[i]);                                         \
