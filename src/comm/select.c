@@ -1,9 +1,7 @@
 #include "comm/select.h"
 
-#include <ctype.h>
 #include <math.h>
 #include <string.h>
-#include <strings.h>
 
 #include "comm/plan/algorithm.h"
 #include "core/dtype.h"
@@ -27,13 +25,10 @@ struct codec_list {
 
 static bool is_auto(const char *text)
 {
-    while (isspace((unsigned char)*text))
-        text++;
-    if (strncasecmp(text, "auto", 4) != 0)
-        return false;
-    for (text += 4; isspace((unsigned char)*text);)
-        text++;
-    return !*text;
+    char folded[256];
+    return !strchr(text, '/') &&
+           slw_codec_fold("the codec", text, strlen(text), folded, sizeof folded) == SLW_OK &&
+           strcmp(folded, "auto") == 0;
 }
 
 static slw_status parse_list(const char *text, struct codec_list *list)
