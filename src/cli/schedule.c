@@ -1,6 +1,5 @@
 /* slimwire schedule: a cost table and confidences in; verify lengths and the expected speed out. */
 #include <getopt.h>
-#include <math.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -270,10 +269,6 @@ static slw_status run(struct command *command)
                             : slw_fail(SLW_ERR_MEMORY, "cannot allocate the lengths");
     free(zeros);
     SLW_TRY(status);
-    if (!isfinite(forecast.step_seconds + forecast.tokens_per_sec + plain.tokens_per_sec))
-        return slw_fail(SLW_ERR_FORMAT,
-                        "the table's values are so extreme that a step of %g seconds has no finite speed",
-                        forecast.step_seconds);
     if (command->json)
         return print_json(command, &forecast, plain.tokens_per_sec);
     print_text(command, &forecast, plain.tokens_per_sec);

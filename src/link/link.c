@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/options.h"
+#include "core/util.h"
 #include "link/channel.h"
 #include "link/units.h"
 
@@ -48,6 +49,9 @@ slw_status slw_check_amount(const char *what, const char *field, double value)
 {
     if (!(value >= 0 && isfinite(value)))
         return slw_fail(SLW_ERR_ARG, "%s.%s is %g, but must be finite and not negative", what, field, value);
+    if (value > SLW_MAX_FIGURE || (value > 0 && value < 1 / SLW_MAX_FIGURE))
+        return slw_fail(SLW_ERR_ARG, "%s.%s is %g, but must be 0, or from %g to %g", what, field, value,
+                        1 / SLW_MAX_FIGURE, SLW_MAX_FIGURE);
     return SLW_OK;
 }
 
@@ -60,9 +64,10 @@ slw_status slw_link_read(const slw_link *theirs, const char *what, slw_link *lin
                         link->bandwidth);
     if (!(link->rate > 0 && link->rate <= 1))
         return slw_fail(SLW_ERR_ARG, "%s.rate is %g, but must be in (0, 1]", what, link->rate);
-    if (!isfinite(slw_link_wire_seconds(link, 0x1p64)))
+    if (link->bandwidth * link->rate < 1 / SLW_MAX_FIGURE)
         return slw_fail(SLW_ERR_ARG, "%s.bandwidth of %g at a rate of %g is too slow to work out times with",
                         what, link->bandwidth, link->rate);
+    SLW_TRY(slw_check_amount(what, "bandwidth", link->bandwidth));
     SLW_TRY(slw_check_amount(what, "latency", link->latency));
     SLW_TRY(slw_check_amount(what, "overhead", link->overhead));
     return slw_check_amount(what, "cpu_bandwidth", link->cpu_bandwidth);

@@ -10,7 +10,7 @@ slw_status slw_link_class_check(slw_link_class link_class);
 /* Copies a caller's link and checks it. Errors name a field as `what`.field. */
 slw_status slw_link_read(const slw_link *theirs, const char *what, slw_link *link);
 
-/* Refuses a value that is negative, infinite or NaN. */
+/* Refuses a value that is negative, infinite or NaN, or too far from 1 to work out times with. */
 slw_status slw_check_amount(const char *what, const char *field, double value);
 
 /* Whether `text` spells the lower-case `name`, in any letter case, and with '-' or ' ' for '_'. */

@@ -150,6 +150,7 @@ static slw_status read_processor(const field *at, slw_processor_kind kind, slw_p
     SLW_TRY(read_object(at, keys, SLW_COUNT_OF(keys), fields));
     slw_processor *processor = kind == SLW_PROCESSOR_GPU ? &profile->gpu : &profile->cpu;
     SLW_TRY(read_quantity(&fields[0], SLW_UNIT_SECONDS, &processor->launch_seconds));
+    SLW_TRY(slw_check_amount(at->path, "launch", processor->launch_seconds));
     if (fields[1].json && !json_is_object(fields[1].json))
         return fail_type(&fields[1], "an object");
     const char *name;

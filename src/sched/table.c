@@ -60,9 +60,9 @@ static slw_status check_probes(const slw_probe *probes, size_t count, slw_probe_
         if (i > 0 && at < probes[i - 1].at)
             return slw_fail(failure, "%s[%zu] is %" PRId64 " after %" PRId64 ", but probes must increase",
                             keys.at, i, at, probes[i - 1].at);
-        if (!isfinite(probes[i].value))
-            return slw_fail(failure, "%s is %g at probe %" PRId64 ", but must be finite", keys.value,
-                            probes[i].value, at);
+        if (!(fabs(probes[i].value) <= SLW_MAX_FIGURE))
+            return slw_fail(failure, "%s is %g at probe %" PRId64 ", but must be finite, and within %g of 0",
+                            keys.value, probes[i].value, at, SLW_MAX_FIGURE);
     }
     return SLW_OK;
 }
@@ -80,15 +80,16 @@ static slw_status check_additive(const slw_cost_table *table, slw_status failure
 {
     const slw_probe *alpha = table->probes + table->token_probes;
     SLW_TRY(check_probes(alpha, table->request_probes, slw_request_keys, -PROBE_LIMIT, failure));
-    if (!(table->bias > 0 && isfinite(table->bias)))
-        return slw_fail(failure, "bias_seconds is %g, but must be finite and above 0", table->bias);
+    if (!(table->bias > 0 && table->bias <= SLW_MAX_FIGURE))
+        return slw_fail(failure, "bias_seconds is %g, but must be above 0 and at most %g", table->bias,
+                        SLW_MAX_FIGURE);
     double shortest = table->bias + least(alpha, table->request_probes)->value +
                       least(table->probes, table->token_probes)->value;
-    if (!(shortest > 0))
+    if (shortest < 1 / SLW_MAX_FIGURE)
         return slw_fail(failure,
                         "bias_seconds plus the least alpha_seconds and theta_seconds is %g, but a step must "
-                        "take more than 0 seconds",
-                        shortest);
+                        "take at least %g seconds",
+                        shortest, 1 / SLW_MAX_FIGURE);
     return SLW_OK;
 }
 
@@ -100,9 +101,9 @@ static slw_status check_table(const slw_cost_table *table, slw_status failure)
     if (table->kind == SLW_COST_ADDITIVE)
         return check_additive(table, failure);
     const slw_probe *slowest = least(table->probes, table->token_probes);
-    if (!(slowest->value > 0))
-        return slw_fail(failure, "%s is %g at probe %" PRId64 ", but must be above 0", keys.value,
-                        slowest->value, slowest->at);
+    if (slowest->value < 1 / SLW_MAX_FIGURE)
+        return slw_fail(failure, "%s is %g at probe %" PRId64 ", but must be at least %g", keys.value,
+                        slowest->value, slowest->at, 1 / SLW_MAX_FIGURE);
     int64_t last = table->probes[table->token_probes - 1].at;
     if (table->kind == SLW_COST_FLOOR && table->max_tokens < last)
         return slw_fail(failure,

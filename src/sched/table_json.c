@@ -6,6 +6,8 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "core/json.h"
+#include "core/util.h"
+#include "link/link.h"
 #include "sched/table.h"
 
 enum { MAX_TEXT_BYTES = 16 << 20, CURVE_VERSION = 1 };
@@ -77,10 +79,46 @@ static slw_status read_fields(const json_t *root, slw_cost_table *table)
     return read_probes(root, slw_token_keys[table->kind], table->probes, table->token_probes);
 }
 
-static slw_status read_table(const json_t *root, slw_cost_table **table)
+/* A key in another letter case stands in for one that is missing. Beside the key itself, it is unknown and so
+ * ignored, as it is by SGLang. */
+static slw_status fold_key(json_t *root, const char *wanted)
+{
+    if (json_object_get(root, wanted))
+        return SLW_OK;
+    const char *key, *found = NULL;
+    json_t *value;
+    json_object_foreach(root, key, value)
+    {
+        if (!slw_spells(key, wanted))
+            continue;
+        if (found)
+            return slw_fail(SLW_ERR_FORMAT, "both \"%s\" and \"%s\" could be %s; keep one", found, key,
+                            wanted);
+        found = key;
+    }
+    if (found && json_object_set(root, wanted, json_object_get(root, found)) != 0)
+        return slw_fail(SLW_ERR_MEMORY, "cannot allocate the key %s", wanted);
+    return SLW_OK;
+}
+
+static slw_status fold_keys(json_t *root)
+{
+    static const char *const single_keys[] = {"max_batch_tokens", "bias_seconds", "slimwire_curve"};
+    for (size_t i = 0; i < SLW_COUNT_OF(single_keys); i++)
+        SLW_TRY(fold_key(root, single_keys[i]));
+    for (size_t i = 0; i <= SLW_COUNT_OF(slw_token_keys); i++) {
+        slw_probe_keys keys = i < SLW_COUNT_OF(slw_token_keys) ? slw_token_keys[i] : slw_request_keys;
+        SLW_TRY(fold_key(root, keys.at));
+        SLW_TRY(fold_key(root, keys.value));
+    }
+    return SLW_OK;
+}
+
+static slw_status read_table(json_t *root, slw_cost_table **table)
 {
     if (!json_is_object(root))
         return slw_fail(SLW_ERR_FORMAT, "the text must be one JSON object");
+    SLW_TRY(fold_keys(root));
     slw_cost_kind kind = SLW_COST_FLOOR;
     size_t token_probes, request_probes = 0;
     if (json_object_get(root, "bias_seconds")) {

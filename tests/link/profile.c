@@ -207,7 +207,7 @@ static void a_refused_change_changes_nothing(void **state)
 
 static double any_positive(uint64_t *seed, int round)
 {
-    int span = round % 4 ? 80 : 1800;
+    int span = round % 4 ? 80 : 600;
     return ldexp(1 + test_uniform(seed), (int)(test_random(seed) % span) - span / 2);
 }
 

@@ -61,6 +61,9 @@ static void errors_name_the_field(void **state)
         {FLOOR("[1,2]", "[9]"), "sample_batch_tokens has 2 entries, but sample_steps_per_sec has 1"},
         {FLOOR("1", "[9]"), "sample_batch_tokens must be a list"},
         {FLOOR("[1,9223372036854775807]", "[9,9]"), "probes must be from 1 to 2^52"},
+        {FLOOR("[1,8]", "[90,5e-324]"), "at probe 8, but must be at least 1e-100"},
+        {FLOOR("[1,8]", "[1.7e308,9]"), "sample_steps_per_sec is 1.7e+308 at probe 1"},
+        {"{\"M_probes\":[1],\"M_PROBES\":[2]}", "both \"M_probes\" and \"M_PROBES\" could be m_probes"},
         {"{\"bias_seconds\":1}", "\"bs_probes\" is missing"},
         {"{\"slimwire_curve\":2}", "slimwire_curve is version 2"},
         {"{\n\"a\" 1}", "line 2"},
@@ -73,10 +76,12 @@ static void errors_name_the_field(void **state)
     }
 }
 
-static void text_may_have_a_mark_and_crlf(void **state)
+static void text_may_have_a_mark_crlf_and_capitals(void **state)
 {
     (void)state;
-    static const char text[] = "\xef\xbb\xbf\r\n" FLOOR("[1,\r\n8]", "[90,45]") "\r\n";
+    static const char text[] =
+        "\xef\xbb\xbf\r\n{\"Sample_Batch_Tokens\": [1,\r\n8], \"MAX_BATCH_TOKENS\": 8,\r\n\r\n"
+        "\"sample_steps_per_sec\": [90, 45], \"SAMPLE_STEPS_PER_SEC\": \"ignored\"}\r\n";
     slw_cost_table *table;
     assert_ok(slw_cost_table_parse(text, sizeof text - 1, &table));
     assert_near(slw_cost_table_steps_per_sec(table, 1, SIZE_MAX), 45);
@@ -164,7 +169,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(kept_samples_load_and_survive_saving),
         cmocka_unit_test(errors_name_the_field),
-        cmocka_unit_test(text_may_have_a_mark_and_crlf),
+        cmocka_unit_test(text_may_have_a_mark_crlf_and_capitals),
         cmocka_unit_test(measuring_takes_medians_after_a_warm_up),
         cmocka_unit_test(a_step_that_reports_no_time_is_timed),
         cmocka_unit_test(measuring_passes_failures_on),
