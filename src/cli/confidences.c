@@ -42,6 +42,14 @@ static bool read_number(const char *at, const char *end, float *value)
     return rest == word + length;
 }
 
+static slw_status check_size(const char *what, size_t rows, size_t width)
+{
+    if (slw_max(rows, 1) > CONFIDENCES_MAX_VALUES / slw_max(width, 1))
+        return slw_fail(SLW_ERR_FORMAT, "%s has more than the limit of %d values", what,
+                        CONFIDENCES_MAX_VALUES);
+    return SLW_OK;
+}
+
 static slw_status end_row(struct reader *reader, size_t count)
 {
     SLW_TRY(slw_buffer_reserve(&reader->counts, (reader->rows + 1) * sizeof(int32_t),
@@ -49,10 +57,7 @@ static slw_status end_row(struct reader *reader, size_t count)
     ((int32_t *)reader->counts.data)[reader->rows++] = (int32_t)count;
     reader->total += count;
     reader->width = slw_max(reader->width, count);
-    if (reader->rows > CONFIDENCES_MAX_VALUES / slw_max(reader->width, 1))
-        return slw_fail(SLW_ERR_FORMAT, "%s has more than the limit of %d values", reader->what,
-                        CONFIDENCES_MAX_VALUES);
-    return SLW_OK;
+    return check_size(reader->what, reader->rows, reader->width);
 }
 
 static slw_status read_row(struct reader *reader, const char *at, const char *end)
@@ -71,6 +76,7 @@ static slw_status read_row(struct reader *reader, const char *at, const char *en
             continue;
         }
         const char *stop = find(at, end, stops);
+        SLW_TRY(check_size(reader->what, 1, count + 1));
         size_t used = (reader->total + count) * sizeof(float);
         SLW_TRY(slw_buffer_reserve(&reader->values, used + sizeof(float), used));
         if (read_number(at, stop, (float *)reader->values.data + reader->total + count))
@@ -175,17 +181,16 @@ slw_status confidences_parse(const void *bytes, size_t size, const char *what, s
         return parse_text(size ? bytes : "", size, what, confidences);
     tensor array;
     SLW_TRY(npy_parse(bytes, size, what, &array));
-    SLW_TRY(tensor_to_floats(&array, what));
     confidences->values = array.data;
     if (array.dims != 1 && array.dims != 2)
         return slw_fail(SLW_ERR_FORMAT, "%s has %d dimensions, but must be [requests, tokens] or [tokens]",
                         what, array.dims);
     confidences->requests = array.dims == 2 ? array.shape[0] : 1;
     confidences->width = array.shape[array.dims - 1];
-    if (confidences->requests > CONFIDENCES_MAX_VALUES / slw_max(confidences->width, 1))
-        return slw_fail(SLW_ERR_FORMAT, "%s has more than the limit of %d values", what,
-                        CONFIDENCES_MAX_VALUES);
-    return SLW_OK;
+    SLW_TRY(check_size(what, confidences->requests, confidences->width));
+    slw_status status = tensor_to_floats(&array, what);
+    confidences->values = array.data;
+    return status;
 }
 
 slw_status confidences_read(const char *path, slw_confidences *confidences)

@@ -5,7 +5,7 @@
 #include <slimwire/sched.h>
 
 /* The limits on a file, and on its rows times the longest of them. */
-enum { CONFIDENCES_MAX_BYTES = 64 << 20, CONFIDENCES_MAX_VALUES = 16 << 20 };
+enum { CONFIDENCES_MAX_BYTES = 32 << 20, CONFIDENCES_MAX_VALUES = 1 << 20 };
 
 /* Text may be a CSV file, with headings and comments, or a JSON list of lists. Its rows may differ in length.
  * `bytes` needs no zero byte at its end. Errors begin with `what`. Free the result even after a failure. */

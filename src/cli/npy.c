@@ -87,6 +87,8 @@ static slw_status parse_header(header *text, const char *what, tensor *array)
             break;
         }
     }
+    if (!good && array->dims == TENSOR_MAX_DIMS && !has_shape)
+        return slw_fail(SLW_ERR_FORMAT, "%s has more than the limit of %d dimensions", what, TENSOR_MAX_DIMS);
     if (!good || !take(text, "") || text->at != text->end)
         return slw_fail(SLW_ERR_FORMAT, "%s has a damaged .npy header, at its character %td", what,
                         text->at - start + 1);

@@ -218,6 +218,8 @@ slw_status packed_write(const char *path, const tensor_file *file)
                             ? make_frame(&manifest, "none")
                             : slw_fail(SLW_ERR_MEMORY, "cannot allocate the manifest of %s", path);
     if (status == SLW_OK)
+        status = slw_json_check_limits(text, manifest.array.count, "the manifest");
+    if (status == SLW_OK)
         status = tensor_file_reserve(&container, file->count + 1);
     for (size_t i = 0; i < container.count; i++) {
         const named_tensor *entry = i ? &file->tensors[i - 1] : &manifest;

@@ -205,6 +205,10 @@ slw_status safetensors_write(const char *path, const tensor_file *file)
         free(header);
         return slw_fail(SLW_ERR_FORMAT, "%s would need a header of more than %d bytes", path, MAX_HEADER);
     }
+    if (header && slw_json_check_limits(header, strlen(header), "its header") != SLW_OK) {
+        free(header);
+        return slw_fail(SLW_ERR_FORMAT, "%s could not be read back: %s", path, slw_last_error());
+    }
     char *bytes = header ? malloc(LENGTH_SIZE + length + data_size + 1) : NULL;
     if (!bytes) {
         free(header);

@@ -1,15 +1,41 @@
 #include "core/json.h"
 
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/error.h"
 #include "core/file.h"
 
+slw_status slw_json_check_limits(const char *text, size_t size, const char *what)
+{
+    long depth = 0, values = 0;
+    bool quoted = false;
+    for (size_t i = 0; i < size; i++) {
+        char c = text[i];
+        quoted ^= c == '"';
+        if (quoted) {
+            i += c == '\\';
+            continue;
+        }
+        bool opens = c == '[' || c == '{';
+        depth += opens - (c == ']' || c == '}');
+        values += opens || c == ',';
+        if (depth > SLW_JSON_MAX_DEPTH)
+            return slw_fail(SLW_ERR_FORMAT, "%s is nested deeper than the limit of %d levels", what,
+                            SLW_JSON_MAX_DEPTH);
+        if (values > SLW_JSON_MAX_VALUES)
+            return slw_fail(SLW_ERR_FORMAT, "%s has more than the limit of %d JSON values", what,
+                            SLW_JSON_MAX_VALUES);
+    }
+    return SLW_OK;
+}
+
 slw_status slw_json_parse(const char *text, size_t size, size_t flags, const char *what, json_t **json)
 {
     if (size >= 2 && (memcmp(text, "\xff\xfe", 2) == 0 || memcmp(text, "\xfe\xff", 2) == 0))
         return slw_fail(SLW_ERR_FORMAT, "%s is UTF-16 text; save it as UTF-8", what);
+    SLW_TRY(slw_json_check_limits(text, size, what));
     size_t mark = size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
     json_error_t error;
     *json = json_loadb(text + mark, size - mark, flags, &error);

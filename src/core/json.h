@@ -5,6 +5,12 @@
 
 #include <slimwire/core.h>
 
+/* A value can take 250 bytes of memory for 3 of text, and a level of nesting takes stack. */
+enum { SLW_JSON_MAX_VALUES = 1 << 20, SLW_JSON_MAX_DEPTH = 64 };
+
+/* Refuses text that is past those limits, without allocating. slw_json_parse() does this first. */
+slw_status slw_json_check_limits(const char *text, size_t size, const char *what);
+
 /* Parses strict JSON, after any UTF-8 byte-order mark. Errors begin with `what`, and give line and column.
  * `flags` are jansson's. */
 slw_status slw_json_parse(const char *text, size_t size, size_t flags, const char *what, json_t **json);
