@@ -145,7 +145,7 @@ int main(int argc, char **argv)
         check(slw_allreduce(NULL, NULL, 0, SLW_FLOAT32, SLW_AVG, comm, SLW_CALL(.codec = set.codecs[run])));
     if (rank == 0)
         printf("Training a %d-%d-%d-%d MLP on %d images, in batches of %d a rank\n"
-               "Ranks: %d, nodes: %d, slimwire kernels: %s, BLAS kernels: %s\n\n",
+               "Ranks: %d, nodes: %d, instruction set: %s, BLAS kernels: %s\n\n",
                PIXELS, set.hidden, set.hidden, CLASSES, data.count, BATCH, ranks, slw_comm_nodes(comm),
                slw_cpu_name(), blas);
 
