@@ -60,10 +60,12 @@ typedef struct command {
 
 static slw_status parse_op(const char *name, long *op)
 {
-    for (*op = ALL; *op <= SLW_MIN; ++*op)
-        if (strcasecmp(name, *op == ALL ? "all" : slw_op_name((slw_op)*op)) == 0)
-            return SLW_OK;
-    return slw_fail(SLW_ERR_ARG, "-o is \"%s\", but must be sum, avg, max, min or all", name);
+    slw_op parsed = SLW_SUM;
+    bool all = strcasecmp(name, "all") == 0;
+    if (!all && slw_op_parse(name, &parsed) != SLW_OK)
+        return slw_fail(SLW_ERR_ARG, "-o is \"%s\", but must be sum, avg, max, min or all", name);
+    *op = all ? ALL : (long)parsed;
+    return SLW_OK;
 }
 
 static slw_status parse_device(const char *name, const bench_backend **backend)

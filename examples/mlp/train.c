@@ -43,12 +43,15 @@ static void check(slw_status status)
 static void average(model *net, slw_comm *comm, const char *codec, slw_feedback **feedback,
                     slw_report *reports)
 {
+    /* The other plans select a second time, which costs accuracy. */
+    const char *algorithm = feedback[0] ? "gather" : "auto";
     check(slw_group_start(comm));
     for (int t = 0; t < TENSORS; t++) {
         parameter *tensor = &net->tensors[t];
         reports[t] = (slw_report)SLW_REPORT_INIT;
         check(slw_allreduce(tensor->velocity, tensor->update, tensor->count, SLW_FLOAT32, SLW_AVG, comm,
-                            SLW_CALL(.codec = codec, .feedback = feedback[t], .report = &reports[t])));
+                            SLW_CALL(.codec = codec, .algorithm = algorithm, .feedback = feedback[t],
+                                     .report = &reports[t])));
     }
     check(slw_group_end(comm, NULL));
 }
