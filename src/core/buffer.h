@@ -19,6 +19,9 @@ static inline slw_status slw_buffer_reserve(slw_buffer *buffer, size_t size, siz
     return buffer->data && size <= buffer->capacity ? SLW_OK : slw_buffer_grow(buffer, size, keep);
 }
 
+/* The same, keeping nothing. If it has to grow, it asks for huge pages. */
+slw_status slw_buffer_reserve_huge(slw_buffer *buffer, size_t size);
+
 void slw_buffer_free(slw_buffer *buffer);
 
 /* Gives up memory that another library may still read or write. It is never freed. */

@@ -11,6 +11,12 @@ enum { CARRY_LIMIT = 8192, MAILBOX_BUDGET = 2 << 20 };
 /* A message of a few chunks goes in parts that the transport likes; a longer one amortises its own start. */
 enum { MOST_SMALL_PARTS = 16, LARGEST_PART = 1 << 30 };
 
+/* Shared memory takes a part of this size with no handshake, which is worth cutting a short message for. */
+enum { EAGER_PART = 3840, MOST_EAGER_BYTES = 3 * EAGER_PART };
+
+/* From here on, arenas are worth a huge page: a copy between processes spends half its time pinning. */
+enum { HUGE_ARENAS = 32 << 10 };
+
 struct slot {
     slw_plan plan;
     slw_transfers sends, recvs;
@@ -73,17 +79,34 @@ static slw_status post(const slw_run *run, slw_transfers *list, slw_transfer tra
                          : transport->recv(transport->context, data, size, item->peer, tag, &item->handle);
 }
 
-static slw_status post_message(const slw_run *run, size_t batch, const slw_message *message)
+static bool is_near(const slw_run *run, int peer)
 {
-    const slw_cluster *cluster = run->cluster;
-    bool within = slw_same_node(cluster->layout, run->transport->rank, message->peer);
-    size_t part = within ? cluster->intra_chunk_bytes : cluster->chunk_bytes;
-    if (message->size > MOST_SMALL_PARTS * part)
-        part = LARGEST_PART;
+    return slw_same_node(run->cluster->layout, run->transport->rank, peer);
+}
+
+static size_t part_size(const slw_run *run, int peer, size_t size)
+{
+    size_t part = is_near(run, peer) ? run->cluster->intra_chunk_bytes : run->cluster->chunk_bytes;
+    if (is_near(run, peer) && size <= MOST_EAGER_BYTES)
+        part = slw_min(part, EAGER_PART);
+    return size > MOST_SMALL_PARTS * part ? LARGEST_PART : part;
+}
+
+/* How much of the first message to a peer goes with the greeting. */
+static size_t carried_size(const slw_run *run, int peer, size_t size)
+{
+    if (is_near(run, peer))
+        return size <= MOST_EAGER_BYTES ? slw_min(size, slw_min(EAGER_PART, run->carry_limit)) : 0;
+    return size <= run->carry_limit ? size : 0;
+}
+
+static slw_status post_message(const slw_run *run, size_t batch, const slw_message *message, size_t carried)
+{
+    size_t part = part_size(run, message->peer, message->size);
     struct slot *slot = slot_of(run, batch);
     slw_transfer transfer = {
         .peer = message->peer, .stage = message->stage, .batch = batch, .is_send = message->is_send};
-    for (size_t done = 0; done < message->size; done += part)
+    for (size_t done = carried; done < message->size; done += part)
         SLW_TRY(post(run, message->is_send ? &slot->sends : &slot->recvs, transfer,
                      arena_of(run, batch) + message->offset + done, slw_min(part, message->size - done),
                      SLW_TAG_DATA));
@@ -97,7 +120,7 @@ static slw_status greet(slw_run *run, size_t index, int peer, bool is_send, char
     if (*round)
         return SLW_OK;
     *round = index + 1;
-    size = size <= run->carry_limit ? size : 0;
+    size = carried_size(run, peer, size);
     char *box = mailbox(run, peer, is_send);
     slw_transfer transfer = {
         .peer = peer, .is_send = is_send, .is_greeting = true, .carried_to = data, .carried_size = size};
@@ -131,7 +154,7 @@ static slw_status greet_round(slw_run *run, size_t index, slw_round round, bool 
     return SLW_OK;
 }
 
-/* Posts the round's messages in one direction, but for those that a greeting carries. */
+/* Posts the round's messages in one direction, but for what a greeting carries. */
 static slw_status post_round(const slw_run *run, size_t index, slw_round round, bool is_send)
 {
     const slw_plan *plan = &slot_of(run, round.batch)->plan;
@@ -140,8 +163,9 @@ static slw_status post_round(const slw_run *run, size_t index, slw_round round, 
         if (message->stage != round.stage || message->is_send != is_send)
             continue;
         const struct peer *peer = peer_state(run, message->peer);
-        if ((is_send ? peer->greeted : peer->heard) != index + 1 || message->size > run->carry_limit)
-            SLW_TRY(post_message(run, round.batch, message));
+        bool has_greeting = (is_send ? peer->greeted : peer->heard) == index + 1;
+        SLW_TRY(post_message(run, round.batch, message,
+                             has_greeting ? carried_size(run, message->peer, message->size) : 0));
     }
     return SLW_OK;
 }
@@ -255,6 +279,13 @@ slw_status slw_run_advance(slw_run *run, slw_transfer **needed)
     return SLW_OK;
 }
 
+static bool has_near_peers(const slw_run *run)
+{
+    const slw_layout *layout = run->cluster->layout;
+    const slw_shape *shape = &run->pipeline.jobs[0].shape;
+    return is_pairwise(run) ? slw_same_node(layout, shape->root, shape->target) : layout->nodes < layout->ranks;
+}
+
 /* Builds every batch once, to learn the largest. If they all have a slot, they stay built. */
 static slw_status reserve_arenas(slw_run *run)
 {
@@ -276,7 +307,8 @@ static slw_status reserve_arenas(slw_run *run)
     if (run->is_staged)
         return run->device->stager->reserve(run->device->context, &run->staging, size, &run->first_arena);
     SLW_TRY(slw_buffer_reserve(&run->terms, most_operands * sizeof(slw_term), 0));
-    SLW_TRY(slw_buffer_reserve(&run->arenas, size, 0));
+    SLW_TRY(size >= HUGE_ARENAS && has_near_peers(run) ? slw_buffer_reserve_huge(&run->arenas, size)
+                                                       : slw_buffer_reserve(&run->arenas, size, 0));
     run->first_arena = run->arenas.data;
     return SLW_OK;
 }

@@ -1,11 +1,13 @@
 /* Times a ring of ranks in which each sends to the next. A ring moves at the pace of its slowest link. */
 #include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "comm/probe/probe.h"
 #include "core/util.h"
 #include "link/units.h"
 
-enum { WINDOW = 16, TINY = 64, LARGEST_MESSAGE = 1 << 20 };
+enum { WINDOW = 16, TINY = 64, LARGEST_MESSAGE = 1 << 20, MOST_SAMPLES = 31 };
 
 struct ring {
     slw_comm *comm;
@@ -23,79 +25,120 @@ static slw_status await(const struct ring *ring, void *transfer, int peer)
     return status;
 }
 
-/* Passes `count` messages on, with up to `window` in flight. Adds the time spent in posting to `*posting`. */
-static slw_status pass(const struct ring *ring, size_t size, size_t count, size_t window, double *posting)
+/* One slot's message each way. */
+struct exchange {
+    void *send, *recv;
+};
+
+static slw_status start(const struct ring *ring, size_t size, size_t slot, struct exchange *exchange)
 {
     const slw_transport *transport = &ring->comm->transport;
-    void *sends[WINDOW] = {0}, *recvs[WINDOW] = {0};
     char *data = ring->buffer.data;
+    SLW_TRY(transport->recv(transport->context, data + (1 + slot) * size, size, ring->previous, SLW_TAG_DATA,
+                            &exchange->recv));
+    return transport->send(transport->context, data, size, ring->next, SLW_TAG_DATA, &exchange->send);
+}
+
+static slw_status finish(const struct ring *ring, const struct exchange *exchange)
+{
+    SLW_TRY(await(ring, exchange->recv, ring->previous));
+    return await(ring, exchange->send, ring->next);
+}
+
+/* Passes `count` messages on, with up to `window` in flight. */
+static slw_status stream(const struct ring *ring, size_t size, size_t count, size_t window, double *seconds)
+{
+    struct exchange exchanges[WINDOW] = {{0}};
+    double begin = slw_now();
     for (size_t i = 0; i < count + window; i++) {
-        size_t slot = i % window;
-        if (i >= window) {
-            SLW_TRY(await(ring, recvs[slot], ring->previous));
-            SLW_TRY(await(ring, sends[slot], ring->next));
-        }
-        if (i < count) {
-            SLW_TRY(transport->recv(transport->context, data + (1 + slot) * size, size, ring->previous,
-                                    SLW_TAG_DATA, &recvs[slot]));
-            double start = slw_now();
-            SLW_TRY(transport->send(transport->context, data, size, ring->next, SLW_TAG_DATA, &sends[slot]));
-            *posting += slw_now() - start;
-        }
+        if (i >= window)
+            SLW_TRY(finish(ring, &exchanges[i % window]));
+        if (i < count)
+            SLW_TRY(start(ring, size, i % window, &exchanges[i % window]));
     }
+    *seconds = slw_now() - begin;
     return SLW_OK;
 }
 
-struct timing {
-    double seconds, posting; /* For each message. */
-};
-
-/* Lengthens a stream until it takes its share of `budget`, which outlasts the burst that a shaper allows. */
-static slw_status time_stream(const struct ring *ring, size_t size, size_t window, double budget,
-                              double latency, struct timing *best)
+static int ascending(const void *a, const void *b)
 {
-    *best = (struct timing){INFINITY, INFINITY};
-    double spent = 0;
-    for (size_t count = 1; spent < budget;) {
-        double times[2] = {0}, start = slw_now();
-        slw_status status = ring->next < 0 ? SLW_OK : pass(ring, size, count, window, &times[1]);
-        if (status != SLW_OK)
-            return slw_queue_fail(&ring->comm->queue, status);
-        times[0] = ring->next < 0 ? 0 : slw_now() - start;
-        SLW_TRY(slw_allreduce(times, times, 2, SLW_FLOAT64, SLW_MAX, ring->comm, NULL));
-        spent += times[0] + 2 * latency;
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
 
-        /* On a long link, every window waits one latency for its first message. */
-        double windows = (double)slw_div_up(count, window);
-        struct timing each = {fmax(times[0] - latency * windows, times[0] / 2) / (double)count,
-                              times[1] / (double)count};
-        if (times[0] < 4 * latency * windows)
-            each.seconds = fmax(times[0] - latency * windows, times[0] / 16) / (double)count;
-        else
-            each.seconds = (times[0] - latency) / (double)count;
-        bool is_long = times[0] >= budget / 8;
-        if (is_long || spent >= budget)
-            *best = (struct timing){is_long || isinf(best->seconds) ? fmin(best->seconds, each.seconds)
-                                                                    : best->seconds,
-                                    fmin(best->posting, each.posting)};
-        count = (size_t)fmax(1, (double)count * fmin(16, budget / 4 / fmax(times[0], 1e-9)));
+/* The median time in the transport's calls, when each message is left alone for `pause` to arrive. */
+static slw_status work(const struct ring *ring, size_t size, size_t count, double pause, double *seconds)
+{
+    double samples[MOST_SAMPLES];
+    for (size_t i = 0; i < count; i++) {
+        /* A real payload has just been written, which makes it dearer for another core to read. */
+        memset(ring->buffer.data, (int)i, size);
+        struct exchange exchange;
+        double begin = slw_now();
+        SLW_TRY(start(ring, size, 0, &exchange));
+        for (double resume = slw_now() + pause; slw_now() < resume;)
+            ;
+        SLW_TRY(finish(ring, &exchange));
+        samples[i] = slw_now() - begin - pause;
     }
+    qsort(samples, count, sizeof *samples, ascending);
+    *seconds = samples[(count - 1) / 2];
     return SLW_OK;
+}
+
+/* Gives every rank the slowest rank's time. */
+static slw_status agree(const struct ring *ring, slw_status status, double *seconds)
+{
+    if (status != SLW_OK)
+        return slw_queue_fail(&ring->comm->queue, status);
+    return slw_allreduce(seconds, seconds, 1, SLW_FLOAT64, SLW_MAX, ring->comm, NULL);
+}
+
+/* The time for each message of a stream. Streams grow to a quarter of `budget`, so as to outlast the burst
+ * that a shaper allows, and the best of the long ones counts. */
+static slw_status time_stream(const struct ring *ring, size_t size, size_t window, double budget, double latency,
+                              double *best)
+{
+    bool best_is_long = false;
+    size_t count = 1;
+    double spent = 0;
+    do {
+        double seconds = 0;
+        SLW_TRY(agree(ring, ring->next < 0 ? SLW_OK : stream(ring, size, count, window, &seconds), &seconds));
+        seconds = fmax(seconds, 1e-9);
+        spent += seconds + 2 * latency;
+
+        /* Where the link holds more than a window, every window waits one latency, and not only the first. */
+        double stalls = latency * (double)slw_div_up(count, window);
+        double each = fmax(seconds - (seconds < 4 * stalls ? stalls : latency), seconds / 16) / (double)count;
+        bool is_long = seconds >= budget / 8;
+        if (!best_is_long || (is_long && each < *best))
+            *best = each;
+        best_is_long |= is_long;
+        count = (size_t)fmax(1, (double)count * fmin(16, budget / 4 / seconds));
+    } while (spent < budget);
+    return SLW_OK;
+}
+
+/* The CPU time to send one message and receive another, which takes `flight` to arrive. */
+static slw_status time_work(const struct ring *ring, size_t size, double flight, double budget, double *seconds)
+{
+    size_t count = (size_t)fmin(fmax(budget / (2 * flight), 1), MOST_SAMPLES);
+    *seconds = 0;
+    return agree(ring, ring->next < 0 ? SLW_OK : work(ring, size, count, 1.5 * flight, seconds), seconds);
 }
 
 static slw_status time_ring(const struct ring *ring, size_t size, double seconds, slw_link *link)
 {
-    struct timing lone, tiny, full;
-    SLW_TRY(time_stream(ring, TINY, 1, 0.1 * seconds, 0, &lone));
-    SLW_TRY(time_stream(ring, TINY, WINDOW, 0.05 * seconds, lone.seconds, &tiny));
-    SLW_TRY(time_stream(ring, size, WINDOW, 0.7 * seconds, lone.seconds, &full));
-
-    /* Only a send's CPU time can be told from waiting. A receive is taken to cost as much again. */
-    double overhead = fmin(2 * tiny.posting, lone.seconds);
-    double cpu = fmin(2 * full.posting, full.seconds) - overhead;
+    double latency, full, overhead, cpu;
+    SLW_TRY(time_stream(ring, TINY, 1, 0.1 * seconds, 0, &latency));
+    SLW_TRY(time_stream(ring, size, WINDOW, 0.65 * seconds, latency, &full));
+    SLW_TRY(time_work(ring, TINY, latency, 0.05 * seconds, &overhead));
+    SLW_TRY(time_work(ring, size, latency + full, 0.1 * seconds, &cpu));
+    overhead = fmin(overhead, latency);
+    cpu = fmin(cpu, full) - overhead;
     *link = (slw_link){.struct_size = sizeof *link,
-                       .latency = slw_round_digits(lone.seconds, 3),
-                       .bandwidth = slw_round_digits((double)size / full.seconds, 4),
+                       .latency = slw_round_digits(latency, 3),
+                       .bandwidth = slw_round_digits((double)size / full, 4),
                        .rate = 1,
                        .overhead = slw_round_digits(overhead, 3),
                        .cpu_bandwidth = cpu > 0 ? slw_round_digits((double)size / cpu, 3) : 0};
@@ -118,7 +161,7 @@ slw_status slw_probe_link(slw_comm *comm, slw_link_class link_class, double seco
         link_class == SLW_LINK_INTER_NODE ? comm->cluster.chunk_bytes : comm->cluster.intra_chunk_bytes;
     size = slw_min(slw_max(size, SLW_DEFAULT_CHUNK), LARGEST_MESSAGE);
     slw_status status = slw_comm_share_status(
-        comm, slw_buffer_reserve(&ring.buffer, ring.next < 0 ? 0 : (1 + WINDOW) * size, 0));
+        comm, ring.next < 0 ? SLW_OK : slw_buffer_reserve_huge(&ring.buffer, (1 + WINDOW) * size));
     if (status == SLW_OK)
         status = time_ring(&ring, size, seconds, link);
     if (comm->queue.failure != SLW_OK)
