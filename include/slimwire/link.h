@@ -23,6 +23,8 @@ typedef struct slw_link {
     double rate SLW_ZERO;          /**< The usable fraction, in (0, 1]. */
     double overhead SLW_ZERO;      /**< Seconds of CPU time to send one message and receive another. */
     double cpu_bandwidth SLW_ZERO; /**< Bytes that one CPU second both sends and receives. 0 means no cost. */
+    uint64_t short_bytes SLW_ZERO; /**< A collective's message of more than this, such as one packet, */
+    double long_delay SLW_ZERO;    /**< is priced as arriving this many seconds later. */
 } slw_link;
 
 /** "host_device", "device_device", "intra_node", "inter_node" or "unknown". */

@@ -44,7 +44,16 @@ Call = _struct("call", codec=Text, algorithm=Text, feedback=Pointer, stream=Poin
 FrameInfo = _struct("frame_info", count=Size, size=Size, dtype=Int, codec=c.c_char * 96)
 FeedbackOptions = _struct("feedback_options", decay=Double, rollback=Int)
 
-Link = _struct("link", latency=Double, bandwidth=Double, rate=Double, overhead=Double, cpu_bandwidth=Double)
+Link = _struct(
+    "link",
+    latency=Double,
+    bandwidth=Double,
+    rate=Double,
+    overhead=Double,
+    cpu_bandwidth=Double,
+    short_bytes=c.c_uint64,
+    long_delay=Double,
+)
 Query = _struct("query", collective=Int, count=Size, dtype=Int, op=Int, nodes=Int, ranks_per_node=Int,
                 codec=Text, algorithm=Text, intra_codec=Text, feedback=Int, on_device=Int)
 CandidateVisitor = c.CFUNCTYPE(None, Pointer, Double, Int, Pointer)

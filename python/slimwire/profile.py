@@ -25,6 +25,9 @@ class Link:
     """Seconds of CPU time to send one message and receive another."""
     cpu_bandwidth: float = 0.0
     """Bytes that one CPU second both sends and receives. 0 means no cost."""
+    short_bytes: int = 0
+    long_delay: float = 0.0
+    """A collective's message of more than `short_bytes` is priced as arriving this many seconds later."""
 
     def transfer_time(self, size: int) -> float:
         seconds = _abi.Double()

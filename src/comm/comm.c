@@ -13,7 +13,6 @@
 #include "core/util.h"
 
 static const double default_timeout = 600;
-enum { LARGEST_CHUNK = 1 << 30 };
 
 /* What rank 0 decides for all. */
 struct settings {
@@ -96,8 +95,8 @@ static slw_status read_options(slw_comm *comm, const slw_comm_options *theirs, s
     const slw_transport *transport = &comm->transport;
     size_t chunk = options.chunk_bytes ? options.chunk_bytes : transport->chunk_bytes;
     size_t intra_chunk = options.chunk_bytes ? options.chunk_bytes : transport->intra_chunk_bytes;
-    *settings = (struct settings){.chunk_bytes = chunk ? slw_min(chunk, LARGEST_CHUNK) : SLW_DEFAULT_CHUNK,
-                                  .intra_chunk_bytes = intra_chunk ? slw_min(intra_chunk, LARGEST_CHUNK)
+    *settings = (struct settings){.chunk_bytes = chunk ? slw_min(chunk, SLW_LARGEST_PART) : SLW_DEFAULT_CHUNK,
+                                  .intra_chunk_bytes = intra_chunk ? slw_min(intra_chunk, SLW_LARGEST_PART)
                                                                    : SLW_DEFAULT_INTRA_CHUNK,
                                   .chunk_is_fixed = options.chunk_bytes != 0};
     return transport->rank == 0 ? read_profile(&options, profile, settings) : SLW_OK;

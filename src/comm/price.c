@@ -18,6 +18,7 @@ enum { OUT, IN };
 struct load {
     double compute;
     double bytes[PATHS][2], messages[PATHS][2];
+    bool has_long[PATHS];
 };
 
 struct simulation {
@@ -114,7 +115,12 @@ static void add_messages(const struct simulation *sim, const slw_plan *plan, str
         struct load *load = &loads[message->stage];
         int path = path_to(sim, message->peer), way = message->is_send ? OUT : IN;
         load->bytes[path][way] += (double)message->size;
-        load->messages[path][way] += message->size > 0 || sim->job->shape.count == 0;
+        size_t size = slw_max(message->size, sim->job->shape.count == 0);
+        size_t part = sim->job->shape.memory == SLW_MEMORY_DEVICE
+                          ? SIZE_MAX
+                          : slw_cluster_part_size(sim->cluster, path == WITHIN, size);
+        load->messages[path][way] += (double)slw_div_up(size, part);
+        load->has_long[path] |= size + GREETING_BYTES > sim->links[path].short_bytes;
         if (sim->job->shape.memory == SLW_MEMORY_STAGED)
             load->bytes[BUS][way] += (double)message->size;
     }
@@ -128,7 +134,7 @@ static void add_greetings(const struct simulation *sim, struct load *load)
     for (int path = WITHIN; path <= BETWEEN; path++)
         for (int way = OUT; way <= IN; way++) {
             load->bytes[path][way] += peers[path] * GREETING_BYTES;
-            load->messages[path][way] = peers[path];
+            load->messages[path][way] = fmax(load->messages[path][way], peers[path]);
         }
 }
 
@@ -162,8 +168,13 @@ static double run_stage(struct simulation *sim, const struct load *load)
             if (messages == 0)
                 continue;
             double carried = bytes * (path == BETWEEN ? sim->sharers : 1);
-            arrival = fmax(arrival, slw_channel_pipeline(&sim->channels[path][way], link, issue, carried));
-            if (sim->job->shape.memory != SLW_MEMORY_DEVICE)
+            double last = slw_channel_pipeline(&sim->channels[path][way], link, issue, carried);
+            /* The latency covers the handling of one message, but the last also waits for the others'. */
+            bool on_cpu = sim->job->shape.memory != SLW_MEMORY_DEVICE;
+            if (on_cpu)
+                last = fmax(last, issue + link->latency + (messages - 1) * link->overhead);
+            arrival = fmax(arrival, last + (load->has_long[path] ? link->long_delay : 0));
+            if (on_cpu)
                 sim->now += (messages * link->overhead +
                              (link->cpu_bandwidth > 0 ? bytes / link->cpu_bandwidth : 0)) /
                             2;

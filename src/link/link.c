@@ -70,6 +70,10 @@ slw_status slw_link_read(const slw_link *theirs, const char *what, slw_link *lin
     SLW_TRY(slw_check_amount(what, "bandwidth", link->bandwidth));
     SLW_TRY(slw_check_amount(what, "latency", link->latency));
     SLW_TRY(slw_check_amount(what, "overhead", link->overhead));
+    SLW_TRY(slw_check_amount(what, "long_delay", link->long_delay));
+    if (link->short_bytes > INT32_MAX)
+        return slw_fail(SLW_ERR_ARG, "%s.short_bytes is %lld, but must be from 0 to 2^31 - 1", what,
+                        (long long)link->short_bytes);
     return slw_check_amount(what, "cpu_bandwidth", link->cpu_bandwidth);
 }
 

@@ -88,7 +88,8 @@ static slw_status read_quantity(const field *at, slw_unit unit, double *value)
 
 static slw_status read_link(const field *at, slw_link *link)
 {
-    static const char *const keys[] = {"bandwidth", "rate", "latency", "overhead", "cpu_bandwidth"};
+    static const char *const keys[] = {"bandwidth",     "rate",        "latency",   "overhead",
+                                       "cpu_bandwidth", "short_bytes", "long_delay"};
     field fields[SLW_COUNT_OF(keys)];
     SLW_TRY(read_object(at, keys, SLW_COUNT_OF(keys), fields));
     if (!fields[0].json)
@@ -99,6 +100,10 @@ static slw_status read_link(const field *at, slw_link *link)
     SLW_TRY(read_quantity(&fields[2], SLW_UNIT_SECONDS, &given.latency));
     SLW_TRY(read_quantity(&fields[3], SLW_UNIT_SECONDS, &given.overhead));
     SLW_TRY(read_quantity(&fields[4], SLW_UNIT_BYTE_RATE, &given.cpu_bandwidth));
+    if (fields[5].json && !json_is_integer(fields[5].json))
+        return fail_type(&fields[5], "a whole number");
+    given.short_bytes = (uint64_t)json_integer_value(fields[5].json);
+    SLW_TRY(read_quantity(&fields[6], SLW_UNIT_SECONDS, &given.long_delay));
     return slw_link_read(&given, at->path, link);
 }
 

@@ -38,6 +38,9 @@ static json_t *link_json(const slw_link *link, slw_link_class link_class)
     put(&json, "latency", quantity(link->latency, SLW_UNIT_SECONDS));
     put_unless_zero(&json, "overhead", link->overhead, SLW_UNIT_SECONDS);
     put_unless_zero(&json, "cpu_bandwidth", link->cpu_bandwidth, SLW_UNIT_BYTE_RATE);
+    if (link->short_bytes > 0)
+        put(&json, "short_bytes", json_integer((json_int_t)link->short_bytes));
+    put_unless_zero(&json, "long_delay", link->long_delay, SLW_UNIT_SECONDS);
     return json;
 }
 

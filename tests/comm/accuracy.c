@@ -17,8 +17,7 @@ static const struct plan {
     int roundings;
 } plans[] = {{"gather", 1}, {"twoshot", 2}, {"hierarchical", 2}, {"tree", 3}};
 
-#define FOR_EACH_PLAN(plan)                                                                                  \
-    for (const struct plan *plan = plans; (plan) < plans + SLW_COUNT_OF(plans); (plan)++)
+static const struct plan *const plans_end = plans + SLW_COUNT_OF(plans);
 
 static void fill(float *values, size_t count, int rank, int step)
 {
@@ -45,15 +44,15 @@ static void bounded(slw_comm *comm, void *arg)
         }
     }
     fill(x, COUNT, slw_comm_rank(comm), 0);
-    FOR_EACH_PLAN(plan)
-    for (size_t c = 0; c < SLW_COUNT_OF(codecs); c++) {
-        rank_ok(slw_allreduce(x, got, COUNT, SLW_FLOAT32, SLW_AVG, comm,
-                              SLW_CALL(.codec = codecs[c].codec, .algorithm = plan->algorithm)));
-        double bound = pow(1 + codecs[c].error, plan->roundings) - 1 + RANKS * 0x1p-23;
-        for (size_t i = 0; i < COUNT; i++)
-            if (!(fabs(got[i] - mean[i]) <= bound * largest[i / BLOCK]))
-                rank_fail("%s by %s gives %g for %g", codecs[c].codec, plan->algorithm, got[i], mean[i]);
-    }
+    for (const struct plan *plan = plans; plan < plans_end; plan++)
+        for (size_t c = 0; c < SLW_COUNT_OF(codecs); c++) {
+            rank_ok(slw_allreduce(x, got, COUNT, SLW_FLOAT32, SLW_AVG, comm,
+                                  SLW_CALL(.codec = codecs[c].codec, .algorithm = plan->algorithm)));
+            double bound = pow(1 + codecs[c].error, plan->roundings) - 1 + RANKS * 0x1p-23;
+            for (size_t i = 0; i < COUNT; i++)
+                if (!(fabs(got[i] - mean[i]) <= bound * largest[i / BLOCK]))
+                    rank_fail("%s by %s gives %g for %g", codecs[c].codec, plan->algorithm, got[i], mean[i]);
+        }
 }
 
 static void errors_stay_within_their_bounds(void **state)
@@ -113,8 +112,7 @@ static void results_and_residuals_add_up_to_the_inputs(void **state)
 static void average_of_equals(slw_comm *comm, slw_dtype dtype, float value, const char *codec, double error)
 {
     uint16_t half = dtype == SLW_FLOAT16 ? slw_float_to_fp16(value) : slw_float_to_bf16(value);
-    FOR_EACH_PLAN(plan)
-    {
+    for (const struct plan *plan = plans; plan < plans_end; plan++) {
         uint16_t x[COUNT];
         for (size_t i = 0; i < COUNT; i++)
             x[i] = half;
@@ -171,21 +169,22 @@ static void poisoned(slw_comm *comm, void *arg)
     slw_call call = {.struct_size = sizeof call};
     rank_ok(slw_feedback_create(COUNT, NULL, &call.feedback));
     int turn = 0;
-    FOR_EACH_PLAN(plan)
-    for (size_t c = 0; oracle_codecs[c]; c++, turn++) {
-        call.algorithm = plan->algorithm;
-        call.codec = oracle_codecs[c];
-        poison(comm, &call, bad[turn % 3], turn / 2 % RANKS);
-    }
+    for (const struct plan *plan = plans; plan < plans_end; plan++)
+        for (size_t c = 0; oracle_codecs[c]; c++, turn++) {
+            call.algorithm = plan->algorithm;
+            call.codec = oracle_codecs[c];
+            poison(comm, &call, bad[turn % 3], turn / 2 % RANKS);
+        }
     slw_feedback_destroy(call.feedback);
 
-    FOR_EACH_PLAN(plan)
-    for (slw_op op = SLW_MAX; op <= SLW_MIN; op++)
-        for (int culprit = 0; culprit < RANKS; culprit++) {
-            float x = slw_comm_rank(comm) == culprit ? NAN : 1;
-            rank_ok(slw_allreduce(&x, &x, 1, SLW_FLOAT32, op, comm, SLW_CALL(.algorithm = plan->algorithm)));
-            rank_assert(isnan(x));
-        }
+    for (const struct plan *plan = plans; plan < plans_end; plan++)
+        for (slw_op op = SLW_MAX; op <= SLW_MIN; op++)
+            for (int culprit = 0; culprit < RANKS; culprit++) {
+                float x = slw_comm_rank(comm) == culprit ? NAN : 1;
+                rank_ok(
+                    slw_allreduce(&x, &x, 1, SLW_FLOAT32, op, comm, SLW_CALL(.algorithm = plan->algorithm)));
+                rank_assert(isnan(x));
+            }
 }
 
 static void nan_and_inf_show_in_their_step_and_no_other(void **state)
@@ -197,8 +196,7 @@ static void nan_and_inf_show_in_their_step_and_no_other(void **state)
 static void integers(slw_comm *comm, void *arg)
 {
     (void)arg;
-    FOR_EACH_PLAN(plan)
-    {
+    for (const struct plan *plan = plans; plan < plans_end; plan++) {
         const slw_call *call = SLW_CALL(.codec = "bfloat16/int8", .algorithm = plan->algorithm);
         int64_t big = (INT64_C(1) << 60) + 1;
         int32_t wraps = INT32_MAX, negative = slw_comm_rank(comm) == 0 ? -17 : 0;
@@ -222,14 +220,14 @@ static void tiny(slw_comm *comm, void *arg)
     (void)arg;
     static const size_t counts[] = {1, 2, 7, 1001};
     static const int node_of[] = {0, 1, 2};
-    FOR_EACH_PLAN(plan)
-    for (size_t i = 0; i < SLW_COUNT_OF(counts); i++) {
-        test_trial trial = {.call = {.count = counts[i], .codec = "int4", .algorithm = plan->algorithm}};
-        trial_open(&trial, comm, node_of);
-        rank_ok(trial_call(&trial, NULL));
-        trial_check(&trial);
-        trial_close(&trial);
-    }
+    for (const struct plan *plan = plans; plan < plans_end; plan++)
+        for (size_t i = 0; i < SLW_COUNT_OF(counts); i++) {
+            test_trial trial = {.call = {.count = counts[i], .codec = "int4", .algorithm = plan->algorithm}};
+            trial_open(&trial, comm, node_of);
+            rank_ok(trial_call(&trial, NULL));
+            trial_check(&trial);
+            trial_close(&trial);
+        }
 
     for (size_t c = 0; oracle_codecs[c]; c++) {
         const slw_call *call = SLW_CALL(.codec = oracle_codecs[c]);

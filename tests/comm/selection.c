@@ -85,6 +85,17 @@ static void long_links_are_priced_by_their_rounds(void **state)
     }
 }
 
+static void a_second_packet_has_its_price(void **state)
+{
+    (void)state;
+    struct text text = {"{\"links\": {\"inter_node\": {\"bandwidth\": \"10 GB/s\", \"latency\": \"1 s\", "
+                        "\"short_bytes\": 1448, \"long_delay\": \"2 s\"}}}"};
+    slw_report exact = explain(text, SLW_QUERY(.count = 1024, .nodes = 2), NULL, NULL);
+    slw_report chosen = explain(text, SLW_QUERY(.count = 1024, .nodes = 2, .codec = "auto"), NULL, NULL);
+    assert_true(fabs(exact.predicted_seconds - 3) < 0.01 && fabs(chosen.predicted_seconds - 1) < 0.01);
+    assert_string_equal(chosen.codec, "int8");
+}
+
 static void choices_follow_the_link(void **state)
 {
     (void)state;
@@ -156,7 +167,7 @@ static slw_report call_with_auto(slw_comm *comm)
 /* Only rank 0's profiles count. */
 static void reprofile(const slw_transport *transport, const slw_comm_options *options, void *arg)
 {
-    slw_profile *const *profiles = arg;
+    slw_profile *const *profiles = (slw_profile *const *)arg;
     slw_comm_options ours = *options;
     ours.profile = profiles[transport->rank > 0];
     slw_comm *comm;
@@ -212,6 +223,7 @@ int main(void)
     unsetenv("SLW_PROFILE");
     const struct CMUnitTest tests[] = {cmocka_unit_test(slow_links_are_priced_by_their_bytes),
                                        cmocka_unit_test(long_links_are_priced_by_their_rounds),
+                                       cmocka_unit_test(a_second_packet_has_its_price),
                                        cmocka_unit_test(choices_follow_the_link),
                                        cmocka_unit_test(explain_shows_every_candidate_and_one_winner),
                                        cmocka_unit_test(a_call_reports_the_choice_of_rank_0s_profile),

@@ -140,7 +140,8 @@ static void version_1_stays_readable(void **state)
     assert_string_equal(slw_profile_name(profile), "Sample");
     slw_link link = link_of(profile, SLW_LINK_INTER_NODE);
     assert_true(link.bandwidth == 3.125e9 && link.rate == 0.9415 && link.latency == 1.5e-3 &&
-                link.overhead == 4e-6 && link.cpu_bandwidth == 9e8);
+                link.overhead == 4e-6 && link.cpu_bandwidth == 9e8 && link.short_bytes == 1448 &&
+                link.long_delay == 5e-6);
     slw_speed speed = speed_of(profile, SLW_PROCESSOR_CPU, "int8");
     assert_true(speed.encode == 1.9e9 && speed.decode == 3.1e9 && speed.accumulate == 2.7e9);
     double launch;
@@ -221,8 +222,8 @@ static void any_doubles_come_back_exactly(void **state)
         assert_ok(slw_profile_describe(profile, "Z\xc3\xbcrich \"B\"", "a\nb"));
         slw_link link = {.struct_size = sizeof link, .rate = 1 - test_uniform(&seed)};
         slw_speed speed = {.struct_size = sizeof speed};
-        double *figures[] = {&link.latency, &link.bandwidth, &link.overhead,   &link.cpu_bandwidth,
-                             &speed.encode, &speed.decode,   &speed.accumulate};
+        double *figures[] = {&link.latency,    &link.bandwidth, &link.overhead, &link.cpu_bandwidth,
+                             &link.long_delay, &speed.encode,   &speed.decode,  &speed.accumulate};
         for (size_t i = 0; i < sizeof figures / sizeof *figures; i++)
             *figures[i] = any_positive(&seed, round);
         assert_ok(slw_profile_set_link(profile, SLW_LINK_INTER_NODE, &link));

@@ -8,12 +8,6 @@
 /* A greeting carries a small message with it. The limit falls with the ranks, since each needs a mailbox. */
 enum { CARRY_LIMIT = 8192, MAILBOX_BUDGET = 2 << 20 };
 
-/* A message of a few chunks goes in parts that the transport likes; a longer one amortises its own start. */
-enum { MOST_SMALL_PARTS = 16, LARGEST_PART = 1 << 30 };
-
-/* Shared memory takes a part of this size with no handshake, which is worth cutting a short message for. */
-enum { EAGER_PART = 3840, MOST_EAGER_BYTES = 3 * EAGER_PART };
-
 /* From here on, arenas are worth a huge page: a copy between processes spends half its time pinning. */
 enum { HUGE_ARENAS = 32 << 10 };
 
@@ -84,25 +78,17 @@ static bool is_near(const slw_run *run, int peer)
     return slw_same_node(run->cluster->layout, run->transport->rank, peer);
 }
 
-static size_t part_size(const slw_run *run, int peer, size_t size)
-{
-    size_t part = is_near(run, peer) ? run->cluster->intra_chunk_bytes : run->cluster->chunk_bytes;
-    if (is_near(run, peer) && size <= MOST_EAGER_BYTES)
-        part = slw_min(part, EAGER_PART);
-    return size > MOST_SMALL_PARTS * part ? LARGEST_PART : part;
-}
-
 /* How much of the first message to a peer goes with the greeting. */
 static size_t carried_size(const slw_run *run, int peer, size_t size)
 {
-    if (is_near(run, peer))
-        return size <= MOST_EAGER_BYTES ? slw_min(size, slw_min(EAGER_PART, run->carry_limit)) : 0;
+    if (slw_goes_eagerly(is_near(run, peer), size))
+        return slw_min(size, slw_min(SLW_EAGER_PART, run->carry_limit));
     return size <= run->carry_limit ? size : 0;
 }
 
 static slw_status post_message(const slw_run *run, size_t batch, const slw_message *message, size_t carried)
 {
-    size_t part = part_size(run, message->peer, message->size);
+    size_t part = slw_cluster_part_size(run->cluster, is_near(run, message->peer), message->size);
     struct slot *slot = slot_of(run, batch);
     slw_transfer transfer = {
         .peer = message->peer, .stage = message->stage, .batch = batch, .is_send = message->is_send};
@@ -283,7 +269,8 @@ static bool has_near_peers(const slw_run *run)
 {
     const slw_layout *layout = run->cluster->layout;
     const slw_shape *shape = &run->pipeline.jobs[0].shape;
-    return is_pairwise(run) ? slw_same_node(layout, shape->root, shape->target) : layout->nodes < layout->ranks;
+    return is_pairwise(run) ? slw_same_node(layout, shape->root, shape->target)
+                            : layout->nodes < layout->ranks;
 }
 
 /* Builds every batch once, to learn the largest. If they all have a slot, they stay built. */

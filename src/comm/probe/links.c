@@ -12,7 +12,8 @@ enum { WINDOW = 16, TINY = 64, LARGEST_MESSAGE = 1 << 20, MOST_SAMPLES = 31 };
 struct ring {
     slw_comm *comm;
     int next, previous; /* -1 on a rank outside the ring. */
-    slw_buffer buffer;  /* One message to send, then a window to receive. */
+    bool is_within_node;
+    slw_buffer buffer; /* One message to send, then a window to receive. */
 };
 
 static slw_status await(const struct ring *ring, void *transfer, int peer)
@@ -70,15 +71,19 @@ static slw_status work(const struct ring *ring, size_t size, size_t count, doubl
 {
     double samples[MOST_SAMPLES];
     for (size_t i = 0; i < count; i++) {
-        /* A real payload has just been written, which makes it dearer for another core to read. */
-        memset(ring->buffer.data, (int)i, size);
-        struct exchange exchange;
+        /* A real payload is written afresh, and taking its memory back from the reader's cache is part of
+         * the cost. The second writing shows what the first would take without that. */
         double begin = slw_now();
+        memset(ring->buffer.data, 1, size);
+        double written = slw_now();
+        memset(ring->buffer.data, 2, size);
+        begin += 2 * (slw_now() - written);
+        struct exchange exchange;
         SLW_TRY(start(ring, size, 0, &exchange));
         for (double resume = slw_now() + pause; slw_now() < resume;)
             ;
         SLW_TRY(finish(ring, &exchange));
-        samples[i] = slw_now() - begin - pause;
+        samples[i] = fmax(slw_now() - begin - pause, 0);
     }
     qsort(samples, count, sizeof *samples, ascending);
     *seconds = samples[(count - 1) / 2];
@@ -95,8 +100,8 @@ static slw_status agree(const struct ring *ring, slw_status status, double *seco
 
 /* The time for each message of a stream. Streams grow to a quarter of `budget`, so as to outlast the burst
  * that a shaper allows, and the best of the long ones counts. */
-static slw_status time_stream(const struct ring *ring, size_t size, size_t window, double budget, double latency,
-                              double *best)
+static slw_status time_stream(const struct ring *ring, size_t size, size_t window, double budget,
+                              double latency, double *best)
 {
     bool best_is_long = false;
     size_t count = 1;
@@ -120,21 +125,53 @@ static slw_status time_stream(const struct ring *ring, size_t size, size_t windo
 }
 
 /* The CPU time to send one message and receive another, which takes `flight` to arrive. */
-static slw_status time_work(const struct ring *ring, size_t size, double flight, double budget, double *seconds)
+static slw_status time_work(const struct ring *ring, size_t size, double flight, double budget,
+                            double *seconds)
 {
     size_t count = (size_t)fmin(fmax(budget / (2 * flight), 1), MOST_SAMPLES);
     *seconds = 0;
     return agree(ring, ring->next < 0 ? SLW_OK : work(ring, size, count, 1.5 * flight, seconds), seconds);
 }
 
+/* Fits one step to what short messages take beyond the link's latency and bandwidth. */
+static slw_status time_step(const struct ring *ring, double budget, slw_link *link)
+{
+    static const size_t sizes[] = {TINY, 1024, 2048, SLW_EAGER_PART};
+    enum { SIZES = SLW_COUNT_OF(sizes), PASSES = 4 };
+    double excess[SIZES];
+    for (size_t turn = 0; turn < (size_t)SIZES * PASSES; turn++) {
+        size_t i = turn % SIZES;
+        double seconds;
+        SLW_TRY(time_stream(ring, sizes[i], 1, budget / (SIZES * PASSES), 0, &seconds));
+        seconds -= (double)sizes[i] / link->bandwidth;
+        excess[i] = turn < SIZES ? seconds : fmin(excess[i], seconds);
+    }
+    /* The first figure for the latency was taken on a cold link. */
+    link->latency = slw_round_digits(fmin(link->latency, fmax(excess[0], link->latency / 2)), 3);
+
+    size_t step = 1;
+    for (size_t i = 2; i < SIZES; i++)
+        if (excess[i] - excess[i - 1] > excess[step] - excess[step - 1])
+            step = i;
+    if (excess[step] > excess[step - 1] && excess[step] > link->latency) {
+        link->short_bytes = (uint64_t)sqrt((double)(sizes[step - 1] * sizes[step]));
+        link->long_delay = slw_round_digits(excess[step] - fmax(excess[step - 1], link->latency), 3);
+    }
+    return SLW_OK;
+}
+
 static slw_status time_ring(const struct ring *ring, size_t size, double seconds, slw_link *link)
 {
     double latency, full, overhead, cpu;
-    SLW_TRY(time_stream(ring, TINY, 1, 0.1 * seconds, 0, &latency));
-    SLW_TRY(time_stream(ring, size, WINDOW, 0.65 * seconds, latency, &full));
+    SLW_TRY(time_stream(ring, TINY, 1, 0.06 * seconds, 0, &latency));
+    SLW_TRY(time_stream(ring, size, WINDOW, 0.6 * seconds, latency, &full));
     SLW_TRY(time_work(ring, TINY, latency, 0.05 * seconds, &overhead));
     SLW_TRY(time_work(ring, size, latency + full, 0.1 * seconds, &cpu));
     overhead = fmin(overhead, latency);
+    /* Shared memory is no faster than the cores that copy. On a network, more than a message's time in a
+     * stream was spent waiting. */
+    if (ring->is_within_node)
+        full = fmax(full, cpu);
     cpu = fmin(cpu, full) - overhead;
     *link = (slw_link){.struct_size = sizeof *link,
                        .latency = slw_round_digits(latency, 3),
@@ -142,14 +179,16 @@ static slw_status time_ring(const struct ring *ring, size_t size, double seconds
                        .rate = 1,
                        .overhead = slw_round_digits(overhead, 3),
                        .cpu_bandwidth = cpu > 0 ? slw_round_digits((double)size / cpu, 3) : 0};
-    return SLW_OK;
+    /* On a long link, a few more microseconds are not worth the round trips that it takes to find them. */
+    return latency < 1e-3 ? time_step(ring, 0.25 * seconds, link) : SLW_OK;
 }
 
 slw_status slw_probe_link(slw_comm *comm, slw_link_class link_class, double seconds, slw_link *link)
 {
     const slw_layout *layout = &comm->layout;
     int node = layout->node_of[comm->transport.rank], local = layout->local_of[comm->transport.rank];
-    struct ring ring = {.comm = comm, .next = -1, .previous = -1};
+    struct ring ring = {
+        .comm = comm, .next = -1, .previous = -1, .is_within_node = link_class == SLW_LINK_INTRA_NODE};
     if (link_class == SLW_LINK_INTER_NODE && local == 0) {
         ring.next = slw_node_member(layout, (node + 1) % layout->nodes, 0);
         ring.previous = slw_node_member(layout, (node + layout->nodes - 1) % layout->nodes, 0);
