@@ -100,9 +100,12 @@ static slw_status read_link(const field *at, slw_link *link)
     SLW_TRY(read_quantity(&fields[2], SLW_UNIT_SECONDS, &given.latency));
     SLW_TRY(read_quantity(&fields[3], SLW_UNIT_SECONDS, &given.overhead));
     SLW_TRY(read_quantity(&fields[4], SLW_UNIT_BYTE_RATE, &given.cpu_bandwidth));
-    if (fields[5].json && !json_is_integer(fields[5].json))
-        return fail_type(&fields[5], "a whole number");
-    given.short_bytes = (uint64_t)json_integer_value(fields[5].json);
+    double bytes = json_number_value(fields[5].json);
+    if (fields[5].json &&
+        !(json_is_number(fields[5].json) && bytes >= 0 && bytes <= INT32_MAX && bytes == (int32_t)bytes))
+        return slw_fail(SLW_ERR_FORMAT, "%s must be a whole number from 0 to 2^31 - 1, without a unit",
+                        fields[5].path);
+    given.short_bytes = (uint64_t)bytes;
     SLW_TRY(read_quantity(&fields[6], SLW_UNIT_SECONDS, &given.long_delay));
     return slw_link_read(&given, at->path, link);
 }
