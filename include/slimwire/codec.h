@@ -45,11 +45,24 @@ typedef struct slw_frame_info {
 
 #define SLW_FRAME_INFO_INIT {.struct_size = sizeof(slw_frame_info)}
 
-enum { SLW_FRAME_HEADER_SIZE = 32 };
+enum { SLW_FRAME_HEADER_SIZE = 32, SLW_FRAME_MAX_DIMS = 64 };
 
 /** Reads a frame's header, so the first SLW_FRAME_HEADER_SIZE bytes are enough to learn its size.
  *  The checksum is left for decoding to check. */
 SLW_API slw_status slw_frame_inspect(const void *frame, size_t size, slw_frame_info *info);
+
+/** Checks a frame as slw_decode() does, without decoding it. */
+SLW_API slw_status slw_frame_check(const void *frame, size_t size);
+
+/** Records a shape in a frame of `*size` bytes, which grows by 8 bytes for each of `dims`. It decodes as
+ *  before. On failure the frame is untouched. */
+SLW_API slw_status slw_frame_add_shape(void *frame, size_t capacity, size_t *size, const size_t *shape,
+                                       int dims);
+
+/** Gives the shape of a frame of exactly `size` bytes: the recorded one, or else its count.
+ *  The checksum is left for decoding to check. */
+SLW_API slw_status slw_frame_shape(const void *frame, size_t size, size_t shape[SLW_FRAME_MAX_DIMS],
+                                   int *dims);
 
 /** The exact size of a plain payload: an untagged layout that Python compressors exchange.
  *

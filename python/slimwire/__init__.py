@@ -1,7 +1,7 @@
 """Compressed collectives for links too slow for the job."""
 
 from . import _abi, cuda, plain
-from .codec import FrameInfo, decode, decode_add, encode, frame_info, frame_size
+from .codec import FrameInfo, check_frame, decode, decode_add, encode, frame_info, frame_size
 from .comm import Comm
 from .cost import CostTable
 from .errors import (
@@ -66,6 +66,7 @@ __all__ = [
     "UnsupportedError",
     "Worker",
     "WorkerStats",
+    "check_frame",
     "cpu_name",
     "cuda",
     "decode",

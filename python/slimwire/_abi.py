@@ -12,7 +12,6 @@ I32, I64, U64 = c.c_int32, c.c_int64, c.c_uint64
 
 # Enumerations, in order from 0.
 DTYPES = ("float32", "float16", "bfloat16", "float64", "int32", "int64", "uint8")
-OPS = ("sum", "avg", "max", "min")
 LINK_CLASSES = ("host_device", "device_device", "intra_node", "inter_node")
 CUDA_TRANSPORTS = ("auto", "nccl", "staged")
 COST_KINDS = ("floor", "additive", "curve")
@@ -42,6 +41,7 @@ Report = _struct("report", codec=c.c_char * 96, algorithm=c.c_char * 16, wire_by
 Call = _struct("call", codec=Text, algorithm=Text, feedback=Pointer, stream=Pointer, request=Pointer,
                report=Pointer, intra_codec=Text)
 FrameInfo = _struct("frame_info", count=Size, size=Size, dtype=Int, codec=c.c_char * 96)
+FRAME_MAX_DIMS = 64
 FeedbackOptions = _struct("feedback_options", decay=Double, rollback=Int)
 
 Link = _struct(
@@ -106,6 +106,7 @@ _ROWS = dict(sampler=Pointer, logits=Pointer, settings=Pointer)
 core = Library("slimwire", "a C compiler", dict(
     version=_returns(Text),
     cpu_name=_returns(Text),
+    op_parse=_NAME_PARSE,
     dtype_parse=_NAME_PARSE,
 
     frame_size=_status(codec=Text, count=Size, dtype=Int, size=Pointer),
@@ -113,6 +114,9 @@ core = Library("slimwire", "a C compiler", dict(
     decode=_status(**_DECODE),
     decode_add=_status(frame=Pointer, size=Size, weight=Float, sum=Pointer, count=Size),
     frame_inspect=_status(frame=Pointer, size=Size, info=Pointer),
+    frame_check=_status(frame=Pointer, size=Size),
+    frame_add_shape=_status(frame=Pointer, capacity=Size, size=Pointer, shape=Pointer, dims=Int),
+    frame_shape=_status(frame=Pointer, size=Size, shape=Pointer, dims=Pointer),
     plain_size=_status(mode=Text, ratio=Double, count=Size, size=Pointer),
     plain_encode=_status(mode=Text, ratio=Double, src=Pointer, count=Size, payload=Pointer, capacity=Size,
                          size=Pointer),

@@ -104,6 +104,8 @@ class Buffer:
     def _from_numpy(self, array: Any) -> None:
         if self._write and not isinstance(array, np.ndarray):
             raise TypeError(f"{self._name} must be an array or a tensor, not {type(array).__name__}")
+        if hasattr(array, "mask") and isinstance(array, np.ma.MaskedArray):
+            raise TypeError(f"{self._name} has a mask, which would be lost: pass its filled() values")
         if isinstance(array, bytes):
             array = memoryview(array)
         self._source = array = np.asarray(array)

@@ -23,7 +23,7 @@ def choice(label: str, name: str, names: Sequence[str]) -> int:
 
 
 def op(name: str) -> int:
-    return choice("op", "avg" if name == "mean" else name, _abi.OPS)
+    return result(_abi.Int, _abi.core.op_parse, name)
 
 
 def result(kind: Any, function: Callable[..., Any], *arguments: Any) -> int:

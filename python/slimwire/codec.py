@@ -29,9 +29,19 @@ class FrameInfo:
     """Bytes in the whole frame."""
 
 
-def frame_size(codec: str, count: int, dtype: Any = "float32") -> int:
-    """The exact size of the frame of `count` values, whatever they are."""
-    return _convert.result(_abi.Size, core.frame_size, codec, count, dtype_code(dtype))
+def frame_size(codec: str, shape: Shape, dtype: Any = "float32") -> int:
+    """The exact size of the frame of an array with this shape or count, whatever its values."""
+    return _frame_size(codec, as_shape(shape), dtype_code(dtype))
+
+
+def _frame_size(codec: str, shape: tuple[int, ...], dtype: int) -> int:
+    size = _convert.result(_abi.Size, core.frame_size, codec, math.prod(shape), dtype)
+    return size if len(shape) == 1 else size + 8 * len(shape)
+
+
+def check_frame(frame: Bytes) -> None:
+    """Raises FormatError if decoding would."""
+    core.frame_check(*as_bytes(frame))
 
 
 def frame_info(frame: Bytes) -> FrameInfo:
@@ -44,13 +54,20 @@ def frame_info(frame: Bytes) -> FrameInfo:
 def encode(array: Any, codec: str, *, feedback: Feedback | None = None) -> bytes:
     """Compresses an array or tensor with a single codec, such as "int8" or "topk_int8:ratio=0.01"."""
     source = Buffer(array)
+    if len(source.shape) > _abi.FRAME_MAX_DIMS:
+        raise ArgumentError(
+            f"the array has {len(source.shape)} dimensions, but a frame at most {_abi.FRAME_MAX_DIMS}"
+        )
     residual = handle_of(feedback)
     # Nobody else has seen these bytes yet, so C may fill them.
-    frame = bytes(_convert.result(_abi.Size, core.frame_size, codec, source.count, source.dtype))
+    frame = bytes(_frame_size(codec, source.shape, source.dtype))
+    size = np.zeros(1, np.uintp)
     call = _abi.Call(codec=codec, feedback=residual, stream=source.stream)
     function = cuda.cuda_encode if source.on_gpu else core.encode
     with source.on_device(), residual.lock if residual else nullcontext():
-        function(source.pointer, source.count, source.dtype, frame, len(frame), None, call)
+        function(source.pointer, source.count, source.dtype, frame, len(frame), size, call)
+    if len(source.shape) != 1:
+        core.frame_add_shape(frame, len(frame), size, np.array(source.shape, np.uintp), len(source.shape))
     return frame
 
 
@@ -61,8 +78,9 @@ def decode(frame: Bytes, *, out: Array) -> Array: ...
 def decode(frame: Bytes, shape: Shape | None = None, *, dtype: Any = None, out: Any = None) -> Any:
     """Checks a frame and decodes it into `out`, which may be a tensor, or else into a new NumPy array.
 
-    Floats decode to any float type. By default they keep theirs, but bfloat16 becomes float32.
-    A small frame can claim a huge count, so give `shape` or `out` for frames from strangers.
+    The shape is by default the one that was encoded. So is the type, but bfloat16 becomes float32; floats
+    decode to any float type. A small frame can claim a huge count, so for frames from strangers give
+    `shape` or `out`.
     """
     if out is None:
         out = _allocate(frame, shape, dtype)
@@ -98,13 +116,11 @@ def _open(frame: Bytes, out: Any) -> tuple[Buffer, Any, int]:
 
 def _allocate(frame: Bytes, shape: Shape | None, dtype: Any) -> NDArray[Any]:
     info = frame_info(frame)
-    size = as_bytes(frame)[1]
-    if size != info.size:
-        fault = "cut short" if size < info.size else "too long"
-        raise FormatError(f"the frame is {fault}: it has {size} bytes, but its header calls for {info.size}")
+    stored = np.zeros(_abi.FRAME_MAX_DIMS, np.uintp)
+    dims = _convert.result(_abi.Int, core.frame_shape, *as_bytes(frame), stored)
     if shape is None and info.count > MAX_UNASKED_COUNT:
         raise FormatError(f"the frame holds {info.count} values; to decode so many, give `shape` or `out`")
-    shape = as_shape(info.count if shape is None else shape)
+    shape = as_shape(stored[:dims].tolist() if shape is None else shape)
     if math.prod(shape) != info.count:
         raise ArgumentError(f"the frame holds {info.count} values, but the shape is {shape}")
     if dtype is None:
@@ -115,3 +131,5 @@ def _allocate(frame: Bytes, shape: Shape | None, dtype: Any) -> NDArray[Any]:
         return np.empty(shape, dtype)
     except TypeError:
         raise TypeError(f"NumPy has no type {dtype}: pass a tensor of that type as `out`") from None
+    except ValueError as error:
+        raise FormatError(f"NumPy cannot hold the frame's shape {shape}: {error}") from None

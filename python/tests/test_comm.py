@@ -107,7 +107,7 @@ def test_a_group_that_fails_runs_nothing():
     [
         (lambda comm, x: comm.allreduce(x, out=x[:3]), ValueError, "out holds 3 float32 values.* has 5"),
         (lambda comm, x: comm.allreduce(x, out=x.astype("f8")), ValueError, "5 float64"),
-        (lambda comm, x: comm.allreduce(x, "prod"), ValueError, "'prod'.*sum, avg"),
+        (lambda comm, x: comm.allreduce(x, "prod"), ValueError, "prod.*sum, avg"),
         (lambda comm, x: comm.allreduce(x, feedback=slimwire.Feedback(4)), ValueError, "4"),
         (lambda comm, x: comm.allreduce(x, feedback=x), TypeError, "Feedback"),
         (lambda comm, x: comm.allreduce(x, codex="int8"), TypeError, "codex"),

@@ -107,6 +107,7 @@ slw_status packed_open_frame(const void *frame, size_t size, const char *what, t
     slw_frame_info info = SLW_FRAME_INFO_INIT;
     SLW_TRY(blame(slw_frame_inspect(frame, size, &info), what, entry->name));
     entry->array = vector(info.dtype, NULL, info.count);
+    SLW_TRY(blame(slw_frame_shape(frame, size, entry->array.shape, &entry->array.dims), what, entry->name));
     entry->frame = malloc(size);
     if (!entry->frame)
         return slw_fail(SLW_ERR_MEMORY, "cannot allocate %zu bytes for %s", size, what);

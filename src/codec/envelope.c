@@ -23,12 +23,18 @@ slw_status slw_envelope_read_header(const slw_envelope *envelope, const void *da
     return SLW_OK;
 }
 
-slw_status slw_envelope_check(const slw_envelope *envelope, const void *data, size_t size, size_t body_size)
+slw_status slw_envelope_check_size(const slw_envelope *envelope, size_t size, size_t body_size)
 {
     size_t expected = slw_envelope_size(envelope, body_size);
     if (size != expected)
         return slw_fail(SLW_ERR_FORMAT, "the %s is %s: it has %zu bytes, but its header calls for %zu",
                         envelope->name, size < expected ? "cut short" : "too long", size, expected);
+    return SLW_OK;
+}
+
+slw_status slw_envelope_check(const slw_envelope *envelope, const void *data, size_t size, size_t body_size)
+{
+    SLW_TRY(slw_envelope_check_size(envelope, size, body_size));
     uint32_t stored = *(const slw_u32 *)((const uint8_t *)data + size - SLW_CRC_SIZE);
     uint32_t computed = slw_kernels_get()->crc32c(0, data, size - SLW_CRC_SIZE);
     if (stored != computed)

@@ -21,6 +21,8 @@ static inline size_t slw_envelope_size(const slw_envelope *envelope, size_t body
 slw_status slw_envelope_read_header(const slw_envelope *envelope, const void *data, size_t size,
                                     void *header);
 
+slw_status slw_envelope_check_size(const slw_envelope *envelope, size_t size, size_t body_size);
+
 /* Checks the size and the CRC. */
 slw_status slw_envelope_check(const slw_envelope *envelope, const void *data, size_t size, size_t body_size);
 

@@ -17,9 +17,12 @@
 typedef struct frame_header {
     char magic[4];
     uint8_t version, dtype, codec, values;
-    uint64_t count, block;
+    uint64_t count; /* Its top byte is 0, or 1 more than the dimensions of the shape after the payload. */
+    uint64_t block;
     double ratio;
 } frame_header;
+
+enum { SHAPE_SHIFT = 56 };
 
 _Static_assert(sizeof(frame_header) == SLW_FRAME_HEADER_SIZE, "the header has no padding");
 
@@ -30,6 +33,8 @@ typedef struct contents {
     slw_codec codec;
     size_t count;
     slw_dtype dtype;
+    bool shaped;
+    int dims;
 } contents;
 
 static size_t payload_size(const contents *held)
@@ -37,9 +42,14 @@ static size_t payload_size(const contents *held)
     return slw_codec_payload_size(&held->codec, held->count, held->dtype);
 }
 
+static size_t body_size(const contents *held)
+{
+    return payload_size(held) + (size_t)held->dims * sizeof(uint64_t);
+}
+
 static slw_status describe(const char *codec, size_t count, slw_dtype dtype, contents *held)
 {
-    *held = (contents){slw_codec_none(), count, dtype};
+    *held = (contents){.codec = slw_codec_none(), .count = count, .dtype = dtype};
     SLW_TRY(slw_check_shape(count, dtype));
     if (codec)
         SLW_TRY(slw_codec_parse(codec, strlen(codec), &held->codec));
@@ -163,11 +173,17 @@ static slw_status read_header(const void *frame, size_t size, contents *held)
 {
     frame_header header;
     SLW_TRY(slw_envelope_read_header(&envelope, frame, size, &header));
+    int shape_byte = (int)(header.count >> SHAPE_SHIFT);
+    if (shape_byte > 1 + SLW_FRAME_MAX_DIMS)
+        return slw_fail(SLW_ERR_FORMAT, "the frame's header is damaged: it claims %d dimensions",
+                        shape_byte - 1);
     *held = (contents){
         .codec = {slw_ops_of_id(header.codec), header.values ? slw_ops_of_id(header.values) : NULL,
                   header.block, header.ratio},
-        .count = header.count,
+        .count = header.count & ((UINT64_C(1) << SHAPE_SHIFT) - 1),
         .dtype = (slw_dtype)header.dtype,
+        .shaped = shape_byte > 0,
+        .dims = shape_byte > 0 ? shape_byte - 1 : 0,
     };
     if (slw_check_shape(held->count, held->dtype) != SLW_OK)
         return slw_fail(SLW_ERR_FORMAT, "the frame's header is damaged: %s", slw_last_error());
@@ -188,7 +204,7 @@ slw_status slw_frame_inspect(const void *frame, size_t size, slw_frame_info *inf
     SLW_TRY(slw_options_check(info, "slw_frame_info"));
     SLW_TRY(read_header(frame, size, &held));
     slw_frame_info found = {
-        .count = held.count, .size = slw_envelope_size(&envelope, payload_size(&held)), .dtype = held.dtype};
+        .count = held.count, .size = slw_envelope_size(&envelope, body_size(&held)), .dtype = held.dtype};
     slw_codec_format(&held.codec, found.codec);
     slw_options_write(info, &found, sizeof found);
     return SLW_OK;
@@ -207,23 +223,102 @@ static slw_status check_payload(const contents *held, const uint8_t *payload)
     return slw_dense_check(&layout, payload);
 }
 
+static bool holds(const size_t *shape, int dims, size_t count)
+{
+    size_t product = 1;
+    for (int i = 0; i < dims; i++) {
+        if (shape[i] > SLW_MAX_COUNT)
+            return false;
+        if (__builtin_mul_overflow(product, shape[i], &product))
+            product = SIZE_MAX;
+    }
+    return product == count;
+}
+
+/* The frame must have the size that its header calls for. */
+static slw_status read_shape(const contents *held, const uint8_t *frame, size_t *shape, int *dims)
+{
+    shape[0] = held->count;
+    *dims = held->shaped ? held->dims : 1;
+    for (int i = 0; i < held->dims; i++) {
+        uint64_t extent;
+        memcpy(&extent, frame + sizeof(frame_header) + payload_size(held) + i * sizeof extent, sizeof extent);
+        shape[i] = extent;
+    }
+    if (!holds(shape, *dims, held->count))
+        return slw_fail(SLW_ERR_FORMAT, "the frame is damaged: its shape does not hold its %zu values",
+                        held->count);
+    return SLW_OK;
+}
+
+static slw_status check_frame(const uint8_t *frame, size_t size, contents *held)
+{
+    size_t shape[SLW_FRAME_MAX_DIMS];
+    int dims;
+    SLW_TRY(slw_cpu_check());
+    SLW_TRY(read_header(frame, size, held));
+    SLW_TRY(slw_envelope_check(&envelope, frame, size, body_size(held)));
+    if (check_payload(held, frame + sizeof(frame_header)) != SLW_OK)
+        return slw_fail(SLW_ERR_FORMAT, "the frame is malformed: %s", slw_last_error());
+    return read_shape(held, frame, shape, &dims);
+}
+
+slw_status slw_frame_check(const void *frame, size_t size)
+{
+    return check_frame(frame, size, &(contents){0});
+}
+
+slw_status slw_frame_shape(const void *frame, size_t size, size_t shape[SLW_FRAME_MAX_DIMS], int *dims)
+{
+    contents held;
+    SLW_REQUIRE(shape);
+    SLW_REQUIRE(dims);
+    SLW_TRY(read_header(frame, size, &held));
+    SLW_TRY(slw_envelope_check_size(&envelope, size, body_size(&held)));
+    return read_shape(&held, frame, shape, dims);
+}
+
+slw_status slw_frame_add_shape(void *frame, size_t capacity, size_t *size, const size_t *shape, int dims)
+{
+    contents held;
+    SLW_REQUIRE(size);
+    if (dims < 0 || dims > SLW_FRAME_MAX_DIMS)
+        return slw_fail(SLW_ERR_ARG, "dims is %d, but must be from 0 to %d", dims, SLW_FRAME_MAX_DIMS);
+    if (dims > 0)
+        SLW_REQUIRE(shape);
+    SLW_TRY(read_header(frame, *size, &held));
+    SLW_TRY(slw_envelope_check(&envelope, frame, *size, body_size(&held)));
+    if (!holds(shape, dims, held.count))
+        return slw_fail(SLW_ERR_ARG, "the shape does not hold the frame's %zu values", held.count);
+    held.dims = dims;
+    size_t needed = slw_envelope_size(&envelope, body_size(&held));
+    SLW_TRY(slw_check_room(envelope.name, frame, capacity, needed));
+
+    uint8_t *bytes = frame;
+    bytes[offsetof(frame_header, count) + SHAPE_SHIFT / 8] = (uint8_t)(1 + dims);
+    for (int i = 0; i < dims; i++) {
+        uint64_t extent = shape[i];
+        memcpy(bytes + sizeof(frame_header) + payload_size(&held) + i * sizeof extent, &extent,
+               sizeof extent);
+    }
+    slw_envelope_seal(frame, needed, slw_kernels_get()->crc32c(0, frame, needed - SLW_CRC_SIZE));
+    *size = needed;
+    return SLW_OK;
+}
+
 /* Checks a frame for decoding into `dst`. */
 static slw_status open_frame(const uint8_t *frame, size_t size, const void *dst, size_t count,
                              slw_dtype dtype, contents *held)
 {
-    SLW_TRY(slw_cpu_check());
     SLW_TRY(slw_check_shape(count, dtype));
     if (!dst && count > 0)
         return slw_fail(SLW_ERR_ARG, "the buffer for the frame's %zu values is NULL", count);
-    SLW_TRY(read_header(frame, size, held));
-    SLW_TRY(slw_envelope_check(&envelope, frame, size, payload_size(held)));
+    SLW_TRY(check_frame(frame, size, held));
     if (held->count != count)
         return slw_fail(SLW_ERR_ARG, "the frame holds %zu values, but the count is %zu", held->count, count);
     if (held->dtype != dtype && !(slw_dtype_is_float(held->dtype) && slw_dtype_is_float(dtype)))
         return slw_fail(SLW_ERR_ARG, "the frame holds %s values, which do not decode to %s",
                         slw_dtype_name(held->dtype), slw_dtype_name(dtype));
-    if (check_payload(held, frame + sizeof(frame_header)) != SLW_OK)
-        return slw_fail(SLW_ERR_FORMAT, "the frame is malformed: %s", slw_last_error());
     return SLW_OK;
 }
 
