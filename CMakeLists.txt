@@ -20,6 +20,7 @@ endif()
 include(GNUInstallDirs)
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Cuda.cmake)
 include(cmake/Libraries.cmake)
 include(cmake/Commands.cmake)
 

@@ -39,6 +39,16 @@ need_python_tools() {
     PATH=$PWD/.tools/venv/bin:$PATH
 }
 
+# A toolkit made from NVIDIA's wheels lacks the tools that the test of the compiler's output needs.
+need_cuda_tools() {
+    command -v nvcc >/dev/null || return 0
+    local bin
+    for bin in "$(dirname "$(readlink -f "$(command -v nvcc)")")" .tools/cuda/nvidia/cu13/bin; do
+        ! PATH=$PATH:$bin type cuobjdump nvdisasm >/dev/null 2>&1 || return 0
+    done
+    need_python_tools --target .tools/cuda nvidia-cuda-cuobjdump==13.2.86 nvidia-cuda-nvdisasm==13.2.86
+}
+
 # build PRESET [TARGET]...
 build() {
     cmake --preset "$1" --log-level=WARNING >/dev/null

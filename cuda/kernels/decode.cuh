@@ -32,7 +32,7 @@ SLW_DEVICE bool is_finite(float value)
     return magnitude_bits(value) < INFINITY_BITS;
 }
 
-SLW_DEVICE bool has_scales(unsigned form)
+SLW_HOST_DEVICE bool has_scales(unsigned form)
 {
     return form == SLW_FORM_INT8 || form == SLW_FORM_INT4 || form == SLW_FORM_SIGN;
 }

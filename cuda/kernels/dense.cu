@@ -1,77 +1,79 @@
-/* Sums terms into a tensor, a cast or a block codec. A block of up to a tile takes one pass. */
-#include "cuda/kernels/sum.cuh"
+/* The dense stage's kernels: two that take any job, and lean ones for the commonest. */
+#include "cuda/kernels/dense.cuh"
 
-constexpr int RESIDENT_BLOCKS = 3;
-
-SLW_DEVICE Place place_of(const Work &work)
+SLW_KERNEL(3) dense_kernel(slw_launch launch)
 {
-    const slw_job &job = work.job;
-    if (job.tiles_per_block > 1)
-        return {work.tile / job.tiles_per_block,
-                (uint64_t)(work.tile % job.tiles_per_block) * SLW_TILE + threadIdx.x * SLW_RUN};
-    uint64_t thread = (uint64_t)work.tile * SLW_THREADS + threadIdx.x;
-    return {thread >> job.lanes_shift, (threadIdx.x & ((1u << job.lanes_shift) - 1)) * SLW_RUN};
+    combine_dense(find_work(launch), launch.stage);
 }
 
-/* In the stages before the last, adds this tile to the measure of its block, and gives nothing. */
-SLW_DEVICE float find_scale(const slw_job &job, slw_stage stage, const Values &values, uint64_t block,
-                            uint64_t count)
+SLW_KERNEL(3)
+dense_page_kernel(const __grid_constant__ slw_small_page table, uint32_t job_count)
 {
-    bool is_long = job.tiles_per_block > 1;
-    uint32_t peak = is_long && stage != SLW_STAGE_PEAK ? job.measures[block].peak
-                                                       : group_max(peak_of(values), job.lanes_shift);
-    if (stage == SLW_STAGE_PEAK) {
-        if (threadIdx.x == 0)
-            atomicMax(&job.measures[block].peak, peak);
-        return 0;
+    combine_dense(find_work({(const slw_job *)table.words, job_count, SLW_STAGE_DENSE}), SLW_STAGE_DENSE);
+}
+
+/* A direct job turns one regular term into another form, with no arithmetic but error feedback, and with any
+ * scales in blocks of the default length. */
+constexpr unsigned DIRECT_BLOCK_SHIFT = 8, DIRECT_BLOCK = 1 << DIRECT_BLOCK_SHIFT;
+
+static bool is_direct(const slw_job &job, const slw_job_term *terms, slw_form from, slw_form to)
+{
+    if (job.term_count != 1)
+        return false;
+    const slw_job_term &term = terms[0];
+    return job.divisor == 1 && term.weight == 1 && term.array.is_regular && term.array.form == from &&
+           job.output.form == to &&
+           (!has_scales(from) || (term.array.block == DIRECT_BLOCK && !job.residual)) &&
+           (!has_scales(to) || job.output.block == DIRECT_BLOCK);
+}
+
+/* Restates as constants what is_direct() found, so that the compiler drops every other path. */
+template <slw_form FROM, slw_form TO>
+SLW_KERNEL(4)
+dense_direct_kernel(const __grid_constant__ slw_small_page table, uint32_t job_count)
+{
+    Work work = find_work({(const slw_job *)table.words, job_count, SLW_STAGE_DENSE});
+    slw_job job = work.job;
+    job.term_count = 1;
+    job.divisor = job.reciprocal = 1;
+    job.residual = has_scales(FROM) ? nullptr : job.residual;
+    job.output.form = TO;
+    job.output.block = has_scales(TO) ? DIRECT_BLOCK : unsigned{SLW_TILE};
+    job.lanes_shift = has_scales(TO) ? DIRECT_BLOCK_SHIFT - RUN_SHIFT : BLOCK_SHIFT;
+    job.tiles_per_block = 1;
+    const slw_array &input = work.terms->array;
+    slw_job_term term = {
+        {input.data, input.scales, DIRECT_BLOCK, FROM, DIRECT_BLOCK_SHIFT, true}, 1, work.terms->is_input};
+    combine_dense({job, &term, work.tile}, SLW_STAGE_DENSE);
+}
+
+using page_kernel = void(slw_small_page, uint32_t);
+
+struct Direct {
+    slw_form from, to;
+    page_kernel *kernel;
+};
+
+template <slw_form FROM, slw_form TO> constexpr Direct DIRECT = {FROM, TO, dense_direct_kernel<FROM, TO>};
+
+/* One that suits every job of the table, or NULL. They cover the codecs that "auto" chooses from. */
+static page_kernel *find_direct_kernel(const slw_small_page &table, uint32_t job_count)
+{
+    static const Direct directs[] = {
+        DIRECT<SLW_FORM_FLOAT32, SLW_FORM_INT8>,     DIRECT<SLW_FORM_INT8, SLW_FORM_FLOAT32>,
+        DIRECT<SLW_FORM_FLOAT16, SLW_FORM_INT8>,     DIRECT<SLW_FORM_INT8, SLW_FORM_FLOAT16>,
+        DIRECT<SLW_FORM_BFLOAT16, SLW_FORM_INT8>,    DIRECT<SLW_FORM_INT8, SLW_FORM_BFLOAT16>,
+        DIRECT<SLW_FORM_FLOAT32, SLW_FORM_BFLOAT16>, DIRECT<SLW_FORM_BFLOAT16, SLW_FORM_FLOAT32>};
+    const slw_job *jobs = (const slw_job *)table.words;
+    for (const Direct &direct : directs) {
+        uint32_t suited = 0;
+        while (suited < job_count &&
+               is_direct(jobs[suited], terms_of(jobs, jobs[suited]), direct.from, direct.to))
+            suited++;
+        if (suited == job_count)
+            return direct.kernel;
     }
-
-    uint64_t magnitude = 0;
-    if (job.output.form == SLW_FORM_SIGN)
-        magnitude = is_long && stage != SLW_STAGE_MAGNITUDE
-                        ? job.measures[block].magnitude
-                        : group_sum(magnitude_of(values, peak), job.lanes_shift);
-    if (stage == SLW_STAGE_MAGNITUDE) {
-        if (threadIdx.x == 0)
-            atomicAdd(&job.measures[block].magnitude, (unsigned long long)magnitude);
-        return 0;
-    }
-    return scale_of(job.output.form, peak, magnitude, count);
-}
-
-SLW_DEVICE void combine_dense(const slw_launch &launch)
-{
-    Work work = find_work(launch);
-    const slw_job &job = work.job;
-    Place place = place_of(work);
-    uint64_t start = place.block * job.output.block, length = clip(start, job.output.block, job.count);
-    Run run = run_at(start + place.offset, start + length);
-    Values sums = sum_terms(work, run);
-    if (job.output.form == SLW_FORM_SUMS)
-        return store_floats(job.output.data, run, sums);
-
-    Values values = quotients_of(job, sums);
-    float scale =
-        has_scales(job.output.form) ? find_scale(job, launch.stage, values, place.block, length) : 1;
-    if (launch.stage != SLW_STAGE_DENSE)
-        return;
-    store_run(job.output, run, place, run.position + run.count == job.count, scale, job.residual, values);
-    if (!job.residual)
-        return;
-    SLW_FOR_RUN (i)
-        sums.at[i] = job.has_rounding_error ? error_of(job, sums.at[i], values.at[i]) : 0;
-    store_residual(job, run, sums, 0);
-}
-
-static __global__ void __launch_bounds__(SLW_THREADS, RESIDENT_BLOCKS) dense_kernel(slw_launch launch)
-{
-    combine_dense(launch);
-}
-
-static __global__ void __launch_bounds__(SLW_THREADS, RESIDENT_BLOCKS)
-    dense_page_kernel(const __grid_constant__ slw_small_page table, uint32_t job_count)
-{
-    combine_dense({(const slw_job *)table.words, job_count, SLW_STAGE_DENSE});
+    return nullptr;
 }
 
 cudaError_t slw_cuda_launch_dense(slw_launch launch, uint32_t blocks, cudaStream_t stream)
@@ -82,5 +84,6 @@ cudaError_t slw_cuda_launch_dense(slw_launch launch, uint32_t blocks, cudaStream
 cudaError_t slw_cuda_launch_dense_page(const slw_small_page *table, uint32_t job_count, uint32_t blocks,
                                        cudaStream_t stream)
 {
-    return launch_kernel(dense_page_kernel, blocks, stream, *table, job_count);
+    page_kernel *direct = find_direct_kernel(*table, job_count);
+    return launch_kernel(direct ? direct : dense_page_kernel, blocks, stream, *table, job_count);
 }

@@ -52,23 +52,24 @@ SLW_DEVICE float scale_of(unsigned form, uint32_t peak, uint64_t magnitude, uint
     return is_finite(__fmul_rn(limit, scale)) ? scale : __uint_as_float(__float_as_uint(scale) - 1);
 }
 
-/* Division by one number, correctly rounded: the product with its rounded reciprocal is corrected by the
- * exact remainder (Markstein's method). A tiny divisor is first scaled up with the dividend, so that its
- * reciprocal is finite and no remainder underflows unless the quotient is far below 1/2. */
-struct Divider {
-    float boost, divisor, reciprocal;
-};
-
-SLW_DEVICE Divider divider_for(float scale)
+/* Divides by `scale`, correctly rounded: each product with the rounded reciprocal is corrected by its exact
+ * remainder (Markstein's method). The quotients round to integers within the limit. */
+SLW_DEVICE Values divide_by_scale(Values values, float scale, float limit)
 {
-    float boost = scale < 0x1p-60f ? 0x1p64f : 1, divisor = __fmul_rn(scale, boost);
-    return {boost, divisor, __fdiv_rn(1, divisor)};
-}
-
-SLW_DEVICE float divide(float value, const Divider &by)
-{
-    float dividend = __fmul_rn(value, by.boost), estimate = __fmul_rn(dividend, by.reciprocal);
-    return __fmaf_rn(__fmaf_rn(-estimate, by.divisor, dividend), by.reciprocal, estimate);
+    /* Scaled up, a tiny scale has a finite reciprocal, and no remainder underflows unless its quotient is far
+     * below 1/2. Only such a scale can be so coarse that quotients pass the limit. */
+    if (scale < 0x1p-60f) {
+        scale = __fmul_rn(scale, 0x1p64f);
+        float most = __fmul_rn(limit, scale);
+        SLW_FOR_RUN (i)
+            values.at[i] = fminf(fmaxf(__fmul_rn(values.at[i], 0x1p64f), -most), most);
+    }
+    float reciprocal = __frcp_rn(scale);
+    SLW_FOR_RUN (i) {
+        float estimate = __fmul_rn(values.at[i], reciprocal);
+        values.at[i] = __fmaf_rn(__fmaf_rn(-estimate, scale, values.at[i]), reciprocal, estimate);
+    }
+    return values;
 }
 
 template <slw_form FORM> SLW_DEVICE uint32_t encode_cast(float value)
@@ -100,11 +101,10 @@ template <slw_form FORM> SLW_DEVICE Codes<FORM> encode_values(const Values &valu
         SLW_FOR_RUN (i)
             codes.at[0] |= __float_as_uint(values.at[i]) >> 31 << i;
     } else {
-        constexpr float LIMIT = (1 << (BITS - 1)) - 1;
-        Divider by = divider_for(scale);
+        Values quotients = divide_by_scale(values, scale, (1 << (BITS - 1)) - 1);
         SLW_FOR_RUN (i) {
             /* Adding 1.5 * 2^23 rounds to an integer, and leaves its two's complement in the low bits. */
-            float rounded = __fadd_rn(fminf(fmaxf(divide(values.at[i], by), -LIMIT), LIMIT), 0x1.8p23f);
+            float rounded = __fadd_rn(quotients.at[i], 0x1.8p23f);
             codes.at[i * BITS / 32] |= (__float_as_uint(rounded) & ((1 << BITS) - 1)) << i * BITS % 32;
         }
     }

@@ -27,6 +27,8 @@ SLW_DEVICE void copy_tile(const Work &work)
     unsigned size = (unsigned)clip(start, SLW_COPY_TILE, work.job.count);
     uint8_t *to = work.job.output.data + start;
     const uint8_t *from = work.terms->array.data + start;
+    __builtin_assume(__isGlobal(to));
+    __builtin_assume(__isGlobal(from));
     if (to == from)
         return;
     if (is_aligned(to, 16) && is_aligned(from, 16))
@@ -110,7 +112,7 @@ template <typename Type> SLW_DEVICE void reduce_tile(const Work &work)
     }
 }
 
-static __global__ void __launch_bounds__(SLW_THREADS) exact_kernel(slw_launch launch)
+SLW_KERNEL(4) exact_kernel(slw_launch launch)
 {
     Work work = find_work(launch);
     if (work.job.is_copy)

@@ -85,7 +85,7 @@ SLW_DEVICE void decode_values(const slw_job &job, const Segment &segment)
         to[i] = load_value(kept, i);
 }
 
-static __global__ void __launch_bounds__(SLW_THREADS) expand_kernel(slw_launch launch)
+SLW_KERNEL(3) expand_kernel(slw_launch launch)
 {
     Work work = find_work(launch);
     const slw_job &job = work.job;

@@ -39,6 +39,8 @@ template <typename Unsigned> SLW_DEVICE void store_scalar(uint8_t *to, Unsigned 
 /* `from` is aligned to 4 bytes, or to 2 for runs of 16-bit values and of signs. */
 template <int BYTES> SLW_DEVICE Words<BYTES> load_words(const uint8_t *from)
 {
+    /* A pointer that was read from the table could otherwise be to any address space. */
+    __builtin_assume(__isGlobal(from));
     Words<BYTES> words;
     if constexpr (BYTES == 2) {
         words.at[0] = *(const uint16_t *)from;
@@ -111,6 +113,7 @@ template <int BYTES> SLW_DEVICE void store_aligned(void *to, const Words<BYTES> 
 template <int BYTES>
 SLW_DEVICE void store_words(uint8_t *to, const Words<BYTES> &words, unsigned size, bool warp_is_full)
 {
+    __builtin_assume(__isGlobal(to));
     constexpr int VECTORS = BYTES / 16;
     bool trades = VECTORS > 1 && warp_is_full;
     if (!trades && size == BYTES && is_aligned(to, smaller(BYTES, 16))) {

@@ -65,7 +65,7 @@ SLW_DEVICE void settle_kept(const slw_job &job, uint64_t span, const Run &run, c
         settle_residual(job, span * job.sparse.full.count + indices[i], __uint_as_float(slot[i]));
 }
 
-static __global__ void __launch_bounds__(SLW_THREADS) pack_kernel(slw_launch launch)
+SLW_KERNEL(2) pack_kernel(slw_launch launch)
 {
     Work work = find_work(launch);
     const slw_job &job = work.job;

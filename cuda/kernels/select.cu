@@ -5,8 +5,6 @@
  * those. A stage learns what other blocks did from the stage before, so no block waits for another. */
 #include "cuda/kernels/radix.cuh"
 
-constexpr int RESIDENT_BLOCKS = 3;
-
 struct Segment {
     uint64_t span;
     uint32_t number;
@@ -63,7 +61,7 @@ SLW_DEVICE uint32_t set_aside(const slw_job &job, const Segment &segment, const 
     return count + total;
 }
 
-static __global__ void __launch_bounds__(SLW_THREADS, RESIDENT_BLOCKS) select_input_kernel(slw_launch launch)
+SLW_KERNEL(3) select_input_kernel(slw_launch launch)
 {
     Work work = find_work(launch);
     const slw_job &job = work.job;
@@ -108,7 +106,7 @@ SLW_DEVICE void tally(const slw_job &job, const Candidates &candidates, uint32_t
         result.above = (uint32_t)counts, result.tied = (uint32_t)(counts >> 32);
 }
 
-static __global__ void __launch_bounds__(SLW_THREADS) select_candidates_kernel(slw_launch launch)
+SLW_KERNEL(4) select_candidates_kernel(slw_launch launch)
 {
     Work work = find_work(launch);
     const slw_job &job = work.job;
@@ -135,8 +133,7 @@ static __global__ void __launch_bounds__(SLW_THREADS) select_candidates_kernel(s
 }
 
 /* One team does the whole of a short span, whose sums the dense stage has stored. */
-template <int TEAM>
-static __global__ void __launch_bounds__(SLW_THREADS) select_short_kernel(slw_launch launch)
+template <int TEAM> SLW_KERNEL(4) select_short_kernel(slw_launch launch)
 {
     Work work = find_work(launch);
     const slw_job &job = work.job;

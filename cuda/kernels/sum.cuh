@@ -15,10 +15,7 @@ SLW_DEVICE Run run_at(uint64_t position, uint64_t end)
 SLW_DEVICE Values sum_terms(const Work &work, const Run &run)
 {
     const slw_job &job = work.job;
-    Values sums;
-    /* Adding to -0 changes nothing, not even the sign of a zero. */
-    SLW_FOR_RUN (i)
-        sums.at[i] = job.term_count == 1 ? -0.0f : 0.0f;
+    Values sums = {};
 #pragma unroll 1
     for (uint32_t t = 0; t < job.term_count && run.count; t++) {
         const slw_job_term &term = work.terms[t];
@@ -28,8 +25,12 @@ SLW_DEVICE Values sum_terms(const Work &work, const Run &run)
             SLW_FOR_RUN (i)
                 values.at[i] = __fadd_rn(values.at[i], residual.at[i]);
         }
+        if (term.weight != 1) {
+            SLW_FOR_RUN (i)
+                values.at[i] = __fmul_rn(term.weight, values.at[i]);
+        }
         SLW_FOR_RUN (i)
-            sums.at[i] = __fadd_rn(sums.at[i], __fmul_rn(term.weight, values.at[i]));
+            sums.at[i] = job.term_count == 1 ? values.at[i] : __fadd_rn(sums.at[i], values.at[i]);
     }
     if (run.count < SLW_RUN) {
         SLW_FOR_RUN (i)
@@ -45,6 +46,8 @@ SLW_DEVICE float quotient_of(const slw_job &job, float sum)
 
 SLW_DEVICE Values quotients_of(const slw_job &job, const Values &sums)
 {
+    if (job.divisor == 1)
+        return sums;
     Values quotients;
     if (job.reciprocal != 0) {
         SLW_FOR_RUN (i)

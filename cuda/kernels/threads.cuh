@@ -7,6 +7,10 @@
 #include "cuda/kernels/job.h"
 
 #define SLW_DEVICE static __device__ __forceinline__
+#define SLW_HOST_DEVICE static __host__ __device__ __forceinline__
+
+/* `resident` thread blocks share a multiprocessor's registers. Left to guess, ptxas may choose to spill. */
+#define SLW_KERNEL(resident) static __global__ void __launch_bounds__(SLW_THREADS, resident)
 
 constexpr unsigned ALL_LANES = 0xffffffff;
 
@@ -49,6 +53,11 @@ struct Work {
     uint32_t tile;
 };
 
+SLW_HOST_DEVICE const slw_job_term *terms_of(const slw_job *table, const slw_job &job)
+{
+    return (const slw_job_term *)((const uint8_t *)table + job.terms_at);
+}
+
 SLW_DEVICE Work find_work(const slw_launch &launch)
 {
     uint32_t low = 0, high = launch.job_count;
@@ -60,8 +69,7 @@ SLW_DEVICE Work find_work(const slw_launch &launch)
             high = middle;
     }
     const slw_job &job = launch.table[low];
-    return {job, (const slw_job_term *)((const uint8_t *)launch.table + job.terms_at),
-            blockIdx.x - job.first[launch.stage]};
+    return {job, terms_of(launch.table, job), blockIdx.x - job.first[launch.stage]};
 }
 
 SLW_DEVICE const slw_span &span_layout(const slw_sparse &sparse, uint64_t span)
@@ -110,8 +118,8 @@ SLW_DEVICE uint64_t group_sum(uint64_t value, unsigned shift)
     return group_reduce(value, shift, [](uint64_t a, uint64_t b) { return a + b; });
 }
 
-constexpr unsigned WARP_SHIFT = 5, BLOCK_SHIFT = 8;
-static_assert(1 << WARP_SHIFT == SLW_WARP && 1 << BLOCK_SHIFT == SLW_THREADS);
+constexpr unsigned RUN_SHIFT = 4, WARP_SHIFT = 5, BLOCK_SHIFT = 8;
+static_assert(1 << RUN_SHIFT == SLW_RUN && 1 << WARP_SHIFT == SLW_WARP && 1 << BLOCK_SHIFT == SLW_THREADS);
 
 /* A team is a warp or a whole thread block. */
 template <int TEAM> SLW_DEVICE void team_sync()

@@ -6,7 +6,6 @@ option(SLW_DEVICE_TESTS "Build the CUDA tests for a real GPU too" OFF)
 
 enable_language(CXX)
 set(CMAKE_CXX_STANDARD 17)
-set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/emulated)
 add_subdirectory(emu)
 

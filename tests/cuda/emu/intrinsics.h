@@ -53,13 +53,16 @@ template <typename T> T replace(T *address, Same<T> value)
 } // namespace emu
 
 // clang-format off
-inline void __syncthreads(int line = __builtin_LINE()) { emu::barrier(true, line); }
+inline void __syncthreads(int line = __builtin_LINE(), const char *file = __builtin_FILE())
+{ if (!emu::is_removed(file, line)) emu::barrier(true, line); }
 inline int __syncthreads_count(int vote, int line = __builtin_LINE()) { return emu::barrier(vote, line).yes; }
 inline int __syncthreads_or(int vote, int line = __builtin_LINE()) { return emu::barrier(vote, line).yes > 0; }
 inline int __syncthreads_and(int vote, int line = __builtin_LINE()) { return emu::barrier(vote, line).no == 0; }
-inline void __syncwarp(unsigned mask = ~0u) { emu::warp_collective(emu::WarpOp::sync, mask, 0); }
+inline void __syncwarp(unsigned mask = ~0u, int line = __builtin_LINE(), const char *file = __builtin_FILE())
+{ if (!emu::is_removed(file, line)) emu::warp_collective(emu::WarpOp::sync, mask, 0); }
 inline void __threadfence() {}
 inline void __threadfence_block() {}
+#define __builtin_assume(fact) ((void)0)
 
 template <typename T> T __shfl_sync(unsigned mask, T value, int source, int width = warpSize)
 { return emu::shuffle(mask, value, source & (width - 1), width); }

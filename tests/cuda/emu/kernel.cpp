@@ -3,6 +3,7 @@
 #include "cuda/emu/kernel.h"
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 #include <vector>
 
@@ -57,6 +58,9 @@ Fiber host;
 
 Votes votes, last_votes;
 int barrier_line;
+
+const char *removed_file;
+int removed_line;
 
 void (*run_thread)(const void *);
 const void *arguments;
@@ -260,6 +264,11 @@ Votes barrier(bool vote, int line)
     return last_votes;
 }
 
+bool is_removed(const char *file, int line)
+{
+    return line == removed_line && std::strcmp(basename(file), removed_file) == 0;
+}
+
 void check_argument(const void *pointer)
 {
     EMU_LOCK;
@@ -298,3 +307,9 @@ cudaError_t launch(const cudaLaunchConfig_t *config, const void *kernel, void (*
 }
 
 } // namespace emu
+
+void emu_remove_barrier(const char *file, int line)
+{
+    emu::removed_file = file;
+    emu::removed_line = line;
+}

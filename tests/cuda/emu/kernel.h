@@ -26,6 +26,9 @@ struct Votes {
 };
 Votes barrier(bool vote, int line);
 
+/* See emu_remove_barrier(). */
+bool is_removed(const char *file, int line);
+
 /* Takes over `closure`, which holds the arguments. */
 cudaError_t launch(const cudaLaunchConfig_t *config, const void *kernel, void (*run)(const void *closure),
                    const void *closure, void (*destroy)(const void *closure));

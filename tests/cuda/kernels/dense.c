@@ -23,6 +23,41 @@ static void every_codec_type_and_pattern(void **state)
     }
 }
 
+/* A small batch of like jobs takes a kernel of its own, and one unlike job must send it back. */
+static void direct_kernels(void **state)
+{
+    (void)state;
+    static const char *const direct[] = {"int8", "bfloat16"};
+    batch b = {.seed = 9};
+    FOR_EACH (c, direct)
+        for (int f = 0; f < 3; f++)
+            for (int decodes = 0; decodes < 2; decodes++) {
+                trial t = {.count = 4400, .dtype = floats[f]};
+                *(decodes ? &t.terms : &t.codec) = direct[c];
+                for (trial each = t; each.pattern < PATTERN_COUNT; each.pattern++) {
+                    each.count = 4400 + 101 * each.pattern;
+                    each.has_residual = !decodes && each.pattern % 2;
+                    each.misalignment = 4 * (size_t)(each.pattern % 3);
+                    batch_add(&b, each);
+                }
+                batch_check(&b);
+
+                t.count = 600;
+                trial unlike[] = {t, t, t, t, t, t};
+                unlike[0].divisor = 3;
+                unlike[1].has_weights = true;
+                unlike[2].repeats = 2;
+                unlike[3].misalignment = 1;
+                unlike[4].has_residual = true;
+                *(decodes ? &unlike[5].terms : &unlike[5].codec) = "int8:block=128";
+                FOR_EACH (u, unlike) {
+                    batch_add(&b, t);
+                    batch_add(&b, unlike[u]);
+                    batch_check(&b);
+                }
+            }
+}
+
 static void quotients_round_as_true_division_does(void **state)
 {
     (void)state;
@@ -177,6 +212,7 @@ int main(void)
     gpu_require();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_codec_type_and_pattern),
+        cmocka_unit_test(direct_kernels),
         cmocka_unit_test(quotients_round_as_true_division_does),
         cmocka_unit_test(awkward_counts),
         cmocka_unit_test(every_kind_of_block),
