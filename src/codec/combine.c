@@ -75,27 +75,23 @@ static void keep_dense_error(writer *w, const slw_dense_layout *layout, size_t s
 static bool is_canonical(const slw_sum *sum)
 {
     const slw_source *first = sum->sources;
-    if (sum->source_count == 1 && !first->is_sparse)
-        return first->dense.ops->scale && first->term.weight == 1;
-    for (size_t i = 0; i < sum->source_count; i++)
-        if (!sum->sources[i].is_sparse)
-            return false;
-    return true;
+    return sum->source_count != 1 || first->is_sparse || (first->dense.ops->scale && first->term.weight == 1);
 }
 
 static void write_cast(writer *w, const slw_dense_layout *layout)
 {
     slw_sum *sum = w->sum;
     size_t width = layout->ops->bits / 8;
-    bool sums_in_output = layout->ops->id == SLW_CODEC_FLOAT32 && !w->job->residual;
-    bool sums_are_final = sums_in_output && sum->divisor == 1 && is_canonical(sum), streaming = streams(w);
+    bool sums_are_final =
+        layout->ops->id == SLW_CODEC_FLOAT32 && !sum->residual && sum->divisor == 1 && is_canonical(sum);
+    bool streaming = streams(w);
     slw_stream stream;
     slw_stream_open(&stream, w->kernels, w->output);
     for (size_t start = 0; start < layout->count; start += SLW_TILE) {
         size_t count = slw_min(layout->count - start, SLW_TILE);
         uint8_t *codes = streaming ? slw_stream_tile(&stream) : w->output + start * width;
         const slw_f32 *sums =
-            slw_sum_read(sum, start, count, sums_in_output ? (slw_f32 *)codes : sum->partial);
+            slw_sum_read(sum, start, count, sums_are_final ? (slw_f32 *)codes : sum->partial);
         if (!sums_are_final)
             w->kernels->encode[layout->ops->id](sums, count, sum->divisor, codes);
         if (streaming)

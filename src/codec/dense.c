@@ -15,7 +15,7 @@ static void decode_within_byte(slw_decode_kernel *decode, const uint8_t *byte, s
     float values[8];
     decode(byte, skip + count, scale, NULL, values);
     for (size_t i = 0; i < count; i++)
-        out[i] = base ? 0 + base[i] + values[skip + i] : values[skip + i];
+        out[i] = base ? slw_canonical(0 + base[i] + values[skip + i]) : values[skip + i];
 }
 
 void slw_dense_decode(const slw_kernels *kernels, const slw_dense_layout *layout, const uint8_t *payload,

@@ -7,22 +7,27 @@
 /* Stands for the entries that a malformed payload lacks. It is past every tensor, even after shifts. */
 #define MISSING ((size_t)1 << 62)
 
-static void write_low_bits(const size_t *indices, size_t k, unsigned bits, slw_u32 *words)
+/* Eight fields are as many whole bytes as one has bits. While they fit in a word, they need no carry from the
+ * eight before. */
+enum { OCTET = 8 };
+
+static void write_low_bits(const size_t *indices, size_t k, unsigned bits, uint8_t *low, const uint8_t *end)
 {
+    size_t j = 0;
+    for (; bits <= 8 && j + OCTET <= k && end - low >= 8; j += OCTET, low += bits) {
+        uint64_t word = 0;
+        for (size_t i = OCTET; i-- > 0;)
+            word = word << bits | (indices[j + i] & ((1u << bits) - 1));
+        *(slw_u64 *)low = word;
+    }
     uint64_t pending = 0;
-    unsigned used = 0;
-    for (size_t j = 0; j < k; j++)
-        for (unsigned done = 0; done < bits; done += 32) {
-            unsigned width = bits - done < 32 ? bits - done : 32;
-            pending |= ((indices[j] >> done) & ((1ull << width) - 1)) << used;
-            used += width;
-            *words = (uint32_t)pending;
-            words += used / 32;
-            pending >>= used & 32;
-            used %= 32;
-        }
-    if (used)
-        *words = (uint32_t)pending;
+    for (unsigned used = 0; j < k; j++) {
+        pending |= (indices[j] & ((1ull << bits) - 1)) << used;
+        for (used += bits; used >= 8; used -= 8, pending >>= 8)
+            *low++ = (uint8_t)pending;
+        if (used)
+            *low = (uint8_t)pending;
+    }
 }
 
 /* Each word is built in a register: reading it back from memory would chain the entries together. */
@@ -44,7 +49,8 @@ void slw_span_write(const slw_kernels *kernels, const slw_span_layout *span, con
     slw_dense_encode(kernels, &span->values, payload, 0, span->k, values);
     slw_dense_pad(&span->values, payload);
     memset(payload + span->values.size, 0, span->size - span->values.size);
-    write_low_bits(indices, span->k, span->low_bits, (slw_u32 *)(payload + span->low));
+    if (!span->is_bitmap)
+        write_low_bits(indices, span->k, span->low_bits, payload + span->low, payload + span->high);
     write_high_bits(indices, span->k, span->low_bits, !span->is_bitmap, (slw_u32 *)(payload + span->high));
 }
 
@@ -107,7 +113,13 @@ static bool read_batch(slw_sparse_reader *reader)
     /* Elias-Fano is chosen only where both parts have a word, so there are eight bytes to load. */
     const uint8_t *low = at.span + span->low;
     size_t bits = span->low_bits, last_load = span->size - span->low - 8, mask = ((size_t)1 << bits) - 1;
-    for (size_t i = 0, j = at.entry; i < size; i++, j++) {
+    size_t i = 0, j = at.entry;
+    for (; bits <= 8 && i + OCTET <= size && j * bits / 8 <= last_load; i += OCTET, j += OCTET) {
+        uint64_t word = *(const slw_u64 *)(low + j * bits / 8);
+        for (size_t n = 0; n < OCTET; n++, word >>= bits)
+            indices[i + n] = at.start + ((indices[i + n] - j - n) << bits | (word & mask));
+    }
+    for (; i < size; i++, j++) {
         size_t byte = slw_min(j * bits / 8, last_load);
         size_t field = (*(const slw_u64 *)(low + byte) >> (j * bits - 8 * byte)) & mask;
         indices[i] = at.start + ((indices[i] - j) << bits | field);
@@ -120,12 +132,14 @@ void slw_sparse_scatter(slw_sparse_reader *reader, size_t start, size_t count, f
 {
     do {
         size_t i = reader->taken, size = reader->size;
-        for (; i < size && reader->indices[i] < start + count; i++) {
-            if (reader->indices[i] < start)
-                continue;
+        for (; i < size; i++) {
             size_t offset = reader->indices[i] - start;
-            float value = weight * reader->values[i];
-            out[offset] = slw_canonical(add ? out[offset] + value : value);
+            if (offset < count) {
+                float value = weight * reader->values[i];
+                out[offset] = slw_canonical(add ? out[offset] + value : value);
+            } else if (reader->indices[i] >= start) {
+                break;
+            }
         }
         reader->taken = i;
     } while (reader->taken == reader->size && read_batch(reader));

@@ -1,7 +1,5 @@
 #include "codec/sum.h"
 
-#include <math.h>
-
 #include "codec/dense.h"
 #include "core/util.h"
 
@@ -80,10 +78,8 @@ static const slw_f32 *add_sparse(slw_sum *sum, slw_source *source, size_t start,
 {
     bool is_lone = sum->source_count == 1,
          base_is_first = source == &sum->sources[1] && !sum->sources[0].is_sparse;
-    if (is_lone && signbit(source->term.weight))
-        add_weighted(sum, zeros, count, -1, NULL, out);
-    else if (!base)
-        memset(out, 0, count * sizeof *out);
+    if (!base)
+        sum->kernels->fill(is_lone ? 0 * source->term.weight : 0, count, out);
     else if (base != out || base_is_first)
         add_weighted(sum, zeros, count, 1, base, out);
     slw_sparse_scatter(&source->sparse, start, count, source->term.weight, !is_lone, out);

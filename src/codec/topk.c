@@ -91,13 +91,27 @@ static size_t sample_runs(size_t count)
     return slw_min(count / SAMPLED_FRACTION / SAMPLE_RUN, MOST_RUNS);
 }
 
-/* A key that somewhat more than k values should reach. */
+/* The variance of how many sampled keys are above `least`. Large gradients come in clusters, so it is taken
+ * over runs, not over values. */
+static double variance_of_count(const uint32_t *keys, size_t runs, uint32_t least)
+{
+    uint32_t squares = 0, total = 0;
+    for (size_t run = 0; run < runs; run++) {
+        uint32_t reached = 0;
+        for (size_t i = 0; i < SAMPLE_RUN; i++)
+            reached += keys[run * SAMPLE_RUN + i] > least;
+        squares += reached * reached;
+        total += reached;
+    }
+    return squares - (double)total * total / (double)runs;
+}
+
+/* A key that somewhat more than k values should reach. `keys` has room for two samples. */
 static uint32_t estimate_threshold(slw_sum *sum, size_t start, size_t count, size_t k, uint32_t *keys)
 {
     size_t runs = sample_runs(count), size = runs * SAMPLE_RUN;
     double expected = (double)k / (double)count * (double)size;
-    size_t rank = (size_t)(expected + 4 * sqrt(expected)) + SAMPLE_RUN;
-    if (runs < FEWEST_RUNS || rank >= size)
+    if (runs < FEWEST_RUNS)
         return 0;
     size_t stride = count / runs, slots = slw_min(stride / SAMPLE_RUN, UINT32_MAX);
     uint32_t random = 0;
@@ -110,7 +124,11 @@ static uint32_t estimate_threshold(slw_sum *sum, size_t start, size_t count, siz
             keys[run * SAMPLE_RUN + i] = key_of(values[i]);
     }
     slw_sum_rewind(sum);
-    return find_cut(keys, size, rank).key;
+    uint32_t likely =
+        find_cut(memcpy(keys + size, keys, size * sizeof *keys), size, slw_min((size_t)expected + 1, size))
+            .key;
+    size_t rank = (size_t)(expected + 3.5 * sqrt(variance_of_count(keys, runs, likely))) + SAMPLE_RUN;
+    return rank < size ? find_cut(keys, size, rank).key : 0;
 }
 
 static void collect(slw_sum *sum, size_t start, size_t count, size_t k, uint32_t threshold, candidates *found)
@@ -138,7 +156,7 @@ static void collect(slw_sum *sum, size_t start, size_t count, size_t k, uint32_t
 /* The spare room is a fixed share of k or more, which keeps the time linear on any input. */
 static size_t capacity_for(size_t count, size_t k)
 {
-    size_t spare = slw_min(k, k / 8 + (1 << 20)) + SAMPLE_RUN * MOST_RUNS;
+    size_t spare = slw_min(k, k / 8 + (1 << 20)) + 2 * SAMPLE_RUN * MOST_RUNS;
     return slw_min(k + spare, count);
 }
 

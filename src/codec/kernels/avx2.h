@@ -9,6 +9,12 @@ SLW_INLINE ints round_to_int(floats values)
     return (ints)_mm256_cvtps_epi32(values);
 }
 
+SLW_INLINE floats canonical(floats values)
+{
+    return _mm256_blendv_ps(values, _mm256_set1_ps(slw_bits_float(SLW_NAN_BITS)),
+                            _mm256_cmp_ps(values, values, _CMP_UNORD_Q));
+}
+
 SLW_INLINE ints max_int(ints a, ints b)
 {
     return (ints)_mm256_max_epi32((__m256i)a, (__m256i)b);

@@ -9,6 +9,12 @@ SLW_INLINE ints round_to_int(floats values)
     return (ints)_mm512_cvtps_epi32(values);
 }
 
+SLW_INLINE floats canonical(floats values)
+{
+    return _mm512_mask_mov_ps(values, _mm512_cmp_ps_mask(values, values, _CMP_UNORD_Q),
+                              _mm512_set1_ps(slw_bits_float(SLW_NAN_BITS)));
+}
+
 SLW_INLINE ints max_int(ints a, ints b)
 {
     return (ints)_mm512_max_epi32((__m512i)a, (__m512i)b);

@@ -11,8 +11,8 @@
  * with blocks, x is finite and the scale is its block's. `codes` may be `x` under float32. */
 typedef void slw_encode_kernel(const slw_f32 *x, size_t count, float scale, uint8_t *codes);
 
-/* out = code * scale, or with a base, out = 0 + base + code * scale. Which NaN comes out is not defined.
- * `out` may be `base`, and under float32 it may be `codes`. */
+/* out = code * scale, or with a base, out = 0 + base + code * scale. Only with a base is a NaN made
+ * canonical. `out` may be `base`, and under float32 it may be `codes`. */
 typedef void slw_decode_kernel(const uint8_t *codes, size_t count, float scale, const slw_f32 *base,
                                slw_f32 *out);
 
@@ -39,6 +39,8 @@ typedef struct slw_kernels {
     uint32_t (*largest)(const slw_f32 *x, size_t count);
     /* The sum of rint(|x| / unit), where `unit` is a power of two and each term is below 2^24. */
     uint64_t (*count_units)(const slw_f32 *x, size_t count, float unit);
+    /* For a tile, this starts faster than memset(). */
+    void (*fill)(float value, size_t count, slw_f32 *out);
     void (*add)(const slw_f32 *a, const slw_f32 *b, size_t count, slw_f32 *out);
     /* residual = sum - divisor * decoded, where that is finite. */
     void (*keep_error)(const slw_f32 *sum, const slw_f32 *decoded, size_t count, float divisor,

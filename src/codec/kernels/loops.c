@@ -3,14 +3,9 @@
 
 #include "codec/kernels/vector.h"
 
-SLW_INLINE floats choose(ints mask, floats chosen, floats other)
-{
-    return (floats)(((ints)chosen & mask) | ((ints)other & ~mask));
-}
-
 SLW_INLINE void write_cast(slw_codec_id id, uint8_t *codes, floats values)
 {
-    values = choose(magnitude_bits(values) > SLW_INFINITY_BITS, (floats)((ints){0} + SLW_NAN_BITS), values);
+    values = canonical(values);
     words bits = (words)values;
     if (id == SLW_CODEC_FLOAT32)
         store((slw_f32 *)codes, values);
@@ -124,6 +119,19 @@ static uint64_t count_units(const slw_f32 *x, size_t count, float unit)
     for (size_t i = 0; i < done; i += 256)
         units += units_of_groups(x + i, slw_min(done - i, 256), 1 / unit);
     return units;
+}
+
+static void fill(float value, size_t count, slw_f32 *out)
+{
+    floats values = (floats)((words){0} + slw_float_bits(value));
+    size_t i = 0;
+    for (; i + GROUP <= count; i += GROUP) {
+        fetch_group(out + i, 32);
+        FOR_VECTORS (v)
+            store(out + i + v * LANES, values);
+    }
+    if (i < count)
+        NARROWER.fill(value, count - i, out + i);
 }
 
 static void add(const slw_f32 *a, const slw_f32 *b, size_t count, slw_f32 *out)

@@ -9,6 +9,11 @@ SLW_INLINE ints round_to_int(floats values)
     return vcvtnq_s32_f32(values);
 }
 
+SLW_INLINE floats canonical(floats values)
+{
+    return vbslq_f32(vceqq_f32(values, values), values, vdupq_n_f32(slw_bits_float(SLW_NAN_BITS)));
+}
+
 SLW_INLINE ints max_int(ints a, ints b)
 {
     return vmaxq_s32(a, b);

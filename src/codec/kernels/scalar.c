@@ -99,7 +99,7 @@ SLW_INLINE void decode(float (*read)(const uint8_t *, size_t), const uint8_t *co
 {
     if (base)
         for (size_t i = 0; i < count; i++)
-            out[i] = 0 + base[i] + read(codes, i) * scale;
+            out[i] = slw_canonical(0 + base[i] + read(codes, i) * scale);
     else
         for (size_t i = 0; i < count; i++)
             out[i] = read(codes, i) * scale;
@@ -136,6 +136,12 @@ static uint64_t count_units(const slw_f32 *x, size_t count, float unit)
     for (size_t i = 0; i < count; i++)
         units += (uint64_t)lrintf(fabsf(x[i]) / unit);
     return units;
+}
+
+static void fill(float value, size_t count, slw_f32 *out)
+{
+    for (size_t i = 0; i < count; i++)
+        out[i] = value;
 }
 
 static void add(const slw_f32 *a, const slw_f32 *b, size_t count, slw_f32 *out)

@@ -25,7 +25,8 @@ uint32_t slw_crc32c_arm(uint32_t crc, const void *data, size_t size);
                [SLW_CODEC_FLOAT16] = decode_float16, [SLW_CODEC_BFLOAT16] = decode_bfloat16,                 \
                [SLW_CODEC_INT8] = decode_int8,       [SLW_CODEC_INT4] = decode_int4,                         \
                [SLW_CODEC_SIGN] = decode_sign},                                                              \
-    .largest = largest, .count_units = count_units, .add = add, .keep_error = keep_error, .filter = filter
+    .largest = largest, .count_units = count_units, .fill = fill, .add = add, .keep_error = keep_error,      \
+    .filter = filter
 
 /* Kernels see a tile at a time, and the hardware does not fetch across pages. The address may be past any
  * buffer. */

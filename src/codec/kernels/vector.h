@@ -4,6 +4,7 @@
  * Arithmetic uses the compiler's operators. Each instruction set's header adds what those cannot say well:
  *
  *     round_to_int, max_int            lane by lane; rounding is to nearest even
+ *     canonical                        as slw_canonical()
  *     largest_lane, sum_of_lanes       across a vector; the sum wraps
  *     read_*(codes, i)                 the codes of one vector, from position i
  *     write_*(codes, ...)              those of one vector or, for int8 and int4, of a group
@@ -72,6 +73,11 @@ SLW_INLINE ints magnitude_bits(floats values)
     return (ints)values & SLW_MAGNITUDE_MASK;
 }
 
+SLW_INLINE floats choose(ints mask, floats chosen, floats other)
+{
+    return (floats)(((ints)chosen & mask) | ((ints)other & ~mask));
+}
+
 SLW_INLINE floats to_floats(ints values)
 {
     return __builtin_convertvector(values, floats);
@@ -138,7 +144,7 @@ SLW_INLINE void decode_group(slw_codec_id id, const uint8_t *codes, bool scales,
     FOR_VECTORS (v) {
         floats values = read_codes(id, codes + i * bits_of(id) / 8, v * LANES);
         values = scales ? values * scale : values;
-        store(out + i + v * LANES, adds ? 0.0f + load(base + i + v * LANES) + values : values);
+        store(out + i + v * LANES, adds ? canonical(0.0f + load(base + i + v * LANES) + values) : values);
     }
 }
 
