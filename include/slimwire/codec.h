@@ -17,7 +17,7 @@ SLW_API slw_status slw_frame_size(const char *codec, size_t count, slw_dtype dty
  *
  *  Of `call`, this uses `codec`, `feedback` and `report`, and sets any `*request` to NULL. The codec must be
  *  a single one, since a list or "auto" needs a link to choose by. Integers take only "none", and no
- * feedback. On failure the frame and the residual are untouched.
+ *  feedback. On failure the frame and the residual are untouched.
  *  @param size NULL, or where to put the frame's size. */
 SLW_API slw_status slw_encode(const void *src, size_t count, slw_dtype dtype, void *frame, size_t capacity,
                               size_t *size, const slw_call *call);
@@ -70,7 +70,7 @@ SLW_API slw_status slw_frame_shape(const void *frame, size_t size, size_t shape[
  *  @param ratio The fraction that top-k keeps, clamped to [1e-6, 1]. Other modes ignore it. */
 SLW_API slw_status slw_plain_size(const char *mode, double ratio, size_t count, size_t *size);
 
-/** Encodes a plain payload. The int8 modes refuse input that is not finite. On failure `payload` is
+/** Encodes a plain payload. The int8 modes refuse input that is not finite. *  On failure `payload` is
  * untouched.
  *  @param size NULL, or where to put the payload's size. */
 SLW_API slw_status slw_plain_encode(const char *mode, double ratio, const float *src, size_t count,

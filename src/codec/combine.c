@@ -85,9 +85,13 @@ static void write_cast(writer *w, const slw_dense_layout *layout)
     bool sums_are_final =
         layout->ops->id == SLW_CODEC_FLOAT32 && !sum->residual && sum->divisor == 1 && is_canonical(sum);
     bool streaming = streams(w);
+    const slw_source *first = sum->sources;
+    size_t start = 0;
+    if (streaming && sums_are_final && sum->source_count == 1 && !first->is_sparse)
+        start = slw_dense_stream(w->kernels, &first->dense, first->term.data, (slw_f32 *)w->output);
     slw_stream stream;
-    slw_stream_open(&stream, w->kernels, w->output);
-    for (size_t start = 0; start < layout->count; start += SLW_TILE) {
+    slw_stream_open(&stream, w->kernels, w->output + start * width);
+    for (; start < layout->count; start += SLW_TILE) {
         size_t count = slw_min(layout->count - start, SLW_TILE);
         uint8_t *codes = streaming ? slw_stream_tile(&stream) : w->output + start * width;
         const slw_f32 *sums =

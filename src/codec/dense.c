@@ -56,6 +56,17 @@ void slw_dense_decode(const slw_kernels *kernels, const slw_dense_layout *layout
     }
 }
 
+size_t slw_dense_stream(const slw_kernels *kernels, const slw_dense_layout *layout, const uint8_t *payload,
+                        slw_f32 *out)
+{
+    const slw_block_kernels *fast = layout->ops->scale ? short_cuts(kernels, layout) : NULL;
+    if (!fast || (uintptr_t)out % 16)
+        return 0;
+    size_t blocks = layout->count / SLW_DEFAULT_BLOCK;
+    fast->stream(payload, (const slw_f32 *)(payload + layout->scales), blocks, out);
+    return blocks * SLW_DEFAULT_BLOCK;
+}
+
 static float measure(const slw_kernels *kernels, const slw_codec_ops *ops, const slw_f32 *x, size_t count)
 {
     slw_block_stats stats = {.count = count, .largest = slw_bits_float(kernels->largest(x, count))};

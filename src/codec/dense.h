@@ -9,6 +9,10 @@
 void slw_dense_decode(const slw_kernels *kernels, const slw_dense_layout *layout, const uint8_t *payload,
                       size_t start, size_t count, const slw_f32 *base, slw_f32 *out);
 
+/* Decodes past the cache, as far as a block kernel can go, and gives the values done. A fence must follow. */
+size_t slw_dense_stream(const slw_kernels *kernels, const slw_dense_layout *layout, const uint8_t *payload,
+                        slw_f32 *out);
+
 /* Encodes `count` values from `start`. If the codec has blocks, these are whole ones. */
 void slw_dense_encode(const slw_kernels *kernels, const slw_dense_layout *layout, uint8_t *payload,
                       size_t start, size_t count, const slw_f32 *x);

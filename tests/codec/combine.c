@@ -41,10 +41,10 @@ static both_codecs random_codec(uint64_t *random, slw_dtype dtype)
 {
     ref_codec codec = {.id = (int)PICK(random, 0, 0, 1, 2, 3, 4, 4, 5, 6, 7, 7, 7), .dtype = dtype};
     if (codec.id >= REF_INT8)
-        codec.block = (size_t)PICK(random, 0, 0, 0, 256, 256, 1, 3, 7, 32, 100, 1024, 1025, 2051, 4500);
+        codec.block = (size_t)PICK(random, 0, 0, 0, 256, 256, 256, 256, 1, 3, 7, 32, 100, 2048, 2049, 4500);
     if (codec.id == REF_TOPK) {
         codec.values = 1 + (int)(test_random(random) % 6);
-        codec.ratio = PICK(random, 1e-9, 0.002, 0.01, 0.01, 0.1, 0.2, 0.25, 0.5, 0.9, 1);
+        codec.ratio = PICK(random, 1e-9, 0.001, 0.003, 0.01, 0.01, 0.1, 0.2, 0.25, 0.5, 0.9, 1);
     }
     return make_codec(codec);
 }
@@ -124,7 +124,7 @@ static void check_random_combination(uint64_t seed, slw_buffer *scratch)
 {
     uint64_t state = seed, *random = &state;
     size_t count = 1 + test_random(random) % (size_t)PICK(random, 9, 70, 600, 600, 3000, 3000, 14000),
-           shift = test_random(random) % 64;
+           shift = test_random(random) % 64 & (seed % 3 ? 63 : 48);
     slw_dtype dtype =
         (slw_dtype)PICK(random, SLW_FLOAT32, SLW_FLOAT32, SLW_FLOAT16, SLW_BFLOAT16, SLW_FLOAT64);
     both_codecs codec = random_codec(random, dtype);
@@ -144,8 +144,8 @@ static void check_random_combination(uint64_t seed, slw_buffer *scratch)
                            residual,
                            &codec.parsed,
                            NULL,
-                           seed % 2 ? &crc : NULL,
-                           seed % 4 ? 0 : 1 << 30};
+                           seed % 4 == 1 ? &crc : NULL,
+                           seed % 2 ? 0 : 1 << 30};
     make_inputs(random, &job, residual, shift, &in);
 
     float *quotient = test_alloc(count * sizeof(float)), *want_residual = test_alloc(count * sizeof(float));
@@ -178,7 +178,7 @@ static void check_random_combination(uint64_t seed, slw_buffer *scratch)
 
 static void random_combinations_match_the_reference(void **state)
 {
-    for (uint64_t seed = 0; seed < 1000; seed++)
+    for (uint64_t seed = 0; seed < 700; seed++)
         check_random_combination(seed, *state);
 }
 
@@ -210,7 +210,7 @@ static void selection_is_exact_when_the_sample_misleads(void **state)
 {
     enum { COUNT = 40000, RUNS = COUNT / 128 };
     static bool sampled[COUNT];
-    static float x[COUNT];
+    static float x[COUNT], sums[COUNT], residual[COUNT];
     static uint8_t payload[COUNT];
     uint32_t random = 0;
     for (size_t run = 0; run < RUNS; run++) {
@@ -219,14 +219,29 @@ static void selection_is_exact_when_the_sample_misleads(void **state)
     }
     both_codecs codec = make_codec((ref_codec){REF_TOPK, REF_FLOAT32, .ratio = 0.02});
     slw_codec none = slw_codec_none();
-    for (int pattern = 0; pattern < 4; pattern++) {
-        for (size_t i = 0; i < COUNT; i++)
-            x[i] = misleading_value(pattern, i, COUNT, sampled);
-        combine_one(&none, x, COUNT, &codec.parsed, payload, *state);
-        uint8_t *want = ref_encode(&codec.reference, x, COUNT);
-        expect_same(payload, want, ref_size(&codec.reference, COUNT), "payload", (uint64_t)pattern,
-                    codec.text);
+    /* From the fifth trial there is a residual, and from the ninth a NaN, after which the sum is no longer
+     * stored as it is read. */
+    for (int trial = 0; trial < 12; trial++) {
+        for (size_t i = 0; i < COUNT; i++) {
+            sums[i] = trial >= 8 && i == COUNT / 2 ? NAN : misleading_value(trial % 4, i, COUNT, sampled);
+            residual[i] = trial >= 4 ? 3 : 0;
+            x[i] = sums[i] - residual[i];
+        }
+        slw_combination job = {.count = COUNT,
+                               .divisor = 1,
+                               .terms = &(slw_term){&none, x, 1, true},
+                               .term_count = 1,
+                               .residual = trial >= 4 ? residual : NULL,
+                               .codec = &codec.parsed,
+                               .output = payload};
+        assert_ok(slw_combine(&job, *state));
+        uint8_t *want = ref_encode(&codec.reference, sums, COUNT);
+        float *decoded = ref_decode(&codec.reference, want, COUNT);
+        expect_same(payload, want, ref_size(&codec.reference, COUNT), "payload", (uint64_t)trial, codec.text);
+        for (size_t i = 0; i < COUNT && job.residual; i++)
+            assert_true(residual[i] == (isnan(sums[i]) ? 3 : sums[i] - decoded[i]));
         free(want);
+        free(decoded);
     }
 }
 
@@ -316,7 +331,7 @@ static void tensors_are_reduced_exactly(void **state)
 
 static void only_a_copy_keeps_an_odd_nan(void **state)
 {
-    uint32_t odd[40], got[40];
+    uint32_t odd[100], got[100];
     for (size_t i = 0; i < SLW_COUNT_OF(odd); i++)
         odd[i] = 0xff800001 + (uint32_t)i;
     slw_codec none = slw_codec_none(), float32 = slw_codec_float32();

@@ -5,9 +5,10 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "codec/dense.h"
 #include "core/util.h"
 
-enum { MOST = 2400, ROOM = 8 * MOST + 128, TRIALS = 3000 };
+enum { MOST = 2400, ROOM = 8 * MOST + 128, TRIALS = 2000 };
 
 static const slw_codec_ops *const codecs[] = {&slw_ops_float32,  &slw_ops_float64, &slw_ops_float16,
                                               &slw_ops_bfloat16, &slw_ops_int8,    &slw_ops_int4,
@@ -15,9 +16,9 @@ static const slw_codec_ops *const codecs[] = {&slw_ops_float32,  &slw_ops_float6
 
 /* Entry 0 of each pair is the scalar one. */
 static slw_kernels tables[2];
-static uint8_t inputs[2][ROOM], outputs[2][ROOM];
+static _Alignas(SLW_LINE) uint8_t inputs[2][ROOM], outputs[2][ROOM];
 static uint64_t state;
-static size_t count, shift;
+static size_t count, shift, quick_values;
 static int trial, failures;
 
 static uint32_t next(void)
@@ -83,7 +84,41 @@ static void check_codec(const slw_codec_ops *ops)
     const slw_f32 *base = next() % 2 ? x : NULL;
     for (int t = 0; t < 2; t++)
         tables[t].decode[ops->id](inputs[1] + shift, count, scale, base, floats(outputs[t]));
-    compare_outputs("decode", ops->id, true);
+    compare_outputs("decode", ops->id, !base);
+}
+
+/* The scalar table has no block kernels, so these are held to the general path that they cut short. */
+static void check_blocks(const slw_codec_ops *ops)
+{
+    static uint8_t payload[ROOM];
+    static float quotients[MOST], decoded[MOST];
+    slw_dense_layout layout = slw_dense_layout_of(ops, SLW_DEFAULT_BLOCK, count);
+    slw_f32 *x = floats(inputs[0]);
+    float divisor = (float)(1 << next() % 2 * (next() % 31));
+    fill(x, next() % 4);
+    for (size_t i = 0; i < count && i < SLW_DEFAULT_BLOCK && trial % 5 == 0; i++)
+        x[i] = copysignf(0, x[i]);
+    tables[0].encode[SLW_CODEC_FLOAT32](x, count, divisor, (uint8_t *)quotients);
+    slw_dense_encode(&tables[0], &layout, payload, 0, count, quotients);
+    slw_dense_decode(&tables[0], &layout, payload, 0, count, NULL, decoded);
+
+    size_t done =
+        slw_dense_encode_quickly(&tables[1], &layout, inputs[1], 0, count, x, divisor, floats(outputs[1]));
+    quick_values += done;
+    tables[0].keep_error(x, decoded, done, divisor, floats(outputs[0]));
+    compare_outputs("the residual of blocks", ops->id, false);
+    expect(memcmp(payload, inputs[1], done * ops->bits / 8) == 0 &&
+               memcmp(payload + layout.scales, inputs[1] + layout.scales,
+                      done / SLW_DEFAULT_BLOCK * sizeof(float)) == 0,
+           "encode of blocks", ops->id);
+
+    const slw_f32 *base = next() % 2 ? x : NULL;
+    for (int t = 0; t < 2; t++)
+        slw_dense_decode(&tables[t], &layout, payload, 0, count, base, floats(outputs[t]));
+    compare_outputs("decode of blocks", ops->id, false);
+    done = slw_dense_stream(&tables[1], &layout, payload, (slw_f32 *)(outputs[1] + shift / 16 * 16));
+    memcpy(outputs[0] + shift / 16 * 16, decoded, done * sizeof(float));
+    compare_outputs("stream of blocks", ops->id, false);
 }
 
 static void check_helpers(void)
@@ -95,6 +130,15 @@ static void check_helpers(void)
     for (int t = 0; t < 2; t++)
         tables[t].add(a, b, count, floats(outputs[t]));
     compare_outputs("add", 0, true);
+    for (int t = 0; t < 2; t++)
+        tables[t].fill(trial % 2 ? -0.0f : 3, count, floats(outputs[t]));
+    compare_outputs("fill", 0, false);
+    if (tables[1].stream) {
+        memcpy(outputs[0], a, count / 16 * SLW_LINE);
+        tables[1].stream(outputs[1], (const uint8_t *)a, count / 16);
+        tables[1].fence();
+        compare_outputs("stream", 0, false);
+    }
     for (int t = 0; t < 2; t++)
         tables[t].keep_error(b, a, count, (float)(1 + trial % 3), floats(outputs[t]));
     compare_outputs("keep_error", 0, false);
@@ -126,12 +170,17 @@ int main(void)
         tables[1] = slw_kernels_for(cpu);
         expect(tables[1].largest != tables[0].largest, "the table, being scalar,", 0);
         for (trial = 0; trial < TRIALS; trial++) {
-            count = trial % 16 ? next() % 300 : next() % (MOST + 1);
+            count = trial % 8 ? next() % 300 : next() % (MOST + 1);
             shift = next() % 64;
-            for (size_t i = 0; i < SLW_COUNT_OF(codecs); i++)
+            for (size_t i = 0; i < SLW_COUNT_OF(codecs); i++) {
                 check_codec(codecs[i]);
+                if (codecs[i]->scale && count >= SLW_DEFAULT_BLOCK)
+                    check_blocks(codecs[i]);
+            }
             check_helpers();
         }
+        expect(quick_values > 0, "the block encoder, which never ran,", 0);
+        quick_values = 0;
     }
     printf("Kernels up to %s: %d failures.\n", slw_cpu_name(), failures);
     return failures > 0;

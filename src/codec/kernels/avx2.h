@@ -121,6 +121,12 @@ SLW_INLINE void stream_line(uint8_t *line, const uint8_t *bytes)
     _mm256_stream_si256((void *)(line + 32), _mm256_loadu_si256((const void *)(bytes + 32)));
 }
 
+SLW_INLINE void stream_floats(slw_f32 *out, floats values)
+{
+    _mm_stream_ps((void *)out, _mm256_castps256_ps128(values));
+    _mm_stream_ps((void *)(out + 4), _mm256_extractf128_ps(values, 1));
+}
+
 SLW_INLINE uint32_t lowest_bit(uint64_t word)
 {
     return (uint32_t)_tzcnt_u64(word);

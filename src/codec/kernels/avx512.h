@@ -113,6 +113,14 @@ SLW_INLINE void stream_line(uint8_t *line, const uint8_t *bytes)
     _mm512_stream_si512((void *)line, _mm512_loadu_si512(bytes));
 }
 
+SLW_INLINE void stream_floats(slw_f32 *out, floats values)
+{
+    _mm_stream_ps((void *)out, _mm512_castps512_ps128(values));
+    _mm_stream_ps((void *)(out + 4), _mm512_extractf32x4_ps(values, 1));
+    _mm_stream_ps((void *)(out + 8), _mm512_extractf32x4_ps(values, 2));
+    _mm_stream_ps((void *)(out + 12), _mm512_extractf32x4_ps(values, 3));
+}
+
 SLW_INLINE uint32_t lowest_bit(uint64_t word)
 {
     return (uint32_t)_tzcnt_u64(word);

@@ -69,6 +69,19 @@ SLW_INLINE void decode(slw_codec_id id, const uint8_t *codes, const slw_f32 *sca
     }
 }
 
+SLW_INLINE void stream(slw_codec_id id, const uint8_t *codes, const slw_f32 *scales, size_t blocks,
+                       slw_f32 *out)
+{
+    for (size_t block = 0; block < blocks; block++) {
+        float scale = slw_canonical(scales[block]);
+        for (size_t i = 0; i < BLOCK; i += GROUP, codes += GROUP * bits_of(id) / 8, out += GROUP) {
+            fetch_group(codes, bits_of(id));
+            FOR_VECTORS (v)
+                stream_floats(out + v * LANES, read_codes(id, codes, v * LANES) * scale);
+        }
+    }
+}
+
 #define DEFINE_CODEC(name, id)                                                                               \
     static size_t encode_##name(const slw_f32 *x, size_t blocks, float divisor, uint8_t *codes,              \
                                 slw_f32 *scales, slw_f32 *residual)                                          \
@@ -79,6 +92,10 @@ SLW_INLINE void decode(slw_codec_id id, const uint8_t *codes, const slw_f32 *sca
                               const slw_f32 *base, slw_f32 *out)                                             \
     {                                                                                                        \
         decode(id, codes, scales, blocks, base, out);                                                        \
+    }                                                                                                        \
+    static void stream_##name(const uint8_t *codes, const slw_f32 *scales, size_t blocks, slw_f32 *out)      \
+    {                                                                                                        \
+        stream(id, codes, scales, blocks, out);                                                              \
     }
 
 DEFINE_CODEC(int8, SLW_CODEC_INT8)
@@ -86,7 +103,7 @@ DEFINE_CODEC(int4, SLW_CODEC_INT4)
 DEFINE_CODEC(sign, SLW_CODEC_SIGN)
 
 const slw_block_kernels NAMED(slw_blocks)[SLW_CODEC_ID_COUNT] = {
-    [SLW_CODEC_INT8] = {encode_int8, decode_int8},
-    [SLW_CODEC_INT4] = {encode_int4, decode_int4},
-    [SLW_CODEC_SIGN] = {encode_sign, decode_sign},
+    [SLW_CODEC_INT8] = {encode_int8, decode_int8, stream_int8},
+    [SLW_CODEC_INT4] = {encode_int4, decode_int4, stream_int4},
+    [SLW_CODEC_SIGN] = {encode_sign, decode_sign, stream_sign},
 };

@@ -17,7 +17,7 @@ typedef void slw_decode_kernel(const uint8_t *codes, size_t count, float scale, 
                                slw_f32 *out);
 
 enum {
-    SLW_TILE = 1024,      /* Values that are worked on together, while they stay in the first-level cache. */
+    SLW_TILE = 2048,      /* Values that are worked on together, while they stay in the first-level cache. */
     SLW_LINE = 64,        /* Bytes. */
     SLW_FILTER_SLACK = 16 /* The entries that a filter may write past those that it returns. */
 };
@@ -30,6 +30,8 @@ typedef struct slw_block_kernels {
                      slw_f32 *residual);
     void (*decode)(const uint8_t *codes, const slw_f32 *scales, size_t blocks, const slw_f32 *base,
                    slw_f32 *out);
+    /* Decodes past the cache, to an address that is a multiple of 16. A fence must follow. */
+    void (*stream)(const uint8_t *codes, const slw_f32 *scales, size_t blocks, slw_f32 *out);
 } slw_block_kernels;
 
 typedef struct slw_kernels {

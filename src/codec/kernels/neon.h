@@ -103,6 +103,12 @@ SLW_INLINE uint64_t sign_bits(const ints group[4])
     return vaddv_u8(vget_low_u8(bits)) | (uint64_t)vaddv_u8(vget_high_u8(bits)) << 8;
 }
 
+/* These CPUs notice by themselves when whole lines are being overwritten. */
+SLW_INLINE void stream_floats(slw_f32 *out, floats values)
+{
+    vst1q_u8((uint8_t *)out, vreinterpretq_u8_f32(values));
+}
+
 SLW_INLINE uint32_t lowest_bit(uint64_t word)
 {
     return (uint32_t)__builtin_ctzll(word | 1ull << 63);

@@ -10,7 +10,7 @@
  *     write_*(codes, ...)              those of one vector or, for int8 and int4, of a group
  *     sign_bits                        a bit for each lane of a group
  *     lowest_bit                       the position of a word's lowest set bit, or anything if it has none
- *     stream_line                      on x86, a store that goes past the cache
+ *     stream_floats, stream_line       stores that go past the cache; only x86 has the second
  */
 #ifndef SLW_CODEC_KERNELS_VECTOR_H
 #define SLW_CODEC_KERNELS_VECTOR_H
