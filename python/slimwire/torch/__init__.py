@@ -1,0 +1,61 @@
+"""Compressed gradients for DDP and FSDP2, and compressed activations for pipeline stages."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import torch
+from torch.nn.parallel import DistributedDataParallel
+
+from ..comm import CommOptions
+from ..errors import ArgumentError
+from ._connect import connect
+from ._ddp import compress_ddp
+from ._pipeline import Pipeline
+from ._policy import Policy
+from ._state import State
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+__all__ = ["Pipeline", "State", "compress", "connect"]
+
+
+def compress(
+    model: torch.nn.Module,
+    codec: str = "auto",
+    *,
+    exact: str | Iterable[str] = (),
+    exact_below: int = 4096,
+    feedback: bool | None = None,
+    decay: float = 0.0,
+    scaler: torch.amp.GradScaler | None = None,
+    algorithm: str | None = None,
+    intra_codec: str | None = None,
+    weight_codec: str | None = None,
+    **options: Unpack[CommOptions],
+) -> State:
+    """Averages the gradients of a DDP or FSDP2 model through `codec`. All its ranks call this alike.
+
+    Args:
+        exact: Shell-style patterns for the names of parameters that stay exact.
+        exact_below: Parameters with fewer values than this stay exact.
+        feedback: Whether to keep residuals. By default, if the codec may be top-k, "sign" or "int4".
+        decay: The fraction of a residual that is forgotten at each step.
+        scaler: The GradScaler whose scale and skipped steps the residuals follow.
+        algorithm: By default the link model chooses.
+        intra_codec: For sums within a node under "hierarchical", or within a shard group under HSDP.
+        weight_codec: For FSDP2's all-gather of weights.
+        options: As for `slimwire.Comm`.
+    """
+    # torch.compile() wraps the module that it is given.
+    model = getattr(model, "_orig_mod", model)
+    policy = Policy(codec, exact, exact_below, feedback, decay, algorithm, intra_codec, weight_codec)
+    if not isinstance(model, DistributedDataParallel):
+        from ._fsdp import compress_fsdp  # FSDP is slow to import.
+
+        return compress_fsdp(model, policy, scaler, options)
+    if weight_codec is not None:
+        raise ArgumentError(f'weight_codec is "{weight_codec}", but DDP sends no weights')
+    return compress_ddp(model, policy, scaler, options)

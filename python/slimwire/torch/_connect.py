@@ -1,0 +1,93 @@
+"""Communicators that start through the store of a torch.distributed group."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+import torch
+import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, Store
+
+from .. import cuda
+from ..comm import Comm, CommOptions
+from ..errors import ArgumentError, Error, UnsupportedError
+from ..transport import Transport
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+# Gloo takes a timeout of 0 ms for its default, and has none that means "never".
+_SHORTEST_WAIT, _LONGEST_WAIT = 0.001, 1e9
+
+
+class GlooTransport(Transport[dist.Work]):
+    """A Gloo group of slimwire's own, since a timeout breaks its group. Gloo cannot be polled."""
+
+    chunk_bytes = intra_chunk_bytes = 1 << 20
+
+    def __init__(self, store: Store, rank: int, ranks: int) -> None:
+        self.rank, self.ranks = rank, ranks
+        self._gloo: Any = dist.ProcessGroupGloo(store, rank, ranks, dist.constants.default_pg_timeout)
+
+    def send(self, data: memoryview, peer: int, tag: int) -> dist.Work:
+        work: dist.Work = self._gloo.send([torch.frombuffer(data, dtype=torch.uint8)], peer, tag)
+        return work
+
+    def recv(self, data: memoryview, peer: int, tag: int) -> dist.Work:
+        work: dist.Work = self._gloo.recv([torch.frombuffer(data, dtype=torch.uint8)], peer, tag)
+        return work
+
+    def wait(self, transfer: dist.Work, seconds: float) -> None:
+        try:
+            transfer.wait(timedelta(seconds=min(max(seconds, _SHORTEST_WAIT), _LONGEST_WAIT)))
+        except RuntimeError as error:
+            if "Timed out waiting" in str(error):
+                raise TimeoutError(str(error)) from None
+            raise
+
+    def close(self, failed: bool) -> None:
+        self._gloo = None
+
+
+def connect(
+    group: dist.ProcessGroup | None = None,
+    device: torch.device | str = "cpu",
+    **options: Unpack[CommOptions],
+) -> Comm:
+    """Makes a communicator for tensors on `device`: over Gloo for the CPU, and over NCCL for a GPU.
+
+    Only the ranks of `group` call it, and they keep their ranks in it. The group itself, which by default
+    is the whole job, carries none of the traffic and may have any backend.
+    """
+    device = torch.device(device)
+    if device.type not in ("cpu", "cuda"):
+        raise UnsupportedError(f"the tensors are on {device}, but slimwire takes CPU and CUDA tensors")
+    if not dist.is_initialized():
+        raise ArgumentError("torch.distributed has not started: call init_process_group() first")
+    group = dist.group.WORLD if group is None else group
+    if not isinstance(group, dist.ProcessGroup):
+        raise ArgumentError(f"rank {dist.get_rank()} is not in the group, or it is no ProcessGroup")
+
+    rank, ranks, shared = group.rank(), group.size(), group.get_group_store()
+    # Counted in the store, which may outlive the process: a restarted job must not find stale addresses.
+    number = shared.add(f"slimwire/made/{rank}", 1)
+    store = PrefixStore(f"slimwire/{number}", shared)
+    if device.type == "cpu":
+        return Comm(GlooTransport(store, rank, ranks), **options)
+    unique_id = _share_unique_id(store, rank)
+    with torch.cuda.device(device):
+        return Comm.from_unique_id(unique_id, rank, ranks, **options)
+
+
+def _share_unique_id(store: Store, rank: int) -> bytes:
+    if rank == 0:
+        try:
+            store.set("id", f"ok {cuda.unique_id().hex()}")
+        except Error as error:
+            store.set("id", f"failed {error}")
+            raise
+    outcome, _, text = store.get("id").decode().partition(" ")
+    if outcome != "ok":
+        raise UnsupportedError(f"on rank 0: {text}")
+    return bytes.fromhex(text)

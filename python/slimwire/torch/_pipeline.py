@@ -1,0 +1,76 @@
+"""Sends and receives that autograd can go back through."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ..comm import Comm
+
+
+class Pipeline:
+    """Passes activations between the stages of a model through `codec`, and their gradients back.
+
+    Each call waits for its peer's. So the two stages give the same shape and type, agree on whether gradients
+    are enabled, and run their backward passes in the same order.
+    """
+
+    def __init__(self, comm: Comm, codec: str = "auto", *, gradient_codec: str | None = None) -> None:
+        self.comm = comm
+        self.codec = codec
+        self.gradient_codec = codec if gradient_codec is None else gradient_codec
+
+    def send(self, activations: torch.Tensor, peer: int) -> torch.Tensor:
+        """Returns a zero that stands for the later stages' loss: its backward() receives their gradient."""
+        loss: torch.Tensor = _Send.apply(self._anchor(), activations, self, peer)  # type: ignore[no-untyped-call]
+        return loss
+
+    def recv(self, shape: Sequence[int], peer: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+        """Returns activations whose gradient goes back to `peer` in the backward pass."""
+        activations: torch.Tensor = _Recv.apply(self._anchor(), self, peer, tuple(shape), dtype)  # type: ignore[no-untyped-call]
+        return activations
+
+    def _anchor(self) -> torch.Tensor:
+        """An input that needs a gradient, so that even a frozen stage takes part in the backward pass."""
+        device = "cpu" if self.comm.device is None else self.comm.device
+        return torch.empty(0, device=device, requires_grad=True)
+
+
+class _Send(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: Any, anchor: torch.Tensor, activations: torch.Tensor, pipeline: Pipeline, peer: int
+    ) -> torch.Tensor:
+        pipeline.comm.send(activations, peer, codec=pipeline.codec)
+        context.call = pipeline, peer, activations.shape, activations.dtype
+        return anchor.new_zeros(())
+
+    @staticmethod
+    def backward(context: Any, weight: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        pipeline, peer, shape, dtype = context.call
+        if not dtype.is_floating_point:
+            return None, None, None, None
+        gradient = weight.new_empty(shape, dtype=dtype)
+        return None, pipeline.comm.recv(gradient, peer, codec=pipeline.gradient_codec), None, None
+
+
+class _Recv(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: Any,
+        anchor: torch.Tensor,
+        pipeline: Pipeline,
+        peer: int,
+        shape: tuple[int, ...],
+        dtype: torch.dtype,
+    ) -> torch.Tensor:
+        context.call = pipeline, peer
+        return pipeline.comm.recv(anchor.new_empty(shape, dtype=dtype), peer, codec=pipeline.codec)
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[None, ...]:
+        pipeline, peer = context.call
+        pipeline.comm.send(gradient, peer, codec=pipeline.gradient_codec)
+        return None, None, None, None, None

@@ -1,0 +1,71 @@
+"""What can be checked of the CUDA path without a GPU: its start, and the order of its calls on streams."""
+
+import contextlib
+from unittest import mock
+
+import pytest
+import torch
+from torch.nn.parallel import DistributedDataParallel as DDP
+from torch_ranks import SLOW, Weights, assert_same_bits, on_ranks
+
+import slimwire
+from slimwire.torch import _ddp, compress, connect
+
+
+@on_ranks(2)
+def test_each_communicator_gets_its_own_id_through_the_store(rank):
+    ids = [bytes(range(128)), bytes(128)]
+    with (
+        mock.patch("slimwire.cuda.unique_id", side_effect=ids if rank == 0 else AssertionError),
+        mock.patch("slimwire.Comm.from_unique_id") as create,
+        mock.patch("torch.cuda.device") as select,
+    ):
+        for _ in ids:
+            connect(device=f"cuda:{rank}", timeout=5)
+    assert create.call_args_list == [mock.call(each, rank, 2, timeout=5) for each in ids]
+    select.assert_called_with(torch.device("cuda", rank))
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+@on_ranks(2)
+def test_without_a_gpu_every_rank_is_told_why(rank):
+    with pytest.raises(slimwire.UnsupportedError, match="on rank 0: " if rank else None):
+        connect(device="cuda")
+    with pytest.raises(slimwire.UnsupportedError, match="are on meta"):
+        connect(device="meta")
+
+
+@on_ranks(2)
+def test_buckets_wait_for_the_backward_stream_and_the_step_waits_once(rank):
+    events, ours = [], mock.Mock(cuda_stream=7)
+    ours.wait_stream = lambda other: events.append(f"wait for {other}")
+
+    @contextlib.contextmanager
+    def enter(stream):
+        events.append("enter" if stream is ours else "enter another")
+        yield
+        events.append("leave")
+
+    class Future(torch.futures.Future):
+        def __init__(self, devices):
+            super().__init__()
+
+        def set_result(self, result):
+            events.append(f"record after {state.wire_bytes} bytes")
+            super().set_result(result)
+
+    with (
+        mock.patch.multiple(
+            torch.cuda, Stream=lambda *_, **__: ours, stream=enter, current_stream=lambda _: "backward"
+        ),
+        mock.patch.multiple(_ddp, _HostHook=_ddp._CudaHook, Future=Future),
+        mock.patch("slimwire.Comm.synchronize", lambda _, stream=None: stream and events.append(stream)),
+    ):
+        ddp = DDP(Weights({"a": (5000,), "b": (5000,)}), bucket_cap_mb=0.01, find_unused_parameters=True)
+        state = compress(ddp, "bfloat16", algorithm="gather", profile=SLOW)
+        ddp({"a": torch.full((5000,), rank), "b": torch.ones(5000)}).backward()
+    buckets = [
+        ["wait for backward", "enter", f"record after {size} bytes", "leave"] for size in (10000, 20000)
+    ]
+    assert events == [*buckets[0], *buckets[1], 7]
+    assert_same_bits(ddp.module.a.grad, torch.full((5000,), 0.5))

@@ -1,0 +1,285 @@
+import contextlib
+import threading
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel as DDP
+from torch_ranks import (
+    FAST,
+    SLOW,
+    Weights,
+    assert_same_bits,
+    assert_same_on_all_ranks,
+    mlp,
+    noise,
+    on_ranks,
+    top,
+)
+
+import slimwire
+from slimwire.torch import compress
+
+# Equal sizes, so that a residual would fit the wrong parameter.
+SHAPES = {"a": (50, 100), "b": (100, 50), "c": (5000,)}
+TOPK = dict(codec="topk:ratio=0.1", algorithm="gather", profile=SLOW)
+KEPT = 500
+
+
+def gradients(rank, step, names="cab"):
+    return {name: noise(SHAPES[name], rank, step, ord(name)) for name in names}
+
+
+def backward(ddp, inputs, scaler=None):
+    ddp.zero_grad()
+    loss = ddp(inputs)
+    (scaler.scale(loss) if scaler else loss).backward()
+    return {name: parameter.grad for name, parameter in ddp.module.named_parameters()}
+
+
+class Oracle:
+    """Top-k with error feedback on two ranks, in torch alone."""
+
+    def __init__(self):
+        self.residuals = [{name: torch.zeros(shape) for name, shape in SHAPES.items()} for _ in range(2)]
+
+    def step(self, inputs):
+        mean = {}
+        for residuals, given in zip(self.residuals, inputs, strict=True):
+            for name, gradient in given.items():
+                residuals[name] += gradient
+                sent = top(residuals[name], KEPT)
+                residuals[name] -= sent
+                mean[name] = mean.get(name, 0) + sent / 2
+        return mean
+
+    def check(self, state, rank):
+        assert_same_bits(state.residuals(), {name: r.flatten() for name, r in self.residuals[rank].items()})
+
+
+@pytest.mark.parametrize("as_view", [False, True])
+@on_ranks(2)
+def test_residuals_stay_with_their_parameters_when_buckets_are_rebuilt(rank, as_view):
+    ddp = DDP(Weights(SHAPES), bucket_cap_mb=0.03, gradient_as_bucket_view=as_view)
+    state, oracle, layouts = compress(ddp, **TOPK), Oracle(), []
+    for step in range(4):
+        got = backward(ddp, gradients(rank, step))
+        assert_same_bits(got, oracle.step([gradients(r, step) for r in range(2)]))
+        oracle.check(state, rank)
+        buckets = ddp.reducer._get_zeros_like_grad_buckets()
+        layouts.append([[parameter.shape for parameter in bucket.parameters()] for bucket in buckets])
+    assert layouts[0] != layouts[1] and len(layouts[1]) > 1
+
+
+@on_ranks(3)
+def test_each_codec_is_within_its_bound_and_all_ranks_get_the_same_bits(rank):
+    inputs = [gradients(r, 0) for r in range(3)]
+    for codec, bound in [("none", 1e-6), ("bfloat16", 2 * 2**-8), ("int8", 2 / 254), ("int4", 2 / 14)]:
+        ddp = DDP(Weights(SHAPES))
+        state = compress(ddp, codec, profile=SLOW)
+        for name, got in backward(ddp, inputs[rank]).items():
+            given = torch.stack([each[name] for each in inputs])
+            torch.testing.assert_close(got, given.mean(0), rtol=0, atol=bound * given.abs().max())
+            assert_same_on_all_ranks(got)
+            assert state.reports[name].codec.startswith(codec)
+        assert bool(state.residuals()) == (codec == "int4")
+
+
+@on_ranks(2)
+def test_auto_compresses_only_on_a_slow_link(rank):
+    for profile, codec, size in [(SLOW, "int8", 5000 + 4 * 20), (FAST, "none", 4 * 5000)]:
+        ddp = DDP(Weights(SHAPES))
+        state = compress(ddp, algorithm="gather", profile=profile)
+        backward(ddp, gradients(rank, 0))
+        assert {report.codec.partition(":")[0] for report in state.reports.values()} == {codec}
+        assert state.wire_bytes == pytest.approx(3 * size, rel=0.01)
+
+
+@on_ranks(2)
+def test_small_and_named_parameters_stay_exact(rank):
+    plain, ddp = DDP(mlp()), DDP(mlp())
+    state = compress(
+        torch.compile(ddp, backend=lambda graph, inputs: graph), "sign", exact="0.w*", profile=SLOW
+    )
+    for model in plain, ddp:
+        model(noise((4, 70), rank)).sum().backward()
+    pairs = zip(ddp.module.named_parameters(), plain.parameters(), strict=True)
+    changed = [name for (name, ours), theirs in pairs if not torch.equal(ours.grad, theirs.grad)]
+    assert changed == list(state.residuals()) == ["2.weight"]
+
+
+@on_ranks(2)
+def test_other_layouts_and_types_of_parameter(rank):
+    class Mixed(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            torch.manual_seed(0)
+            self.conv = torch.nn.Conv2d(3, 5, 3).to(memory_format=torch.channels_last)
+            self.table = torch.nn.Embedding(9, 4, sparse=True)
+            self.narrow = torch.nn.Linear(4, 4, dtype=torch.bfloat16)
+            self.complex = torch.nn.Linear(4, 3, dtype=torch.complex64)
+            self.frozen = torch.nn.Linear(4, 4).requires_grad_(False)
+            self.tied = self.narrow
+
+        def forward(self, images, rows):
+            x = self.tied(self.narrow(self.frozen(self.table(rows)).bfloat16()))
+            return self.conv(images).square().sum() + self.complex(x.to(torch.complex64)).abs().sum()
+
+    plain, ddp = DDP(Mixed()), DDP(Mixed())
+    compress(ddp, "float32", exact_below=0, feedback=True, profile=SLOW)
+    for step in range(2):
+        for model in plain, ddp:
+            model.zero_grad()
+            model(noise((2, 3, 5, 5), rank, step), torch.tensor([rank, 5])).backward()
+        for ours, theirs in zip(ddp.parameters(), plain.parameters(), strict=True):
+            torch.testing.assert_close(ours.grad, theirs.grad)
+
+
+@on_ranks(2)
+def test_a_bucket_travels_while_the_backward_pass_goes_on(rank):
+    ddp = DDP(mlp(), bucket_cap_mb=0.01)
+    state, pause = compress(ddp, "int8", profile=SLOW), threading.Event()
+    ddp(noise((4, 70), rank)).sum().backward()
+    before, during = state.wire_bytes, []
+
+    def hold_the_last_layer(gradient):
+        for _ in range(6000):
+            if state.wire_bytes > before or pause.wait(0.01):
+                break
+        during.append(state.wire_bytes)
+
+    ddp.module[0].bias.register_hook(hold_the_last_layer)
+    ddp(noise((4, 70), rank)).sum().backward()
+    assert before < during[0] < state.wire_bytes
+
+
+@on_ranks(2)
+def test_residuals_follow_a_grad_scaler(rank):
+    ddp = DDP(Weights(SHAPES), bucket_cap_mb=0.03)
+    scaler = torch.amp.GradScaler("cpu", init_scale=1024, growth_interval=3)
+    optimizer = torch.optim.SGD(ddp.parameters(), lr=1)
+    state, oracle, scales = compress(ddp, scaler=scaler, **TOPK), Oracle(), []
+    for step in range(11):
+        inputs, overflows = gradients(rank, step), step in (4, 5, 8)
+        if overflows and rank == 1:
+            inputs["a"][3, 4] = torch.inf
+        got = backward(ddp, inputs, scaler)
+        scaler.step(optimizer)
+        scaler.update(1.0 if step == 10 else None)
+        scales.append(scaler.get_scale())
+        if overflows:
+            assert not got["a"].isfinite().all()
+        else:
+            assert_same_bits(got, oracle.step([gradients(r, step) for r in range(2)]))
+        # Reading the residuals catches up with the scaler too, so leave some steps to the hook.
+        if step >= 8:
+            oracle.check(state, rank)
+    assert scales == [1024, 1024, 2048, 2048, 1024, 512, 512, 512, 256, 256, 1]
+
+
+@on_ranks(2)
+def test_accumulated_steps_are_compressed_once(rank):
+    ddp = DDP(Weights(SHAPES))
+    state, oracle = compress(ddp, **TOPK), Oracle()
+    for step in range(2):
+        with ddp.no_sync() if step == 0 else contextlib.nullcontext():
+            ddp(gradients(rank, step)).backward()
+    sums = [{name: gradients(r, 0)[name] + gradients(r, 1)[name] for name in SHAPES} for r in range(2)]
+    assert_same_bits({name: p.grad for name, p in ddp.module.named_parameters()}, oracle.step(sums))
+    oracle.check(state, rank)
+
+
+@on_ranks(2)
+def test_an_unused_parameter_keeps_its_residual(rank):
+    ddp = DDP(Weights(SHAPES), find_unused_parameters=True)
+    state, oracle = compress(ddp, **TOPK), Oracle()
+    for step, used in enumerate([("abc", "abc"), ("ab", "ab"), ("abc", "ab"), ("abc", "abc")]):
+        got = backward(ddp, gradients(rank, step, used[rank]))
+        zeros = {name: torch.zeros(SHAPES[name]) for name in used[0]}
+        want = oracle.step([zeros | gradients(r, step, used[r]) for r in range(2)])
+        assert_same_bits(got, {"c": None} | want)
+        oracle.check(state, rank)
+
+
+@on_ranks(2)
+def test_a_rank_that_has_joined_still_sends_its_residual(rank):
+    ddp = DDP(Weights(SHAPES), bucket_cap_mb=0.03)
+    state, oracle = compress(ddp, **TOPK), Oracle()
+    zeros = {name: torch.zeros(shape) for name, shape in SHAPES.items()}
+    wanted = [
+        oracle.step([gradients(0, step), gradients(1, step) if step < 2 else zeros]) for step in range(4)
+    ]
+    with ddp.join():
+        for step in range(4 if rank == 0 else 2):
+            assert_same_bits(backward(ddp, gradients(rank, step)), wanted[step])
+    oracle.check(state, rank)
+
+
+@on_ranks(2)
+def test_decay_forgets_part_of_a_residual(rank):
+    ddp = DDP(Weights(SHAPES))
+    state, oracle = compress(ddp, decay=0.5, **TOPK), Oracle()
+    for step in range(3):
+        for residual in (each for residuals in oracle.residuals for each in residuals.values()):
+            residual /= 2
+        assert_same_bits(
+            backward(ddp, gradients(rank, step)), oracle.step([gradients(r, step) for r in (0, 1)])
+        )
+    oracle.check(state, rank)
+
+
+@on_ranks(3)
+def test_a_model_on_some_of_the_ranks(rank):
+    group = dist.new_group([0, 2])
+    if rank == 1:
+        with pytest.raises(slimwire.ArgumentError, match="rank 1 is not in the group"):
+            slimwire.torch.connect(group)
+        return
+    ddp = DDP(Weights(SHAPES), process_group=group)
+    compress(ddp, **TOPK)
+    assert_same_bits(backward(ddp, gradients(rank, 0)), Oracle().step([gradients(0, 0), gradients(2, 0)]))
+
+
+@on_ranks(2)
+def test_ranks_that_disagree_get_an_error_from_backward(rank):
+    ddp = DDP(Weights(SHAPES), bucket_cap_mb=0.01, find_unused_parameters=True)
+    state = compress(ddp, ["int8", "int4"][rank], profile=SLOW)
+    with pytest.raises(slimwire.MismatchError, match="(?=.*int8)(?=.*int4)"):
+        backward(ddp, gradients(rank, 0))
+    assert state.wire_bytes == 0
+    dist.barrier()
+
+
+@on_ranks(2)
+def test_a_missing_rank_is_named_and_training_can_go_on_without_it(rank):
+    alone = dist.new_group([0])
+    ddp = DDP(Weights(SHAPES))
+    state, oracle = compress(ddp, timeout=3, **TOPK), Oracle()
+    for step in range(2):
+        dist.barrier()
+        backward(ddp, gradients(rank, step))
+        oracle.step([gradients(r, step) for r in range(2)])
+    if rank == 0:
+        with pytest.raises(slimwire.PeerTimeoutError, match="waiting for rank 1"):
+            backward(ddp, gradients(rank, 2))
+        survivor = compress(DDP(Weights(SHAPES), process_group=alone), **TOPK)
+        survivor.load_state_dict(state.state_dict(), check_rank=False)
+        oracle.check(survivor, rank)
+    dist.barrier()
+
+
+@on_ranks(1)
+def test_bad_arguments_name_their_cause(rank):
+    for arguments, message in [
+        (dict(codec="int9"), "int9"),
+        (dict(intra_codec="topk:ratio=x"), "ratio"),
+        (dict(exact=["a", "head.*"]), r'"head\.\*" in `exact` matches no parameter'),
+        (dict(decay=2), "decay"),
+        (dict(weight_codec="int8"), "DDP sends no weights"),
+    ]:
+        with pytest.raises(slimwire.ArgumentError, match=message):
+            compress(DDP(Weights(SHAPES)), **arguments)
+    with pytest.raises(slimwire.ArgumentError, match="is a Weights, but must be a DistributedDataParallel"):
+        compress(Weights(SHAPES))
+    with pytest.raises(slimwire.ArgumentError, match="skip_all_reduce_unused_params"):
+        compress(DDP(Weights(SHAPES), find_unused_parameters=True, skip_all_reduce_unused_params=True))

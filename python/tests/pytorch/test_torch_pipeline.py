@@ -1,0 +1,78 @@
+import pytest
+import torch
+import torch.distributed as dist
+from torch_ranks import SLOW, assert_same_bits, mlp, noise, on_ranks
+
+import slimwire
+from slimwire.torch import Pipeline, connect
+
+
+@on_ranks(3)
+def test_three_stages_get_the_gradients_of_one_process(rank):
+    pipeline = Pipeline(connect(profile=SLOW), "bfloat16", gradient_codec="float16")
+    whole, stage = mlp(), mlp()[2 * rank : 2 * rank + 2]
+    batches = [noise((4, 70), batch) for batch in range(2)]
+    for x in batches:
+        for start in 0, 2:
+            x = whole[start : start + 2](x)
+            x.register_hook(lambda gradient: gradient.half().float())
+            x = x + (x.bfloat16().float() - x).detach()
+        whole[4:](x).square().sum().backward()
+
+    losses = []
+    for x in batches:
+        x = stage(x if rank == 0 else pipeline.recv((4, stage[0].in_features), rank - 1))
+        losses.append(x.square().sum() if rank == 2 else pipeline.send(x, rank + 1))
+    for loss in losses:
+        loss.backward()
+    assert_same_bits(stage[0].weight.grad, whole[2 * rank].weight.grad)
+
+
+@on_ranks(2)
+def test_frozen_stages_integers_and_inference(rank):
+    pipeline = Pipeline(connect(profile=SLOW))
+    values, tokens = noise((3, 1000), 0).bfloat16().T, torch.tensor([2**40 + 1, -3])
+    if rank == 0:
+        (pipeline.send(values, 1) + pipeline.send(tokens, 1)).backward()
+        with torch.no_grad():
+            assert not pipeline.send(values, 1).requires_grad
+    else:
+        got = pipeline.recv(values.shape, 0, torch.bfloat16)
+        assert_same_bits(pipeline.recv([2], 0, torch.int64), tokens)
+        got.sum().backward()
+        assert 0 < (got - values).abs().max() <= values.abs().max() * (1 / 254 + 2**-8)
+        with torch.no_grad():
+            assert_same_bits(pipeline.recv(values.shape, 0, torch.bfloat16), got)
+
+
+@on_ranks(3)
+def test_a_group_exchanges_with_both_neighbours_at_once(rank):
+    """As in the steady state of a one-forward-one-backward schedule. Gloo cannot be polled."""
+    comm = connect(profile=SLOW, chunk_bytes=16384)
+    neighbours = [peer for peer in (rank - 1, rank + 1) if 0 <= peer < 3]
+    for count in 10, 300_000:
+        got = {peer: torch.empty(count) for peer in neighbours}
+        with comm.group():
+            for peer in neighbours:
+                comm.send(noise(count, rank, peer), peer, codec="float16")
+                comm.recv(got[peer], peer, codec="float16")
+        assert_same_bits(got, {peer: noise(count, peer, rank).half().float() for peer in neighbours})
+
+
+@on_ranks(2)
+def test_stages_that_disagree_about_a_shape_are_told_both(rank):
+    pipeline = Pipeline(connect(profile=SLOW), "int8")
+    with pytest.raises(slimwire.MismatchError, match="(?=.*1000 float32)(?=.*1001 float32)"):
+        pipeline.send(torch.ones(1000), 1) if rank == 0 else pipeline.recv([1001], 0)
+    dist.barrier()
+
+
+@on_ranks(2)
+def test_a_peer_that_has_left_is_an_error(rank):
+    comm = connect(profile=SLOW, timeout=float("inf"))
+    if rank == 1:
+        comm.close()
+    dist.barrier()
+    if rank == 0:
+        with pytest.raises(slimwire.TransportError):
+            comm.allreduce(torch.ones(3))

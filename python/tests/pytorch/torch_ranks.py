@@ -1,0 +1,96 @@
+"""Runs a test as the ranks of a torch.distributed job, and gives it models with known gradients."""
+
+import functools
+import inspect
+import multiprocessing
+import os
+import tempfile
+import traceback
+from datetime import timedelta
+
+import torch
+import torch._dynamo  # Optimizers and FSDP import it when first used, which would take seconds on every rank.
+import torch.distributed as dist
+
+import slimwire
+
+SLOW = slimwire.Profile({"intra_node": slimwire.Link(1e6), "inter_node": slimwire.Link(1e6)})
+FAST = slimwire.Profile({"intra_node": slimwire.Link(1e13), "inter_node": slimwire.Link(1e13)})
+DEADLINE = 200
+
+
+def on_ranks(ranks):
+    """The test gets its `rank` first. Ranks are forked, so that each starts with torch imported."""
+
+    def decorate(test):
+        @functools.wraps(test)
+        def launch(**arguments):
+            context = multiprocessing.get_context("fork")
+            with tempfile.TemporaryDirectory() as folder:
+                body = functools.partial(test, **arguments)
+                jobs = [context.Process(target=_run, args=(body, r, ranks, folder)) for r in range(ranks)]
+                for job in jobs:
+                    job.start()
+                for job in jobs:
+                    job.join(DEADLINE)
+                    job.kill()
+            assert [job.exitcode for job in jobs] == [0] * ranks
+
+        signature = inspect.signature(test)
+        launch.__signature__ = signature.replace(parameters=list(signature.parameters.values())[1:])
+        return launch
+
+    return decorate
+
+
+def _run(body, rank, ranks, folder):
+    try:
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+        torch.set_num_threads(1)
+        timeout = timedelta(seconds=DEADLINE)
+        dist.init_process_group("gloo", f"file://{folder}/store", timeout, ranks, rank)
+        body(rank)
+        dist.barrier()
+    except BaseException:
+        print(f"Rank {rank}: {traceback.format_exc()}", flush=True)
+        os._exit(1)
+
+
+def noise(shape, *seeds):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(hash(seeds)))
+
+
+class Weights(torch.nn.Module):
+    """Its gradients are its input: a tensor for each parameter that it is to use, in the order of use."""
+
+    def __init__(self, shapes):
+        super().__init__()
+        for name, shape in shapes.items():
+            self.register_parameter(name, torch.nn.Parameter(torch.zeros(shape)))
+
+    def forward(self, gradients):
+        return sum((getattr(self, name) * gradient).sum() for name, gradient in gradients.items())
+
+
+def mlp(widths=(70, 130, 90, 3)):
+    torch.manual_seed(0)
+    layers = [torch.nn.Linear(a, b) for a, b in zip(widths, widths[1:], strict=False)]
+    return torch.nn.Sequential(*(part for layer in layers for part in (layer, torch.nn.Tanh())))
+
+
+def top(values, k):
+    """`values` with all but its k largest magnitudes set to zero."""
+    flat = values.flatten()
+    kept = flat.abs().topk(k).indices
+    return torch.zeros_like(flat).index_copy(0, kept, flat[kept]).view_as(values)
+
+
+def assert_same_bits(got, want):
+    torch.testing.assert_close(got, want, rtol=0, atol=0)
+
+
+def assert_same_on_all_ranks(tensor):
+    copies = [torch.empty_like(tensor) for _ in range(dist.get_world_size())]
+    dist.all_gather(copies, tensor.contiguous())
+    for copy in copies:
+        assert_same_bits(copy, tensor)
