@@ -14,6 +14,7 @@ struct reader {
     const char *what;
     size_t line;
     bool decimal_comma, bracketed;
+    bool has_index; /* The last heading has an empty first cell, as above the row numbers of pandas. */
     slw_buffer values, counts;
     size_t total, rows, width;
 };
@@ -28,6 +29,15 @@ static const char *find(const char *at, const char *end, const char *set)
     while (at < end && !is_one_of(*at, set))
         at++;
     return at;
+}
+
+/* A spreadsheet's errors, such as #N/A and #DIV/0!, are cells and not comments. */
+static const char *find_comment(const char *at, const char *end)
+{
+    at = find(at, end, "#");
+    bool is_cell =
+        end - at > 2 && at[1] >= 'A' && at[1] <= 'Z' && ((at[2] >= 'A' && at[2] <= 'Z') || at[2] == '/');
+    return is_cell ? end : at;
 }
 
 static bool read_number(const char *at, const char *end, float *value)
@@ -67,7 +77,7 @@ static slw_status read_row(struct reader *reader, const char *at, const char *en
     if (!reader->bracketed && find(at, end, separators) == end)
         separators = "\t";
     const char *stops = reader->decimal_comma ? ";\t \"" : ",;\t \"\r\n";
-    size_t count = 0, cell = 0;
+    size_t count = 0, cell = 0, word_cell = 0;
     bool gap = false;
     while (at < end) {
         if (is_one_of(*at, stops)) {
@@ -79,19 +89,27 @@ static slw_status read_row(struct reader *reader, const char *at, const char *en
         SLW_TRY(check_size(reader->what, 1, count + 1));
         size_t used = (reader->total + count) * sizeof(float);
         SLW_TRY(slw_buffer_reserve(&reader->values, used + sizeof(float), used));
-        if (read_number(at, stop, (float *)reader->values.data + reader->total + count))
+        if (read_number(at, stop, (float *)reader->values.data + reader->total + count)) {
             gap |= cell > count++;
-        else if (!word)
+        } else if (!word) {
             word = at;
+            word_cell = cell;
+        }
         at = stop;
     }
-    bool heading = word && reader->rows == 0 && count == 0 && !reader->bracketed;
+    bool heading = word && *word != '#' && reader->rows == 0 && count == 0 && !reader->bracketed;
     if (word && !heading)
         return slw_fail(SLW_ERR_FORMAT, "%s, line %zu: \"%.*s\" is not a number", reader->what, reader->line,
                         (int)slw_min((size_t)(find(word, end, stops) - word), 40), word);
     if (gap)
         return slw_fail(SLW_ERR_FORMAT, "%s, line %zu: an empty cell comes before a value", reader->what,
                         reader->line);
+    if (heading)
+        reader->has_index = word_cell > 0;
+    if (count > 0 && reader->has_index)
+        return slw_fail(SLW_ERR_FORMAT,
+                        "%s, line %zu: the first column has no heading; if it numbers the rows, remove it",
+                        reader->what, reader->line);
     return count > 0 || reader->bracketed ? end_row(reader, count) : SLW_OK;
 }
 
@@ -101,7 +119,7 @@ static slw_status read_lines(struct reader *reader, const char *at, const char *
     reader->decimal_comma = find(at, end, ";\t") < end && find(at, end, ".") == end;
     for (; at < end; reader->line++) {
         const char *stop = find(at, end, "\r\n");
-        SLW_TRY(read_row(reader, at, find(at, stop, "#")));
+        SLW_TRY(read_row(reader, at, find_comment(at, stop)));
         at = stop + (stop < end) + (end - stop > 1 && stop[0] == '\r' && stop[1] == '\n');
     }
     return SLW_OK;

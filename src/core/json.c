@@ -37,6 +37,8 @@ slw_status slw_json_parse(const char *text, size_t size, size_t flags, const cha
         return slw_fail(SLW_ERR_FORMAT, "%s is UTF-16 text; save it as UTF-8", what);
     SLW_TRY(slw_json_check_limits(text, size, what));
     size_t mark = size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    if (size == mark)
+        return slw_fail(SLW_ERR_FORMAT, "%s is empty, but must be JSON", what);
     json_error_t error;
     *json = json_loadb(text + mark, size - mark, flags, &error);
     if (!*json)

@@ -70,7 +70,7 @@ static void a_bad_profile_names_its_field(void **state)
 {
     (void)state;
     static const char *const cases[][2] = {
-        {"", "not valid JSON"},
+        {"", "is empty"},
         {"[]", "the top level is a list"},
         {"{}", "links must describe at least one link"},
         {"{\"version\": 2, \"new\": 1}", "version is 2"},

@@ -13,7 +13,7 @@ while read -r text; do
 done <<'END'
 0.9 0.8 0.5\n0.5 0.1
 \xef\xbb\xbfc1,c2,c3\r\n0.9,0.8,0.5\r\n\r\n"0.5","0.1",\r\n,,\r\n
-# A comment\r.9, 8e-1, +0.5 # and another\r\t0.5,\t0.1
+#A comment\r.9, 8e-1, +0.5 # and another\r\t0.5,\t0.1
 0,9;0,8;0,5\n0,5;0,1;\n
 0,9\t0,8\t0,5\n0,5\t0,1\t\n
 [\n [0.9, 0.8,\n  0.5],\n [0.5, 0.1]\n]\n
@@ -49,6 +49,9 @@ done <<'END'
 0.5\n0.5 1.5|request 1: the confidence at position 1 is 1.5
 0.5 nan|request 0: the confidence at position 1 is nan
 0.5\r\n\r\n0.5,O.5|line 3: "O.5" is not a number
+#DIV/0!,0.5\n0.5,0.5|line 1: "#DIV/0!" is not a number
+0.5,#N/A,0.5|line 1: "#N/A" is not a number
+,c1\n0,0.5\n1,0.5|line 2: the first column has no heading
 0.5,,0.5|line 1: an empty cell
 0.5\t\t0.5|line 1: an empty cell
 \t0\t1\n0\t0.5\t0.5|line 1: an empty cell
@@ -57,6 +60,7 @@ done <<'END'
 \xff\xfe1\0|UTF-16
 \n|no confidences
 END
+refuses 1 'is empty' slimwire schedule --table /dev/null rows.txt
 refuses 1 'is not valid JSON' slimwire schedule --table rows.txt rows.txt
 refuses 2 'both --profile and --width' slimwire schedule --codec int8 rows.txt
 refuses 2 'go together' slimwire schedule --policy lagged rows.txt
