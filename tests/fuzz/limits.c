@@ -172,8 +172,6 @@ static void input_far_past_a_limit_is_refused_as_cheaply(void **state)
         {profile, "", "[", "", "", 4 * MIB, "64 levels"},
         {profile, "[", "{},", "", "", MIB, "JSON values"},
         {table, "[", "{},", "", "", 5 * MIB, "JSON values"},
-        {table, "{\"sample_batch_tokens\":[1", ",1", "", "],\"sample_steps_per_sec\":[1]}", 65536,
-         "65537 entries"},
         {safetensors, "........{\"t\":[", "{},", "", "", 8 * MIB, "JSON values"},
         {safetensors, "........{", " ", "", "", 100000000, "the limit is 100000000"},
         {safetensors,
@@ -193,6 +191,23 @@ static void input_far_past_a_limit_is_refused_as_cheaply(void **state)
         refuses(flood->parse, input, size, flood->words);
         free(input);
     }
+}
+
+static void a_table_may_have_65536_probes(void **state)
+{
+    (void)state;
+    char *text = test_alloc(MIB);
+    for (int probes = 65536; probes <= 65537; probes++) {
+        char *end = stpcpy(text, "{\"slimwire_curve\":1,\"curve_batch_tokens\":[1");
+        for (int at = 2; at <= probes; at++)
+            end += sprintf(end, ",%d", at);
+        end = stpcpy(repeat(stpcpy(end, "],\"curve_steps_per_sec\":[1"), ",1", (size_t)probes - 1), "]}");
+        if (probes == 65536)
+            assert_ok(table(text, (size_t)(end - text)));
+        else
+            refuses(table, text, (size_t)(end - text), "65537 entries, but must have from 1 to 65536");
+    }
+    free(text);
 }
 
 static slw_status frame(const char *input, size_t size)
@@ -230,9 +245,22 @@ static void a_count_in_a_header_is_not_believed(void **state)
         refuses(i / 2 ? checkpoint : frame, bytes[i / 2], sizes[i / 2], i % 2 ? "2^48" : "cut short");
     }
     memcpy(bytes[0] + 8, &(uint64_t){(uint64_t)1 << 48}, 8);
-    refuses(tensors, bytes[0], sizes[0], "do not fit in memory");
+    refuses(tensors, bytes[0], sizes[0], "cut short");
     refuses(plain, (const char *)(int32_t[]){INT32_MAX, 0}, 8, "holds 2147483647 values");
     refuses(plain, (const char *)(int32_t[]){1, INT32_MAX}, 8, "keeps 2147483647");
+}
+
+static void a_tiny_frame_of_a_huge_tensor_is_not_decoded(void **state)
+{
+    (void)state;
+    const char *codec = "topk:ratio=1e-20";
+    size_t count = (size_t)1 << 48, size;
+    char bytes[100] = {0};
+    assert_ok(slw_encode(&(float){1}, 1, SLW_FLOAT32, bytes, sizeof bytes, NULL, SLW_CALL(.codec = codec)));
+    assert_ok(slw_frame_size(codec, count, SLW_FLOAT32, &size));
+    assert_in_range(size, 1, sizeof bytes);
+    memcpy(bytes + 8, &count, sizeof count);
+    refuses(tensors, bytes, size, "do not fit in memory");
 }
 
 static slw_status load_profile(const char *path, size_t size)
@@ -294,7 +322,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_limit_is_where_the_docs_put_it),
         cmocka_unit_test(input_far_past_a_limit_is_refused_as_cheaply),
+        cmocka_unit_test(a_table_may_have_65536_probes),
         cmocka_unit_test(a_count_in_a_header_is_not_believed),
+        cmocka_unit_test(a_tiny_frame_of_a_huge_tensor_is_not_decoded),
         cmocka_unit_test(a_huge_or_endless_file_is_not_read_to_its_end),
         cmocka_unit_test(figures_stay_within_range),
     };

@@ -44,7 +44,8 @@ static bool same_profile(const slw_profile *a, const slw_profile *b)
     for (int i = 0; same && i < SLW_LINK_CLASS_COUNT; i++) {
         const slw_link *x = &a->links[i], *y = &b->links[i];
         same = x->latency == y->latency && x->bandwidth == y->bandwidth && x->rate == y->rate &&
-               x->overhead == y->overhead && x->cpu_bandwidth == y->cpu_bandwidth;
+               x->overhead == y->overhead && x->cpu_bandwidth == y->cpu_bandwidth &&
+               x->short_bytes == y->short_bytes && x->long_delay == y->long_delay;
     }
     return same && same_processor(&a->cpu, &b->cpu) && same_processor(&a->gpu, &b->gpu);
 }
