@@ -7,7 +7,7 @@
 
 #include "core/util.h"
 
-enum { SAMPLE_RUN = 8, MOST_RUNS = 1024, FEWEST_RUNS = 32, SAMPLED_FRACTION = 16, RADIX_BITS = 11 };
+enum { SAMPLE_RUN = 8, MOST_RUNS = 1024, FEWEST_RUNS = 8, RADIX_BITS = 11 };
 
 typedef struct candidates {
     size_t count, capacity;
@@ -86,9 +86,11 @@ static uint32_t keep_best(candidates *found, size_t k)
     return at.key;
 }
 
+/* A larger sample allows a smaller margin. At this size the two cost about the same time. */
 static size_t sample_runs(size_t count)
 {
-    return slw_min(count / SAMPLED_FRACTION / SAMPLE_RUN, MOST_RUNS);
+    double root = cbrt((double)count);
+    return slw_min((size_t)(root * root / 24), MOST_RUNS);
 }
 
 /* The variance of how many sampled keys are above `least`. Large gradients come in clusters, so it is taken

@@ -208,14 +208,14 @@ static float misleading_value(int pattern, size_t i, size_t count, const bool *s
 
 static void selection_is_exact_when_the_sample_misleads(void **state)
 {
-    enum { COUNT = 40000, RUNS = COUNT / 128 };
+    enum { COUNT = 40000, RUNS = 48, STRIDE = COUNT / RUNS };
     static bool sampled[COUNT];
     static float x[COUNT], sums[COUNT], residual[COUNT];
     static uint8_t payload[COUNT];
     uint32_t random = 0;
     for (size_t run = 0; run < RUNS; run++) {
         random = random * 1664525 + 1013904223;
-        memset(sampled + 128 * run + 8 * (random >> 28), true, 8);
+        memset(sampled + STRIDE * run + 8 * ((uint64_t)random * (STRIDE / 8) >> 32), true, 8);
     }
     both_codecs codec = make_codec((ref_codec){REF_TOPK, REF_FLOAT32, .ratio = 0.02});
     slw_codec none = slw_codec_none();
