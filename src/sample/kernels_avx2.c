@@ -49,7 +49,12 @@ INLINE __m256i compaction(unsigned lanes)
     return _mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)&orders[lanes]));
 }
 
-INLINE __m256 peak_of_16(slw_dtype dtype, const void *logits, size_t index, __m256 *nan)
+/* Each lane's maximum, and whether it met a NaN. */
+typedef struct crest {
+    __m256 peak, nan;
+} crest;
+
+INLINE crest crest_of_16(slw_dtype dtype, const void *logits, size_t index)
 {
     __m256 a, b;
     if (dtype == SLW_BFLOAT16) {
@@ -60,43 +65,33 @@ INLINE __m256 peak_of_16(slw_dtype dtype, const void *logits, size_t index, __m2
         a = load(logits, dtype, index);
         b = load(logits, dtype, index + 8);
     }
-    *nan = _mm256_or_ps(*nan, _mm256_cmp_ps(a, b, _CMP_UNORD_Q));
-    return _mm256_max_ps(a, b);
+    return (crest){_mm256_max_ps(a, b), _mm256_cmp_ps(a, b, _CMP_UNORD_Q)};
 }
 
-INLINE __m256 peak_of_span(slw_dtype dtype, const void *logits, size_t span, __m256 *nan)
+INLINE crest join(crest a, crest b)
 {
-    __m256 peak = peak_of_16(dtype, logits, span * SLW_PEAK_SPAN, nan);
-#pragma GCC unroll 16
-    for (size_t i = 16; i < SLW_PEAK_SPAN; i += 16)
-        peak = _mm256_max_ps(peak, peak_of_16(dtype, logits, span * SLW_PEAK_SPAN + i, nan));
-    return peak;
+    return (crest){_mm256_max_ps(a.peak, b.peak), _mm256_or_ps(a.nan, b.nan)};
 }
 
-INLINE __m256 max_of_neighbours(__m256 a, __m256 b)
+INLINE crest crest_of_64(slw_dtype dtype, const void *logits, size_t index)
 {
-    return _mm256_max_ps(_mm256_shuffle_ps(a, b, 0x88), _mm256_shuffle_ps(a, b, 0xdd));
+    crest a = crest_of_16(dtype, logits, index), b = crest_of_16(dtype, logits, index + 16);
+    crest c = crest_of_16(dtype, logits, index + 32), d = crest_of_16(dtype, logits, index + 48);
+    return join(join(a, b), join(c, d));
 }
 
+/* Each span tests for NaN itself: a chain of ORs through all of them would set the pace. */
 INLINE bool typed_peaks(slw_dtype dtype, const void *logits, size_t count, float *out)
 {
-    __m256 nan = _mm256_setzero_ps();
-    size_t span = 0, spans = count / SLW_PEAK_SPAN;
-    for (; span + 4 <= spans; span += 4) {
-        __m256 four[4];
-#pragma GCC unroll 4
-        for (size_t i = 0; i < 4; i++)
-            four[i] = peak_of_span(dtype, logits, span + i, &nan);
-        __m256 halves =
-            max_of_neighbours(max_of_neighbours(four[0], four[1]), max_of_neighbours(four[2], four[3]));
-        _mm_storeu_ps(out + span,
-                      _mm_max_ps(_mm256_castps256_ps128(halves), _mm256_extractf128_ps(halves, 1)));
+    _Static_assert(SLW_PEAK_SPAN == 2 * 64, "a span is two crests");
+    for (; count >= SLW_PEAK_SPAN; count -= SLW_PEAK_SPAN) {
+        crest first = crest_of_64(dtype, logits, 0), span = join(first, crest_of_64(dtype, logits, 64));
+        *out++ = largest(span.peak);
+        if (_mm256_movemask_ps(span.nan))
+            return false;
+        logits = slw_logit_address(logits, dtype, SLW_PEAK_SPAN);
     }
-    for (; span < spans; span++)
-        out[span] = largest(peak_of_span(dtype, logits, span, &nan));
-    const void *rest = slw_logit_address(logits, dtype, spans * SLW_PEAK_SPAN);
-    return !_mm256_movemask_ps(nan) &&
-           slw_sample_scalar.peaks(rest, dtype, count % SLW_PEAK_SPAN, out + spans);
+    return slw_sample_scalar.peaks(logits, dtype, count, out);
 }
 
 static bool peaks(const void *logits, slw_dtype dtype, size_t count, float *out)
