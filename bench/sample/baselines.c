@@ -41,6 +41,22 @@ __attribute__((target("avx2"))) static size_t best_block(const float *logits, si
     }
     return best;
 }
+
+__attribute__((target("avx512f"))) static size_t best_wide_block(const float *logits, size_t count)
+{
+    __m512 top = _mm512_set1_ps(-INFINITY);
+    size_t best = 0;
+    for (size_t i = 0; i < count; i += BLOCK) {
+        __m512 peak = _mm512_loadu_ps(logits + i);
+        for (size_t j = 16; j < BLOCK; j += 16)
+            peak = _mm512_max_ps(peak, _mm512_loadu_ps(logits + i + j));
+        if (_mm512_cmp_ps_mask(peak, top, _CMP_GT_OQ)) {
+            top = _mm512_set1_ps(_mm512_reduce_max_ps(peak));
+            best = i;
+        }
+    }
+    return best;
+}
 #endif
 
 int32_t baseline_argmax(const float *logits, size_t vocab)
@@ -49,7 +65,7 @@ int32_t baseline_argmax(const float *logits, size_t vocab)
 #if defined(__x86_64__)
     if (slw_cpu_level() >= SLW_CPU_AVX2 && vocab >= BLOCK) {
         done = vocab / BLOCK * BLOCK;
-        best = best_block(logits, done);
+        best = (slw_cpu_level() >= SLW_CPU_AVX512 ? best_wide_block : best_block)(logits, done);
         best = scalar_argmax(logits, best, best + BLOCK, best);
     }
 #endif

@@ -4,7 +4,7 @@
 
 #include <slimwire/sample.h>
 
-/* One vectorised pass, with no check for NaN. */
+/* One pass, with the sampler's instruction set and no check for NaN. */
 int32_t baseline_argmax(const float *logits, size_t vocab);
 
 /* These only sort the row's tokens, in the sampler's scratch memory, and give the first. */

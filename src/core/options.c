@@ -5,12 +5,10 @@
 #include "core/error.h"
 #include "core/util.h"
 
-enum { LARGEST_STRUCT = 4096 };
-
 slw_status slw_options_check(const void *theirs, const char *type)
 {
     size_t size = theirs ? *(const size_t *)theirs : sizeof size;
-    if (size < sizeof size || size > LARGEST_STRUCT)
+    if (size < sizeof size || size > SLW_LARGEST_STRUCT)
         return slw_fail(SLW_ERR_ARG, "%s.struct_size is %zu; set it to sizeof(%s)", type, size, type);
     return SLW_OK;
 }

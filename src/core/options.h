@@ -4,6 +4,8 @@
 
 #include <slimwire/core.h>
 
+enum { SLW_LARGEST_STRUCT = 4096 };
+
 /* Overlays the caller's struct, which may be NULL, on `ours`, which holds the defaults. A struct from newer
  * headers is taken only if the fields unknown to us are zero. */
 slw_status slw_options_read(const void *theirs, void *ours, size_t size, const char *type);

@@ -156,4 +156,30 @@ SLW_PORTABLE bool slw_survey_is_short(slw_survey survey, float total, float top_
     return !survey.halfway && after < top_p && after < 2 * slw_binade(total);
 }
 
+/* Halves the range of the surveyed keys, which bounds the depth of splitting. */
+SLW_PORTABLE float slw_survey_pivot(slw_survey survey)
+{
+    uint32_t low = slw_key(survey.least), high = slw_key(survey.most);
+    return slw_key_value(low + (high - low) / 2);
+}
+
+/* What lies below this sums to less than 1 - top_p, so only rounding can make it matter. */
+SLW_PORTABLE float slw_first_pivot(float top_p, size_t count)
+{
+    return (1 - top_p) / (float)count;
+}
+
+/* Gives the value that brings the total to `top_p`, or 0 if none does. */
+SLW_PORTABLE float slw_add_in_order(float *total, float top_p, const float *values, size_t count)
+{
+    float sum = *total;
+    for (size_t i = 0; i < count; i++) {
+        sum += values[i];
+        if (sum >= top_p)
+            return values[i];
+    }
+    *total = sum;
+    return 0;
+}
+
 #endif

@@ -1,21 +1,9 @@
 /* From edited logits to the probabilities that a draw uses. */
 #include "sample/sampler.h"
 
-static slw_status find_top(slw_sampler *sampler, const slw_row *row, size_t *index, float *logit)
-{
-    *index = slw_row_scan(sampler, row);
-    if (*index == row->count)
-        return slw_fail(SLW_ERR_ARG, "no token is allowed: every logit is -inf or masked");
-    *logit = slw_logit_at(row->logits, row->dtype, *index);
-    if (!(*logit < INFINITY))
-        return slw_fail(SLW_ERR_ARG, "the logit of token %d is %s", row->tokens[*index],
-                        isnan(*logit) ? "NaN" : "+inf");
-    return SLW_OK;
-}
-
 static void cut_nucleus(slw_sampler *sampler, const slw_sampling *settings, slw_distribution *out)
 {
-    const slw_sample_kernels *kernels = sampler->kernels;
+    const slw_sample_kernels *kernels = &sampler->kernels;
     float *values = sampler->values;
     float cut = slw_least_kept(settings, out->scale,
                                slw_nucleus_cut(sampler, out->count, out->scale, settings->top_p));
@@ -38,8 +26,8 @@ static slw_row shortlist(slw_sampler *sampler, const slw_row *row, const slw_sam
     }
     if (slw_min_p_goes_first(settings)) {
         size_t count =
-            sampler->kernels->collect(list.logits, list.dtype, list.tokens, list.count,
-                                      slw_min_p_bar(settings, peak), sampler->values, sampler->tokens);
+            sampler->kernels.collect(list.logits, list.dtype, list.tokens, list.count,
+                                     slw_min_p_bar(settings, peak), sampler->values, sampler->tokens);
         list = (slw_row){sampler->values, SLW_FLOAT32, sampler->tokens, count};
     }
     return list;
@@ -48,26 +36,25 @@ static slw_row shortlist(slw_sampler *sampler, const slw_row *row, const slw_sam
 slw_status slw_row_distribution(slw_sampler *sampler, const slw_row *row, const slw_sampling *settings,
                                 slw_distribution *distribution)
 {
-    size_t index;
-    float logit, temperature = settings->temperature;
-    SLW_TRY(find_top(sampler, row, &index, &logit));
+    size_t index = slw_row_scan(sampler, row);
+    if (index == row->count)
+        return slw_fault_status(slw_fault_of(SLW_NOTHING_ALLOWED, 0, 0), sampler->vocab);
+    float logit = slw_logit_at(row->logits, row->dtype, index), temperature = settings->temperature;
+    SLW_TRY(slw_fault_status(slw_peak_fault(settings, row->tokens[index], logit), sampler->vocab));
     if (slw_is_greedy(settings)) {
         sampler->tokens[0] = row->tokens[index];
         sampler->values[0] = 1;
         *distribution = (slw_distribution){sampler->tokens, 1, .scale = 1, .is_cut = true};
         return SLW_OK;
     }
-    float top = logit / temperature;
-    if (isinf(top))
-        return slw_fail(SLW_ERR_ARG, "the logit of token %d is %g, which overflows at temperature %g",
-                        row->tokens[index], logit, temperature);
 
+    float top = logit / temperature;
     slw_row list = shortlist(sampler, row, settings, logit);
-    sampler->kernels->exponentiate(list.logits, list.dtype, list.count, temperature, top, sampler->values);
+    sampler->kernels.exponentiate(list.logits, list.dtype, list.count, temperature, top, sampler->values);
     if (slw_min_p_goes_first(settings))
-        list.count = sampler->kernels->collect(sampler->values, SLW_FLOAT32, list.tokens, list.count,
-                                               settings->min_p, sampler->values, sampler->tokens);
-    float scale = slw_sum_inverse(sampler->kernels->sum(sampler->values, list.count));
+        list.count = sampler->kernels.collect(sampler->values, SLW_FLOAT32, list.tokens, list.count,
+                                              settings->min_p, sampler->values, sampler->tokens);
+    float scale = slw_sum_inverse(sampler->kernels.sum(sampler->values, list.count));
     *distribution = (slw_distribution){list.tokens, list.count,   scale, .is_cut = list.tokens != row->tokens,
                                        .top = top,  .norm = scale};
     if (settings->top_p < 1)

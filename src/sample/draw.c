@@ -2,7 +2,7 @@
 #include "core/util.h"
 #include "sample/sampler.h"
 
-enum { HEAT = 512, TORCH_BLOCK = 256 };
+enum { HEAT = 512 };
 
 typedef struct race {
     const slw_sampler *sampler;
@@ -19,7 +19,7 @@ static void run_heat(race *state, size_t start, const uint32_t *words, size_t co
     const slw_distribution *distribution = state->distribution;
     const float *weights = state->sampler->values + start;
     for (size_t i = 0;
-         (i += state->sampler->kernels->contender(weights + i, words + i, count - i, state->bar)) < count;
+         (i += state->sampler->kernels.contender(weights + i, words + i, count - i, state->bar)) < count;
          i++) {
         double rank = weights[i] * distribution->scale / state->wait(words[i]);
         if (rank > state->best ||
@@ -39,22 +39,10 @@ int32_t slw_race(slw_sampler *sampler, const slw_distribution *distribution, con
     uint32_t words[HEAT], prefix = slw_hash_prefix(settings->seed, settings->position);
     for (size_t start = 0; start < distribution->count; start += HEAT) {
         size_t count = slw_min(HEAT, distribution->count - start);
-        sampler->kernels->hash(prefix, stream, distribution->tokens + start, count, words);
+        sampler->kernels.hash(prefix, stream, distribution->tokens + start, count, words);
         run_heat(&state, start, words, count);
     }
     return state.winner;
-}
-
-slw_philox slw_philox_locate(const slw_sampling *settings, size_t vocab, uint32_t token, size_t *span)
-{
-    size_t resident = (size_t)settings->multiprocessors *
-                      slw_max(1, (size_t)settings->threads_per_multiprocessor / TORCH_BLOCK);
-    *span = TORCH_BLOCK * slw_min(slw_div_up(vocab, TORCH_BLOCK), resident);
-    size_t chunk = token / *span;
-    return (slw_philox){.seed = settings->seed,
-                        .offset = settings->position * slw_div_up(vocab, 4 * *span) + chunk / 4,
-                        .first = (uint32_t)(chunk * *span),
-                        .word = chunk % 4};
 }
 
 static int32_t draw_philox(slw_sampler *sampler, const slw_distribution *distribution,
@@ -62,13 +50,14 @@ static int32_t draw_philox(slw_sampler *sampler, const slw_distribution *distrib
 {
     race state = {sampler, distribution, slw_philox_wait, .winner = SLW_NO_TOKEN};
     uint32_t words[HEAT];
-    for (size_t start = 0, count, span; start < distribution->count; start += count) {
+    uint32_t vocab = (uint32_t)sampler->vocab, span = slw_philox_span(settings, vocab);
+    for (size_t start = 0, count; start < distribution->count; start += count) {
         const int32_t *tokens = distribution->tokens + start;
-        slw_philox counter = slw_philox_locate(settings, sampler->vocab, (uint32_t)tokens[0], &span);
+        slw_philox counter = slw_philox_locate(settings, vocab, span, (uint32_t)tokens[0]);
         count = slw_min(HEAT, distribution->count - start);
         while ((size_t)tokens[count - 1] >= counter.first + span)
             count--;
-        sampler->kernels->philox(counter, tokens, count, words);
+        sampler->kernels.philox(counter, tokens, count, words);
         run_heat(&state, start, words, count);
     }
     return state.winner;

@@ -119,11 +119,14 @@ const slw_sample_kernels slw_sample_scalar = {
     scale, survey, split, hash,           philox,  contender,
 };
 
-const slw_sample_kernels *slw_sample_best_kernels(void)
+slw_sample_kernels slw_sample_best_kernels(void)
 {
+    slw_sample_kernels best = slw_sample_scalar;
 #if defined(__x86_64__)
     if (slw_cpu_level() >= SLW_CPU_AVX2)
-        return &slw_sample_avx2;
+        best = slw_sample_avx2;
+    if (slw_cpu_level() >= SLW_CPU_AVX512)
+        slw_sample_use_avx512(&best);
 #endif
-    return &slw_sample_scalar;
+    return best;
 }

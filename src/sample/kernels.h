@@ -8,8 +8,8 @@
 #include "sample/noise.h"
 
 enum {
-    SLW_PEAK_SPAN = 128, /* Logits under one peak. */
-    SLW_KERNEL_SLACK = 8 /* Values that `collect` and `split` may write past their last result. */
+    SLW_PEAK_SPAN = 128,  /* Logits under one peak. */
+    SLW_KERNEL_SLACK = 16 /* Values that a kernel may write past its last result. */
 };
 
 typedef struct slw_sample_kernels {
@@ -38,8 +38,19 @@ typedef struct slw_sample_kernels {
 
 extern const slw_sample_kernels slw_sample_scalar, slw_sample_avx2;
 
+/* Overwrites some of the AVX2 kernels. */
+void slw_sample_use_avx512(slw_sample_kernels *kernels);
+
 /* The best that this CPU can run. */
-const slw_sample_kernels *slw_sample_best_kernels(void);
+slw_sample_kernels slw_sample_best_kernels(void);
+
+#define SLW_KERNEL_INLINE static inline __attribute__((always_inline))
+
+/* Calls an inline function with a constant first argument, so that its loop holds no test of the type. */
+#define SLW_FOR_DTYPE(function, dtype, ...)                                                                  \
+    ((dtype) == SLW_FLOAT32   ? function(SLW_FLOAT32, __VA_ARGS__)                                           \
+     : (dtype) == SLW_FLOAT16 ? function(SLW_FLOAT16, __VA_ARGS__)                                           \
+                              : function(SLW_BFLOAT16, __VA_ARGS__))
 
 static inline size_t slw_logit_size(slw_dtype dtype)
 {

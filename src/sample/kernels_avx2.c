@@ -4,21 +4,13 @@
 #include "core/util.h"
 #include "sample/kernels.h"
 
-#define INLINE static inline __attribute__((always_inline))
-
-/* Calls an INLINE function with a constant first argument, so that its loop holds no test of the type. */
-#define FOR_DTYPE(function, dtype, ...)                                                                      \
-    ((dtype) == SLW_FLOAT32   ? function(SLW_FLOAT32, __VA_ARGS__)                                           \
-     : (dtype) == SLW_FLOAT16 ? function(SLW_FLOAT16, __VA_ARGS__)                                           \
-                              : function(SLW_BFLOAT16, __VA_ARGS__))
-
 /* Unlike a plain load, this one is not repeated for each instruction that uses its result. */
-INLINE __m256i load_words(const void *words)
+SLW_KERNEL_INLINE __m256i load_words(const void *words)
 {
     return _mm256_lddqu_si256(words);
 }
 
-INLINE __m256 load(const void *logits, slw_dtype dtype, size_t index)
+SLW_KERNEL_INLINE __m256 load(const void *logits, slw_dtype dtype, size_t index)
 {
     const void *address = slw_logit_address(logits, dtype, index);
     if (dtype == SLW_FLOAT32)
@@ -28,7 +20,7 @@ INLINE __m256 load(const void *logits, slw_dtype dtype, size_t index)
                                 : _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16));
 }
 
-INLINE float largest(__m256 values)
+SLW_KERNEL_INLINE float largest(__m256 values)
 {
     __m128 half = _mm_max_ps(_mm256_castps256_ps128(values), _mm256_extractf128_ps(values, 1));
     half = _mm_max_ps(half, _mm_movehl_ps(half, half));
@@ -43,7 +35,7 @@ INLINE float largest(__m256 values)
 #define ORDERS_64(m) ORDERS_16(m), ORDERS_16((m) + 16), ORDERS_16((m) + 32), ORDERS_16((m) + 48)
 
 /* The permutation that moves the lanes of a mask to the front. A table, since PEXT is slow before Zen 3. */
-INLINE __m256i compaction(unsigned lanes)
+SLW_KERNEL_INLINE __m256i compaction(unsigned lanes)
 {
     static const uint64_t orders[256] = {ORDERS_64(0), ORDERS_64(64), ORDERS_64(128), ORDERS_64(192)};
     return _mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)&orders[lanes]));
@@ -54,7 +46,7 @@ typedef struct crest {
     __m256 peak, nan;
 } crest;
 
-INLINE crest crest_of_16(slw_dtype dtype, const void *logits, size_t index)
+SLW_KERNEL_INLINE crest crest_of_16(slw_dtype dtype, const void *logits, size_t index)
 {
     __m256 a, b;
     if (dtype == SLW_BFLOAT16) {
@@ -68,12 +60,12 @@ INLINE crest crest_of_16(slw_dtype dtype, const void *logits, size_t index)
     return (crest){_mm256_max_ps(a, b), _mm256_cmp_ps(a, b, _CMP_UNORD_Q)};
 }
 
-INLINE crest join(crest a, crest b)
+SLW_KERNEL_INLINE crest join(crest a, crest b)
 {
     return (crest){_mm256_max_ps(a.peak, b.peak), _mm256_or_ps(a.nan, b.nan)};
 }
 
-INLINE crest crest_of_64(slw_dtype dtype, const void *logits, size_t index)
+SLW_KERNEL_INLINE crest crest_of_64(slw_dtype dtype, const void *logits, size_t index)
 {
     crest a = crest_of_16(dtype, logits, index), b = crest_of_16(dtype, logits, index + 16);
     crest c = crest_of_16(dtype, logits, index + 32), d = crest_of_16(dtype, logits, index + 48);
@@ -81,7 +73,7 @@ INLINE crest crest_of_64(slw_dtype dtype, const void *logits, size_t index)
 }
 
 /* Each span tests for NaN itself: a chain of ORs through all of them would set the pace. */
-INLINE bool typed_peaks(slw_dtype dtype, const void *logits, size_t count, float *out)
+SLW_KERNEL_INLINE bool typed_peaks(slw_dtype dtype, const void *logits, size_t count, float *out)
 {
     _Static_assert(SLW_PEAK_SPAN == 2 * 64, "a span is two crests");
     for (; count >= SLW_PEAK_SPAN; count -= SLW_PEAK_SPAN) {
@@ -96,7 +88,7 @@ INLINE bool typed_peaks(slw_dtype dtype, const void *logits, size_t count, float
 
 static bool peaks(const void *logits, slw_dtype dtype, size_t count, float *out)
 {
-    return FOR_DTYPE(typed_peaks, dtype, logits, count, out);
+    return SLW_FOR_DTYPE(typed_peaks, dtype, logits, count, out);
 }
 
 static void widen(const void *logits, slw_dtype dtype, size_t count, float *values)
@@ -135,8 +127,8 @@ static size_t count_reaching(const float *values, size_t count, float bar)
            slw_sample_scalar.count(values + i, count - i, bar);
 }
 
-INLINE size_t typed_collect(slw_dtype dtype, const void *values, const int32_t *tokens, size_t count,
-                            float bar, float *kept, int32_t *kept_tokens)
+SLW_KERNEL_INLINE size_t typed_collect(slw_dtype dtype, const void *values, const int32_t *tokens,
+                                       size_t count, float bar, float *kept, int32_t *kept_tokens)
 {
     size_t i = 0, found = 0;
     for (; i + 64 <= count; i += 64) {
@@ -166,11 +158,11 @@ INLINE size_t typed_collect(slw_dtype dtype, const void *values, const int32_t *
 static size_t collect(const void *values, slw_dtype dtype, const int32_t *tokens, size_t count, float bar,
                       float *kept, int32_t *kept_tokens)
 {
-    return FOR_DTYPE(typed_collect, dtype, values, tokens, count, bar, kept, kept_tokens);
+    return SLW_FOR_DTYPE(typed_collect, dtype, values, tokens, count, bar, kept, kept_tokens);
 }
 
 /* slw_exp(). */
-INLINE __m128 exp_of_4(__m128 x)
+SLW_KERNEL_INLINE __m128 exp_of_4(__m128 x)
 {
     __m256d wide = _mm256_cvtps_pd(x), rounded = wide * SLW_LOG2E + SLW_EXP_ROUNDER;
     __m256d rest = wide - (rounded - SLW_EXP_ROUNDER) * SLW_LN2;

@@ -40,7 +40,7 @@ static size_t list_likeliest(slw_sampler *sampler, const slw_batch_row *row, siz
 {
     if (row->distribution.is_cut)
         count =
-            slw_min(count, sampler->kernels->count(sampler->values, row->distribution.count, FLT_TRUE_MIN));
+            slw_min(count, sampler->kernels.count(sampler->values, row->distribution.count, FLT_TRUE_MIN));
     float bar;
     size_t listed = slw_row_select(sampler, &row->row, count, 1, &bar);
     slw_list_sort(sampler, listed);

@@ -4,6 +4,8 @@
 #ifndef SLW_SAMPLE_NOISE_H
 #define SLW_SAMPLE_NOISE_H
 
+#include <slimwire/sample.h>
+
 #include "sample/arith.h"
 
 /* A stream is set in the hashed token, above the bits that a vocabulary can use. */
@@ -61,6 +63,25 @@ typedef struct slw_philox {
     uint64_t seed, offset;
     uint32_t first, word;
 } slw_philox;
+
+/* The threads that PyTorch would launch for a row: a block for each 256 tokens, as far as they fit the GPU.
+ */
+SLW_PORTABLE uint32_t slw_philox_span(const slw_sampling *settings, uint32_t vocab)
+{
+    const uint32_t block = 256, needed = (vocab + block - 1) / block;
+    uint64_t each = (uint32_t)settings->threads_per_multiprocessor / block;
+    uint64_t resident = (uint32_t)settings->multiprocessors * (each ? each : 1);
+    return block * (needed < resident ? needed : (uint32_t)resident);
+}
+
+/* The counter that a token shares with the rest of its span. */
+SLW_PORTABLE slw_philox slw_philox_locate(const slw_sampling *settings, uint32_t vocab, uint32_t span,
+                                          uint32_t token)
+{
+    uint32_t chunk = token / span, calls = (vocab + 4 * span - 1) / (4 * span);
+    slw_philox counter = {settings->seed, settings->position * calls + chunk / 4, chunk * span, chunk % 4};
+    return counter;
+}
 
 SLW_PORTABLE uint32_t slw_philox_word(slw_philox philox, uint32_t token)
 {

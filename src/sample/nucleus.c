@@ -21,20 +21,7 @@ static void insertion_sort(float *values, size_t count)
     }
 }
 
-static float add_in_order(walk *state, const float *values, size_t count)
-{
-    float total = state->total;
-    for (size_t i = 0; i < count; i++) {
-        total += values[i];
-        if (total >= state->top_p)
-            return values[i];
-    }
-    state->total = total;
-    return 0;
-}
-
-/* Each split halves a range of 32-bit keys, which bounds the depth. In both arrays, the parts that still wait
- * lie before the pointers. */
+/* In both arrays, the parts that still wait lie before the pointers. */
 static float descend(walk *state, float *values, size_t count, float *spare)
 {
     while (count > FEW) {
@@ -44,27 +31,25 @@ static float descend(walk *state, float *values, size_t count, float *spare)
             return 0;
         }
         if (survey.least == survey.most)
-            return add_in_order(state, values, count);
+            return slw_add_in_order(&state->total, state->top_p, values, count);
 
-        uint32_t low = slw_key(survey.least), high = slw_key(survey.most);
-        size_t above = state->kernels->split(values, count, slw_key_value(low + (high - low) / 2), spare);
+        size_t above = state->kernels->split(values, count, slw_survey_pivot(survey), spare);
         count -= above;
         float cut = descend(state, spare, above, values + count);
         if (cut > 0)
             return cut;
     }
     insertion_sort(values, count);
-    return add_in_order(state, values, count);
+    return slw_add_in_order(&state->total, state->top_p, values, count);
 }
 
 float slw_nucleus_cut(slw_sampler *sampler, size_t count, float scale, float top_p)
 {
-    walk state = {sampler->kernels, 0, top_p};
+    walk state = {&sampler->kernels, 0, top_p};
     float *low = sampler->spare[0], *high = sampler->spare[1];
     state.kernels->scale(sampler->values, count, scale, low);
 
-    /* What lies below this pivot sums to less than 1 - top_p, so only rounding can make it matter. */
-    size_t above = state.kernels->split(low, count, (1 - top_p) / (float)count, high);
+    size_t above = state.kernels->split(low, count, slw_first_pivot(top_p, count), high);
     float cut = descend(&state, high, above, low + count - above);
     return cut > 0 ? cut : descend(&state, low, count - above, high);
 }

@@ -26,9 +26,9 @@ slw_row slw_row_edit(slw_sampler *sampler, const void *logits, slw_dtype dtype, 
     if (!count || !slw_has_edits(settings))
         return (slw_row){logits, dtype, sampler->every_token + first, count};
     float *edited = sampler->edited + first;
-    sampler->kernels->widen(logits, dtype, count, edited);
+    sampler->kernels.widen(logits, dtype, count, edited);
     slw_row_adjust(sampler, first, count, settings);
     if (settings->allowed)
-        sampler->kernels->mask(edited, first, count, settings->allowed);
+        sampler->kernels.mask(edited, first, count, settings->allowed);
     return (slw_row){edited, SLW_FLOAT32, sampler->every_token + first, count};
 }

@@ -63,33 +63,16 @@ SLW_PORTABLE float slw_least_kept(const slw_sampling *settings, float most, floa
     return fmaxf(fmaxf(cut, settings->min_p * most), 0x1p-149f);
 }
 
-/* The first of the real-valued fields and top_k that is out of range. */
-typedef enum slw_bad_field {
-    SLW_FIELDS_OK,
-    SLW_BAD_TEMPERATURE,
-    SLW_BAD_TOP_K,
-    SLW_BAD_TOP_P,
-    SLW_BAD_MIN_P,
-    SLW_BAD_REPETITION,
-    SLW_BAD_FREQUENCY,
-    SLW_BAD_PRESENCE
-} slw_bad_field;
-
-SLW_PORTABLE slw_bad_field slw_find_bad_field(const slw_sampling *settings)
+/* What is left of a token's probability `p` once a draft that gave it `q` has been rejected. */
+SLW_PORTABLE float slw_residual(float p, float q)
 {
-    if (!(settings->temperature >= 0 && settings->temperature <= FLT_MAX))
-        return SLW_BAD_TEMPERATURE;
-    if (settings->top_k < 0)
-        return SLW_BAD_TOP_K;
-    if (!(settings->top_p > 0))
-        return SLW_BAD_TOP_P;
-    if (!(settings->min_p >= 0 && settings->min_p <= 1))
-        return SLW_BAD_MIN_P;
-    if (!(settings->repetition_penalty > 0 && settings->repetition_penalty <= FLT_MAX))
-        return SLW_BAD_REPETITION;
-    if (!(fabsf(settings->frequency_penalty) <= FLT_MAX))
-        return SLW_BAD_FREQUENCY;
-    return fabsf(settings->presence_penalty) <= FLT_MAX ? SLW_FIELDS_OK : SLW_BAD_PRESENCE;
+    return p > 0 && p > q ? p - q : 0;
+}
+
+/* Only the draft's probabilities of tokens that can be drawn are checked. */
+SLW_PORTABLE bool slw_spoils_residual(float p, float q)
+{
+    return p > 0 && !(q >= 0 && q <= 1);
 }
 
 #endif

@@ -3,14 +3,14 @@
 #define SLW_SAMPLE_SAMPLER_H
 
 #include "core/error.h"
+#include "sample/fault.h"
 #include "sample/kernels.h"
-#include "sample/rules.h"
 #include "sample/shard.h"
 
 /* Every array has room for the vocabulary and the kernels' slack. */
 struct slw_sampler {
     size_t vocab;
-    const slw_sample_kernels *kernels;
+    slw_sample_kernels kernels;
     int32_t *every_token; /* 0, 1, 2, ... */
     uint32_t *repeats;    /* Zero between rows. */
     float *edited;
@@ -49,8 +49,7 @@ slw_status slw_check_vocab(size_t vocab);
 /* slw_sampling_read() without the checks of the fields. */
 slw_status slw_sampling_copy(const slw_sampling *settings, size_t row, slw_sampling *ours);
 
-/* Fails for the field that slw_find_bad_field() finds. */
-slw_status slw_sampling_check_fields(const slw_sampling *settings);
+/* fault.c */
 
 slw_status slw_check_token(const char *what, int32_t token, size_t vocab);
 
@@ -102,9 +101,6 @@ int32_t slw_race(slw_sampler *sampler, const slw_distribution *distribution, con
 /* The draw that the settings name. It may reorder the sampler's list. */
 int32_t slw_draw_token(slw_sampler *sampler, const slw_distribution *distribution,
                        const slw_sampling *settings);
-
-/* The counter of a token, and the number of tokens that share it. */
-slw_philox slw_philox_locate(const slw_sampling *settings, size_t vocab, uint32_t token, size_t *span);
 
 /* mt19937.c */
 

@@ -21,14 +21,14 @@ size_t slw_row_scan(slw_sampler *sampler, const slw_row *row)
     sampler->peak = -INFINITY;
     if (!row->count)
         return 0;
-    if (!sampler->kernels->peaks(row->logits, row->dtype, row->count, sampler->peaks))
+    if (!sampler->kernels.peaks(row->logits, row->dtype, row->count, sampler->peaks))
         return find(row, 0, INFINITY);
 
     /* The peaks of the peaks lead to the maximum in three short searches. */
     slw_row peaks = {sampler->peaks, SLW_FLOAT32, NULL, span_count(row)};
     float *upper = sampler->spare[0];
     size_t best = 0;
-    sampler->kernels->peaks(peaks.logits, peaks.dtype, peaks.count, upper);
+    sampler->kernels.peaks(peaks.logits, peaks.dtype, peaks.count, upper);
     for (size_t i = 1; i < span_count(&peaks); i++)
         best = upper[i] > upper[best] ? i : best;
     float top = sampler->peak = upper[best];
@@ -44,7 +44,7 @@ static float bisect(const slw_sampler *sampler, const float *values, size_t coun
     uint32_t low = slw_key(-FLT_MAX), high = count < k ? low : slw_key(sampler->peak + 0.0f);
     for (size_t step = 1 << 22; low < high; step = slw_min(2 * step, UINT32_MAX)) {
         uint32_t middle = high - (uint32_t)slw_min((high - low) / 2, step);
-        size_t reaching = sampler->kernels->count(values, count, slw_key_value(middle));
+        size_t reaching = sampler->kernels.count(values, count, slw_key_value(middle));
         low = reaching < k ? low : middle;
         high = reaching < k ? middle - 1 : high;
         if (reaching >= k && reaching - k <= slack)
@@ -65,7 +65,7 @@ static float kth_largest(const slw_sampler *sampler, const float *values, size_t
 
 size_t slw_row_select(slw_sampler *sampler, const slw_row *row, size_t k, float temperature, float *bar)
 {
-    const slw_sample_kernels *kernels = sampler->kernels;
+    const slw_sample_kernels *kernels = &sampler->kernels;
     float *values = sampler->values;
 
     /* If k peaks reach a value, so do k logits. */

@@ -48,8 +48,8 @@ static header choose(slw_sampler *sampler, const slw_row *row, size_t room)
     size_t count = slw_row_select(sampler, row, room + 1, 1, &bar);
     if (count > room) {
         result.rest = bar;
-        count = sampler->kernels->collect(sampler->values, SLW_FLOAT32, sampler->tokens, count,
-                                          nextafterf(bar, INFINITY), sampler->values, sampler->tokens);
+        count = sampler->kernels.collect(sampler->values, SLW_FLOAT32, sampler->tokens, count,
+                                         nextafterf(bar, INFINITY), sampler->values, sampler->tokens);
     }
     result.count = (uint32_t)count;
     return result;

@@ -15,13 +15,12 @@ static slw_status redraw(slw_sampler *sampler, const slw_batch_row *row, draft g
 {
     slw_distribution residual = {row->distribution.tokens, row->distribution.count, .scale = 1};
     float *target = sampler->spare[0];
-    sampler->kernels->scale(sampler->values, residual.count, row->distribution.scale, target);
+    sampler->kernels.scale(sampler->values, residual.count, row->distribution.scale, target);
     for (size_t i = 0; i < residual.count; i++) {
         float p = target[i], q = guess.probs[residual.tokens[i]];
-        if (!(q >= 0 && q <= 1) && p > 0)
-            return slw_fail(SLW_ERR_ARG, "the draft's probability of token %d is %g, but must be in [0, 1]",
-                            residual.tokens[i], q);
-        sampler->values[i] = p > 0 && p > q ? p - q : 0;
+        if (slw_spoils_residual(p, q))
+            return slw_fault_status(slw_fault_of(SLW_BAD_DRAFT_PROBS, (uint64_t)residual.tokens[i], q), 0);
+        sampler->values[i] = slw_residual(p, q);
     }
     *token = slw_race(sampler, &residual, &row->settings, SLW_STREAM_REDRAW);
     if (*token == SLW_NO_TOKEN) {
@@ -40,9 +39,6 @@ static slw_status judge(slw_sampler *sampler, const slw_batch_row *row, draft gu
         return SLW_OK;
     }
     float p = slw_probability(sampler, &row->distribution, guess.token), q = guess.probs[guess.token];
-    if (!(q > 0 && q <= 1))
-        return slw_fail(SLW_ERR_ARG, "draft token %d was drawn with probability %g, which must be in (0, 1]",
-                        guess.token, q);
     *token = guess.token;
     if (slw_coin_accepts(slw_hash_prefix(row->settings.seed, row->settings.position), p, q))
         return SLW_OK;
@@ -59,9 +55,7 @@ typedef struct request {
 static slw_status check_noise(const slw_sampling *previous, const slw_sampling *settings, bool has_probs)
 {
     if (slw_shares_noise(previous, settings) && (settings->draw != SLW_DRAW_MT19937 || has_probs))
-        return slw_fail(SLW_ERR_ARG,
-                        "position %llu is also that of the row before, but each row needs its own",
-                        (unsigned long long)settings->position);
+        return slw_fault_status(slw_fault_of(SLW_SHARED_NOISE, settings->position, 0), 0);
     return SLW_OK;
 }
 
@@ -78,7 +72,7 @@ static slw_status verify_row(slw_batch *batch, request *current, size_t step, in
     draft guess = {SLW_NO_TOKEN, NULL};
     if (step < current->length) {
         guess = (draft){drafts->tokens[index], drafts->probs ? drafts->probs + index * vocab : NULL};
-        SLW_TRY(slw_check_token("the draft token", guess.token, vocab));
+        SLW_TRY(slw_fault_status(slw_draft_fault(guess.token, guess.probs, vocab), vocab));
     }
     return judge(batch->sampler, &row, guess, token);
 }
@@ -117,14 +111,11 @@ static slw_status check_lengths(const slw_drafts *drafts, size_t rows)
     size_t needed = 0;
     for (size_t r = 0; r < drafts->requests; r++) {
         if (drafts->lengths[r] < 0)
-            return slw_fail(SLW_ERR_ARG, "request %zu has a draft of %d tokens", r, drafts->lengths[r]);
+            return slw_fault_status(slw_fault_of(SLW_BAD_LENGTH, r, drafts->lengths[r]), 0);
         needed += (size_t)drafts->lengths[r] + 1;
     }
     if (needed != rows)
-        return slw_fail(SLW_ERR_ARG,
-                        "the drafts need %zu rows of logits, one more than its length for each "
-                        "request, but there are %zu",
-                        needed, rows);
+        return slw_fault_status(slw_fault_of(SLW_BAD_ROW_COUNT, needed, (double)rows), 0);
     return SLW_OK;
 }
 

@@ -87,7 +87,7 @@ static void bad_settings_name_their_row_and_field(void **unused)
 {
     (void)unused;
     const int32_t tokens[] = {3, VOCAB}, negative = -1;
-    const float values[] = {NAN, 0};
+    const float values[] = {NAN, 0, 0};
     EXPECT_BAD("temperature is -1", row->temperature = -1);
     EXPECT_BAD("top_k is -2", row->top_k = -2, row->temperature = 0);
     EXPECT_BAD("top_p is 0", row->top_p = 0);
@@ -100,7 +100,7 @@ static void bad_settings_name_their_row_and_field(void **unused)
     EXPECT_BAD("threads_per_multiprocessor is 0", row->draw = SLW_DRAW_PHILOX, row->multiprocessors = 1);
     EXPECT_BAD("history is NULL", row->history_count = 1);
     EXPECT_BAD("history[0] is -1", row->history = &negative, row->history_count = 1);
-    EXPECT_BAD("bias_tokens[1] is 700", row->bias_tokens = tokens, row->bias_values = values,
+    EXPECT_BAD("bias_tokens[1] is 700", row->bias_tokens = tokens, row->bias_values = values + 1,
                row->bias_count = 2);
     EXPECT_BAD("bias_values is NULL", row->bias_tokens = tokens, row->bias_count = 1);
     EXPECT_BAD("bias_values[0] is nan", row->bias_tokens = tokens, row->bias_values = values,

@@ -111,11 +111,12 @@ static void check_exponential(const golden_case *test)
     slw_sampling settings = settings_of(test->in);
     settings.position = (uint64_t)integer(test->in, "position");
     const json_t *tokens = json_object_get(test->in, "tokens");
-    size_t count = json_array_size(tokens), span;
+    size_t count = json_array_size(tokens);
+    uint32_t vocab = (uint32_t)integer(test->in, "vocab"), span = slw_philox_span(&settings, vocab);
     float *values = test_alloc(count * sizeof *values);
     for (size_t i = 0; i < count; i++) {
         uint32_t token = (uint32_t)json_integer_value(json_array_get(tokens, i));
-        slw_philox counter = slw_philox_locate(&settings, (size_t)integer(test->in, "vocab"), token, &span);
+        slw_philox counter = slw_philox_locate(&settings, vocab, span, token);
         values[i] = (float)slw_philox_wait(slw_philox_word(counter, token));
     }
     expect_floats(json_object_get(test->want, "values"), values, count, 1);
