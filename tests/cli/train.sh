@@ -25,3 +25,4 @@ has inspected.txt 'float32 +55050 +220200 +3\.9.x [1-9]\..e-0[23]'
 
 truncate -s -1 small/train-images-idx3-ubyte
 refuses 1 'does not hold the 10000 images' "$MPIEXEC" -n 1 train_mlp --data small
+refuses 1 'cannot create missing/history.csv' "$MPIEXEC" -n 1 train_mlp --history missing/history.csv
