@@ -60,7 +60,7 @@ bool slw_codec_is_sparse(const slw_codec *codec)
 
 const char *slw_codec_name(const slw_codec *codec)
 {
-    return slw_codec_is_sparse(codec) ? codecs[codec->values->id].sparse_name : codec->ops->name;
+    return codec->values ? codecs[codec->values->id].sparse_name : codec->ops->name;
 }
 
 static bool has_block(const slw_codec *codec)
@@ -193,7 +193,7 @@ static slw_status parse_keys(const char *text, const char *key, slw_codec *codec
 
 slw_status slw_codec_parse(const char *text, size_t length, slw_codec *codec)
 {
-    char folded[LONGEST_TEXT + 1];
+    char folded[LONGEST_TEXT + 1] = "";
     SLW_TRY(slw_cpu_check());
     SLW_TRY(slw_codec_fold("the codec", text, length, folded, sizeof folded));
     if (strcmp(folded, "auto") == 0 || strchr(folded, '/'))
