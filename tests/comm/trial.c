@@ -6,7 +6,7 @@
 
 #include "core/half.h"
 
-enum { GUARD = 64, FILL = 0xa5, MOST_IN_FLIGHT = 5 };
+enum { GUARD = TRIAL_GUARD, FILL = 0xa5, MOST_IN_FLIGHT = 5 };
 
 const char *const *trial_algorithms(slw_collective collective)
 {
@@ -148,20 +148,31 @@ static double draw(uint64_t *state, slw_dtype dtype)
     return bits >> 60 == 0 ? 0 : oracle_round(x * x * x * (bits >> 58 == 63 ? 30 : 1), dtype);
 }
 
-slw_status trial_call(test_trial *trial, slw_request **request)
+void trial_draw(test_trial *trial)
 {
     const oracle_call *c = &trial->call;
-    slw_comm *comm = trial->comm;
-    int self = slw_comm_rank(comm);
+    int self = slw_comm_rank(trial->comm);
     for (int rank = 0; rank < c->ranks; rank++)
         for (size_t i = 0; i < send_count(c); i++)
             c->inputs[rank][i] = draw(&trial->seed, c->dtype);
     for (size_t i = 0; i < send_count(c); i++)
         put(trial->send, i, c->dtype, c->inputs[self][i]);
+}
 
+slw_status trial_call(test_trial *trial, slw_request **request)
+{
+    trial_draw(trial);
+    return trial_issue(trial, NULL, request);
+}
+
+slw_status trial_issue(test_trial *trial, void *stream, slw_request **request)
+{
+    const oracle_call *c = &trial->call;
+    slw_comm *comm = trial->comm;
+    int self = slw_comm_rank(comm);
     trial->report = (slw_report)SLW_REPORT_INIT;
     const slw_call *call =
-        SLW_CALL(.codec = c->codec, .algorithm = c->algorithm, .feedback = trial->feedback,
+        SLW_CALL(.codec = c->codec, .algorithm = c->algorithm, .feedback = trial->feedback, .stream = stream,
                  .request = request, .report = &trial->report, .intra_codec = c->intra_codec);
     switch (c->collective) {
     case SLW_ALLREDUCE:

@@ -5,6 +5,9 @@
 #include "comm/oracle.h"
 #include "support/ranks.h"
 
+/* Bytes on each side of a buffer, which no call may touch. */
+enum { TRIAL_GUARD = 64 };
+
 typedef struct test_trial {
     oracle_call call; /* The codec may be a list, and the algorithm NULL. */
     bool in_place, has_feedback;
@@ -29,6 +32,10 @@ void trial_open(test_trial *trial, slw_comm *comm, const int *node_of);
 
 /* Makes the call on new inputs. */
 slw_status trial_call(test_trial *trial, slw_request **request);
+
+/* The two halves of that. */
+void trial_draw(test_trial *trial);
+slw_status trial_issue(test_trial *trial, void *stream, slw_request **request);
 
 /* Ends the test unless the output, the residual and the memory around them are as they must be. */
 void trial_check(test_trial *trial);

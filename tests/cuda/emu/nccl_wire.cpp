@@ -54,6 +54,7 @@ bool step(Transfer &transfer)
     Mailbox &box = mailbox_of(transfer);
     if (box.full == transfer.sending)
         return false;
+    expose_memory(transfer.operation->endpoint->device);
     size_t piece = std::min(sizeof box.data, transfer.size - transfer.moved);
     Signature ours = on_the_wire(*transfer.operation);
     if (transfer.sending) {
@@ -202,6 +203,7 @@ class Launch
 
     static void deliver(const Operation &operation, const std::vector<char> &parts)
     {
+        expose_memory(operation.endpoint->device);
         size_t size = parts.size() / operation.endpoint->ranks;
         if (operation.signature.kind == Kind::allgather)
             memcpy(operation.recv, parts.data(), parts.size());
@@ -244,7 +246,7 @@ void launch_group(const std::vector<Operation> &operations)
     const Operation &first = operations.front();
     uint64_t ticket = first.signature.captured ? 0 : *unfinished.insert(++next_ticket).first;
     counters.nccl_launches++;
-    enqueue(first.stream, name_of(first.signature.kind), Launch(operations, ticket));
+    enqueue_polled(first.stream, name_of(first.signature.kind), Launch(operations, ticket));
 }
 
 } // namespace emu

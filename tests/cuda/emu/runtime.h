@@ -44,6 +44,10 @@ enum class Progress { none, some, done };
 using Work = std::function<Progress()>;
 
 void enqueue(cudaStream_t stream, const char *name, Work work);
+
+/* For work that mostly waits, and so calls expose_memory() itself when it has something to move. */
+void enqueue_polled(cudaStream_t stream, const char *name, Work work);
+
 int device_of(cudaStream_t stream);
 bool is_capturing(cudaStream_t stream);
 void forbid_during_capture(const char *caller);

@@ -42,12 +42,15 @@ struct CUgraphExec_st {
 namespace
 {
 
+unsigned long long next_capture_id;
+
 struct Capture {
     cudaStream_t origin;
     std::thread::id thread;
     cudaStreamCaptureMode mode;
     Nodes nodes;
     bool ended = false;
+    unsigned long long id = next_capture_id++;
 };
 
 } // namespace
@@ -172,8 +175,6 @@ bool run_towards(const NodeRef &target, const char **stuck)
     for (bool again = true; again && !is_done(target); moved |= again) {
         again = false;
         for (const NodeRef &node : candidates(target)) {
-            if (node->work)
-                expose_memory(node->device);
             Progress progress = node->work ? node->work() : Progress::done;
             again |= progress != Progress::none;
             *stuck = node->name;
@@ -184,7 +185,6 @@ bool run_towards(const NodeRef &target, const char **stuck)
             }
         }
     }
-    expose_memory(PAGEABLE);
     return moved;
 }
 
@@ -200,6 +200,7 @@ void await(NodeRef target, const char *caller)
         else
             std::this_thread::sleep_for(std::chrono::microseconds(50));
     }
+    expose_memory(PAGEABLE);
 }
 
 /* Never reports as finished what was unfinished before the call, so that callers have to poll. */
@@ -211,6 +212,7 @@ cudaError_t query(NodeRef target)
     const char *stuck;
     if (!run_towards(target, &stuck))
         std::this_thread::sleep_for(std::chrono::microseconds(50));
+    expose_memory(PAGEABLE);
     return cudaErrorNotReady;
 }
 
@@ -240,6 +242,14 @@ namespace emu
 {
 
 void enqueue(cudaStream_t stream, const char *name, Work work)
+{
+    enqueue_polled(stream, name, [device = device_of(stream), work = std::move(work)] {
+        expose_memory(device);
+        return work();
+    });
+}
+
+void enqueue_polled(cudaStream_t stream, const char *name, Work work)
 {
     append(resolve(stream), name, std::move(work));
 }
@@ -424,6 +434,19 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus *
     EMU_LOCK;
     *pCaptureStatus = is_capturing(stream) ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
     return cudaSuccess;
+}
+
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus *captureStatus_out,
+                                     unsigned long long *id_out, cudaGraph_t *, const cudaGraphNode_t **,
+#if CUDART_VERSION >= 13000
+                                     const cudaGraphEdgeData **,
+#endif
+                                     size_t *)
+{
+    EMU_LOCK;
+    if (is_capturing(stream))
+        *id_out = resolve(stream).capture->id;
+    return cudaStreamIsCapturing(stream, captureStatus_out);
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode)

@@ -1,0 +1,91 @@
+/* SLW_CHECK: ranks exchange the host executor's greetings over NCCL, before any data can go astray. */
+#include <string.h>
+
+#include "cuda/executor/executor.h"
+
+enum { SIZE = sizeof(slw_greeting), EVERYONE = -1 };
+
+static int peer_of(const slw_job *job, int self)
+{
+    if (job->shape.collective != SLW_SENDRECV)
+        return EVERYONE;
+    return job->shape.root == self ? job->shape.target : job->shape.root;
+}
+
+/* Describes the jobs that concern `peer`. The two ways between a pair of ranks have no order between them, so
+ * the way up comes first. Leaves a size of 0 if there are no such jobs. */
+static slw_status greet(slw_executor *executor, const slw_job *jobs, size_t count, int peer,
+                        uint32_t sequence, slw_greeting *greeting)
+{
+    SLW_TRY(slw_buffer_reserve(&executor->jobs, count * sizeof *jobs, 0));
+    slw_job *chosen = executor->jobs.data;
+    size_t found = 0;
+    for (int is_down = 0; is_down <= 1; is_down++)
+        for (const slw_job *job = jobs; job < jobs + count; job++)
+            if (peer_of(job, executor->fabric.rank) == peer &&
+                (job->shape.root > job->shape.target) == is_down)
+                chosen[found++] = *job;
+    memset(greeting, 0, sizeof *greeting);
+    if (found > 0)
+        slw_greeting_make(greeting, chosen, found, sequence);
+    return SLW_OK;
+}
+
+/* The buffers hold a greeting to each rank, and then one from each. */
+static slw_status exchange(slw_executor *executor)
+{
+    cudaStream_t stream = executor->own_stream;
+    size_t half = (size_t)executor->fabric.ranks * SIZE;
+    char *device = executor->bounce.data, *host = executor->pinned_bounce.data;
+    SLW_TRY(slw_timeline_begin(&executor->timeline, stream, 0));
+    SLW_TRY(slw_cuda_copy(device, host, half, stream));
+    SLW_TRY(slw_executor_flush(executor, stream));
+    SLW_TRY(slw_cuda_copy(host + half, device + half, half, stream));
+    return slw_timeline_synchronize(&executor->timeline, stream);
+}
+
+static slw_status check_collectives(slw_executor *executor, const slw_job *jobs, size_t count,
+                                    uint32_t sequence)
+{
+    int ranks = executor->fabric.ranks;
+    slw_greeting *ours = (slw_greeting *)executor->pinned_bounce.data;
+    char *device = executor->bounce.data;
+    SLW_TRY(greet(executor, jobs, count, EVERYONE, sequence, ours));
+    if (ours->size == 0)
+        return SLW_OK;
+    SLW_TRY(slw_executor_post(executor,
+                              (slw_fabric_call){SLW_FABRIC_ALLGATHER, device, device + (size_t)ranks * SIZE,
+                                                SIZE, .dtype = SLW_UINT8}));
+    SLW_TRY(exchange(executor));
+    for (int peer = 0; peer < ranks; peer++)
+        SLW_TRY(slw_greeting_check(ours, executor->fabric.rank, &ours[ranks + peer], peer));
+    return SLW_OK;
+}
+
+static slw_status check_pairwise(slw_executor *executor, const slw_job *jobs, size_t count)
+{
+    int self = executor->fabric.rank, ranks = executor->fabric.ranks;
+    slw_greeting *ours = (slw_greeting *)executor->pinned_bounce.data,
+                 *device = (slw_greeting *)executor->bounce.data;
+    for (int peer = 0; peer < ranks; peer++) {
+        SLW_TRY(greet(executor, jobs, peer == self ? 0 : count, peer, 0, &ours[peer]));
+        if (ours[peer].size == 0)
+            continue;
+        SLW_TRY(slw_executor_post(executor, slw_fabric_send(&device[peer], SIZE, peer)));
+        SLW_TRY(slw_executor_post(executor, slw_fabric_recv(&device[ranks + peer], SIZE, peer)));
+    }
+    if (executor->calls.count > 0)
+        SLW_TRY(exchange(executor));
+    for (int peer = 0; peer < ranks; peer++)
+        if (ours[peer].size > 0)
+            SLW_TRY(slw_greeting_check(&ours[peer], self, &ours[ranks + peer], peer));
+    return SLW_OK;
+}
+
+slw_status slw_executor_check(slw_executor *executor, const slw_job *jobs, size_t job_count,
+                              uint32_t sequence)
+{
+    SLW_TRY(slw_executor_reserve_bounce(executor, 2 * (size_t)executor->fabric.ranks * SIZE));
+    SLW_TRY(check_collectives(executor, jobs, job_count, sequence));
+    return check_pairwise(executor, jobs, job_count);
+}

@@ -1,0 +1,211 @@
+/* The slw_device that a communicator calls: it sends each job down the path that suits its buffers. */
+#include "cuda/executor/executor.h"
+
+#include <stdlib.h>
+
+#include "codec/feedback.h"
+#include "core/util.h"
+#include "cuda/executor/mirror.h"
+
+static slw_status connect_fabric(void *context, slw_comm *comm)
+{
+    slw_executor *executor = context;
+    const slw_unique_id *id = executor->id;
+    executor->comm = executor->timeline.comm = comm;
+    executor->fabric.timeout = comm->queue.timeout;
+    executor->id = NULL;
+    return id ? slw_fabric_create(&executor->fabric, id, comm->transport.rank, comm->transport.ranks,
+                                  comm->queue.timeout)
+              : SLW_OK;
+}
+
+static slw_status find_buffers(const slw_executor *executor, const slw_job *job, bool *on_gpu)
+{
+    const char *name = slw_collective_name(job->shape.collective);
+    int send, recv;
+    SLW_TRY(slw_cuda_locate(job->send ? job->send : job->recv, &send));
+    recv = send;
+    if (job->send && job->recv && job->send != job->recv)
+        SLW_TRY(slw_cuda_locate(job->recv, &recv));
+    *on_gpu = send != SLW_NO_DEVICE;
+    if (*on_gpu != (recv != SLW_NO_DEVICE))
+        return slw_fail(SLW_ERR_ARG, "one buffer of %s is on the host and the other on the GPU", name);
+    if (*on_gpu && (send != executor->device || recv != executor->device))
+        return slw_fail(SLW_ERR_ARG, "a buffer of %s is on GPU %d, but the communicator is on GPU %d", name,
+                        send != executor->device ? send : recv, executor->device);
+    return SLW_OK;
+}
+
+static slw_status locate(void *context, slw_job *job)
+{
+    const slw_executor *executor = context;
+    const slw_comm *comm = executor->comm;
+    /* An empty call has no buffers to tell by. With NCCL it must not wait for the host, so it does nothing.
+     */
+    bool on_gpu = comm->device.memory == SLW_MEMORY_DEVICE;
+    if (job->shape.count > 0)
+        SLW_TRY(find_buffers(executor, job, &on_gpu));
+    job->is_bounced = !on_gpu && !comm->transport.send;
+    job->shape.memory = on_gpu || job->is_bounced ? comm->device.memory : SLW_MEMORY_HOST;
+    job->stream = on_gpu ? job->stream : NULL;
+    return on_gpu && job->feedback ? slw_mirror_check(job->feedback, executor->device) : SLW_OK;
+}
+
+static void release_feedback(const slw_job *jobs, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (jobs[i].feedback)
+            slw_feedback_release(jobs[i].feedback);
+}
+
+/* Reports on the empty jobs, releases them, and gives the number of the rest. */
+static size_t drop_empty(slw_job *jobs, size_t count)
+{
+    size_t kept = 0;
+    for (slw_job *job = jobs; job < jobs + count; job++) {
+        if (job->shape.count > 0) {
+            jobs[kept++] = *job;
+        } else {
+            slw_choice_report(&job->choice, 0, job->report);
+            release_feedback(job, 1);
+        }
+    }
+    return kept;
+}
+
+static slw_status check_capture(const slw_job *leader, bool has_request, unsigned long long *capture)
+{
+    *capture = 0;
+    if (!leader->is_bounced)
+        SLW_TRY(slw_cuda_capture_of(leader->stream, capture));
+    if (*capture && leader->shape.memory == SLW_MEMORY_STAGED)
+        return slw_fail(SLW_ERR_ARG, "the communicator stages its messages through the host, so its calls "
+                                     "cannot be captured in a graph; that needs NCCL");
+    if (*capture && has_request)
+        return slw_fail(SLW_ERR_ARG, "a call that is captured in a graph has no request; use "
+                                     "slw_comm_synchronize() after launching the graph");
+    return SLW_OK;
+}
+
+static slw_status submit_to_nccl(slw_executor *executor, slw_job *jobs, size_t *count, uint32_t sequence,
+                                 slw_request **request)
+{
+    slw_timeline *timeline = &executor->timeline;
+    const slw_job *leader = slw_jobs_leader(jobs, *count);
+    unsigned long long capture;
+    SLW_TRY(check_capture(leader, request != NULL, &capture));
+    for (size_t i = 0; i < *count && request; i++)
+        if (jobs[i].is_bounced && jobs[i].shape.collective == SLW_SENDRECV)
+            return slw_fail(SLW_ERR_ARG, "over NCCL alone, calls on host buffers block, so a send or receive "
+                                         "has no request; put an exchange in a group");
+    SLW_TRY(slw_timeline_fail(timeline, slw_fabric_check(&executor->fabric)));
+    if (executor->checks && !capture)
+        SLW_TRY(slw_timeline_fail(timeline, slw_executor_check(executor, jobs, *count, sequence)));
+
+    *count = drop_empty(jobs, *count);
+    if (*count == 0)
+        return SLW_OK;
+    if (jobs->is_bounced)
+        return slw_executor_bounce(executor, jobs, *count);
+    SLW_TRY(slw_executor_run(executor, jobs, *count, jobs->stream, capture));
+    return request ? slw_timeline_fail(
+                         timeline, slw_queue_lend_request(&executor->comm->queue, timeline->issued, request))
+                   : SLW_OK;
+}
+
+static slw_status submit_here(slw_executor *executor, slw_job *jobs, size_t count, uint32_t sequence,
+                              slw_request **request)
+{
+    const slw_job *leader = slw_jobs_leader(jobs, count);
+    slw_queue *queue = &executor->comm->queue;
+    if (leader->shape.memory == SLW_MEMORY_HOST)
+        return slw_queue_submit(queue, jobs, drop_empty(jobs, count), sequence, request);
+    bool is_staged = leader->shape.memory == SLW_MEMORY_STAGED;
+    slw_status status = is_staged ? check_capture(leader, false, &(unsigned long long){0})
+                                  : submit_to_nccl(executor, jobs, &count, sequence, request);
+    if (is_staged && status == SLW_OK)
+        return slw_queue_submit(queue, jobs, count, sequence, request);
+    release_feedback(jobs, count);
+    return status;
+}
+
+static slw_status submit(void *context, slw_job *jobs, size_t count, uint32_t sequence, slw_request **request)
+{
+    slw_executor *executor = context;
+    int previous;
+    slw_status status = slw_cuda_enter(executor->device, &previous);
+    if (status != SLW_OK) {
+        release_feedback(jobs, count);
+        return status;
+    }
+    status = submit_here(executor, jobs, count, sequence, request);
+    slw_cuda_leave(executor->device, previous);
+    return status;
+}
+
+static slw_status poll_ticket(void *context, uint64_t ticket, bool waits, bool *done)
+{
+    slw_executor *executor = context;
+    SLW_RETURN_ON_DEVICE(executor->device, slw_timeline_poll(&executor->timeline, ticket, waits, done));
+}
+
+static slw_status probe(void *context, double seconds, slw_profile *profile)
+{
+    slw_executor *executor = context;
+    SLW_RETURN_ON_DEVICE(executor->device, slw_executor_probe(executor, seconds, profile));
+}
+
+static void destroy(void *context)
+{
+    slw_executor *executor = context;
+    int previous = executor->device;
+    slw_cuda_enter(executor->device, &previous);
+    bool is_idle = slw_timeline_close(&executor->timeline);
+    slw_fabric_close(&executor->fabric, executor->comm && executor->comm->queue.failure != SLW_OK);
+    unsigned abandoned = slw_stagings_free(executor->stagings) ? SLW_PINNED : 0;
+    slw_pool_free(&executor->pool, is_idle ? abandoned : SLW_PINNED | SLW_ON_DEVICE);
+
+    cudaStream_t streams[] = {executor->own_stream, executor->side_stream, executor->captured_side_stream};
+    for (size_t i = 0; i < SLW_COUNT_OF(streams); i++)
+        if (streams[i])
+            cudaStreamDestroy(streams[i]);
+    slw_cuda_destroy_event(executor->handover);
+    slw_executor_free_slots(executor);
+    slw_workspace_free(&executor->work);
+    slw_buffer_free(&executor->jobs);
+    slw_buffer_free(&executor->bounced_jobs);
+    slw_buffer_free(&executor->calls.buffer);
+    slw_cuda_leave(executor->device, previous);
+    free(executor);
+}
+
+static slw_status open_executor(slw_executor *executor)
+{
+    SLW_TRY_CUDA(cudaGetDevice(&executor->device), "tell the current device");
+    executor->work = (slw_workspace){.pool = &executor->pool, .device = executor->device};
+    SLW_TRY(slw_cuda_make_stream(&executor->own_stream));
+    SLW_TRY(slw_cuda_make_stream(&executor->side_stream));
+    SLW_TRY(slw_cuda_make_stream(&executor->captured_side_stream));
+    SLW_TRY(slw_cuda_make_event(&executor->handover));
+    SLW_TRY(slw_timeline_open(&executor->timeline, &executor->fabric, &executor->pool));
+    /* So that a captured call never lacks an area that it would leave empty. */
+    slw_area *areas[] = {&executor->work.arenas, &executor->work.scratch, &executor->work.undo,
+                         &executor->realigned};
+    for (size_t i = 0; i < SLW_COUNT_OF(areas); i++)
+        SLW_TRY(slw_pool_reserve(&executor->pool, areas[i], 0, SLW_ON_DEVICE));
+    return SLW_OK;
+}
+
+slw_status slw_executor_create(slw_memory memory, slw_device *device)
+{
+    slw_executor *executor = calloc(1, sizeof *executor);
+    if (!executor)
+        return slw_fail(SLW_ERR_MEMORY, "cannot allocate a communicator");
+    slw_status status = open_executor(executor);
+    if (status != SLW_OK)
+        destroy(executor);
+    else
+        *device = (slw_device){executor,    memory, &slw_cuda_stager, connect_fabric, locate, submit,
+                               poll_ticket, probe,  destroy};
+    return status;
+}

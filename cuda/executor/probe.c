@@ -1,0 +1,189 @@
+/* Times the GPU's links and kernels, on all ranks at once. Sizes grow until they fill their share of the
+ * time, so a slow link takes no longer to measure than a fast one. */
+#include <math.h>
+
+#include "comm/probe/codecs.h"
+#include "core/util.h"
+#include "cuda/executor/executor.h"
+#include "cuda/kernels/combine.h"
+#include "link/units.h"
+
+/* The largest size outgrows a GPU's cache. */
+enum { TINY = 64, SMALLEST = 16 << 10, LARGEST = 64 << 20, PATTERN = 256 << 10 };
+
+struct probe {
+    slw_executor *executor;
+    slw_pool pool;
+    slw_area input, output, payload, scratch, pinned;
+    size_t size;        /* In bytes. */
+    int next, previous; /* In the ring that is being timed, or -1. */
+    slw_codec codec;
+    slw_probe_kind kind;
+};
+
+typedef slw_status enqueuer(struct probe *probe, cudaStream_t stream);
+
+static slw_status cross_bus(struct probe *probe, cudaStream_t stream)
+{
+    return slw_cuda_copy(probe->pinned.data, probe->input.data, probe->size, stream);
+}
+
+static slw_status pass_on(struct probe *probe, cudaStream_t stream)
+{
+    slw_fabric_call calls[] = {slw_fabric_send(probe->input.data, probe->size, probe->next),
+                               slw_fabric_recv(probe->output.data, probe->size, probe->previous)};
+    return slw_fabric_launch(&probe->executor->fabric, calls, probe->next < 0 ? 0 : 2, stream);
+}
+
+static slw_status combine(struct probe *probe, cudaStream_t stream)
+{
+    slw_probe_work work;
+    slw_probe_work_init(&work, &probe->codec, probe->kind, probe->size / sizeof(float),
+                        probe->kind == SLW_PROBE_ENCODE ? probe->input.data : probe->output.data,
+                        probe->payload.data);
+    SLW_TRY(slw_pool_reserve(&probe->pool, &probe->scratch,
+                             slw_cuda_combine_scratch_size(&work.combination, 1), SLW_ON_DEVICE));
+    return slw_cuda_combine(&work.combination, 1, probe->scratch.data, probe->scratch.capacity, stream);
+}
+
+/* The slowest rank's time for `repeats` in a row. */
+static slw_status time_repeats(struct probe *probe, enqueuer *enqueue, size_t repeats, double *seconds)
+{
+    slw_executor *executor = probe->executor;
+    double start = slw_now();
+    for (size_t i = 0; i < repeats; i++)
+        SLW_TRY(slw_timeline_fail(&executor->timeline, enqueue(probe, executor->own_stream)));
+    SLW_TRY(slw_timeline_synchronize(&executor->timeline, executor->own_stream));
+    *seconds = fmax(slw_now() - start, 1e-9);
+    return slw_allreduce(seconds, seconds, 1, SLW_FLOAT64, SLW_MAX, executor->comm, NULL);
+}
+
+/* The first run loads kernels and connects ranks, so it does not count. */
+static slw_status time_work(struct probe *probe, enqueuer *enqueue, double budget, double *best)
+{
+    double seconds, spent = 0;
+    SLW_TRY(time_repeats(probe, enqueue, 1, &seconds));
+    *best = INFINITY;
+    for (size_t repeats = 1; spent <= budget; repeats *= seconds < budget / 8 ? 4 : 1) {
+        SLW_TRY(time_repeats(probe, enqueue, repeats, &seconds));
+        *best = fmin(*best, seconds / (double)repeats);
+        spent += seconds;
+    }
+    return SLW_OK;
+}
+
+static slw_status reserve_here(struct probe *probe, bool pinned)
+{
+    SLW_TRY(slw_pool_reserve(&probe->pool, &probe->input, probe->size, SLW_ON_DEVICE));
+    SLW_TRY(slw_pool_reserve(&probe->pool, &probe->output, probe->size, SLW_ON_DEVICE));
+    SLW_TRY(slw_pool_reserve(&probe->pool, &probe->payload, probe->size, SLW_ON_DEVICE));
+    return slw_pool_reserve(&probe->pool, &probe->pinned, pinned ? probe->size : PATTERN, SLW_PINNED);
+}
+
+/* Gives the time of the least work, and leaves `size` where one run takes a fair part of `budget`. */
+static slw_status find_size(struct probe *probe, enqueuer *enqueue, double budget, double *least)
+{
+    for (probe->size = TINY;; probe->size = slw_max(4 * probe->size, SMALLEST)) {
+        double seconds;
+        SLW_TRY(slw_comm_share_status(probe->executor->comm, reserve_here(probe, enqueue == cross_bus)));
+        SLW_TRY(time_work(probe, enqueue, probe->size == TINY ? budget / 4 : 0, &seconds));
+        if (probe->size == TINY)
+            *least = seconds;
+        else if (probe->size >= LARGEST || seconds - *least > budget / 16)
+            return SLW_OK;
+    }
+}
+
+static double beyond(double seconds, double least)
+{
+    return fmax(seconds - least, seconds / 4);
+}
+
+/* `lanes` transfers share the link at once. The link's CPU costs stay as the host measured them. */
+static slw_status time_link(struct probe *probe, enqueuer *enqueue, double budget, int lanes, slw_link *link)
+{
+    double latency = 0, seconds;
+    SLW_TRY(find_size(probe, enqueue, budget, &latency));
+    SLW_TRY(time_work(probe, enqueue, budget / 2, &seconds));
+    link->struct_size = sizeof *link;
+    link->latency = slw_round_digits(latency, 3);
+    link->bandwidth = slw_round_digits(lanes * (double)probe->size / beyond(seconds, latency), 4);
+    link->rate = 1;
+    return SLW_OK;
+}
+
+static slw_status time_nccl(struct probe *probe, double budget, slw_profile *profile)
+{
+    const slw_comm *comm = probe->executor->comm;
+    const slw_layout *layout = &comm->layout;
+    int nodes = layout->nodes, node = layout->node_of[comm->transport.rank];
+    int size = slw_node_size(layout, node), local = layout->local_of[comm->transport.rank];
+    if (nodes < layout->ranks) {
+        probe->next = size > 1 ? slw_node_member(layout, node, (local + 1) % size) : -1;
+        probe->previous = slw_node_member(layout, node, (local + size - 1) % size);
+        SLW_TRY(time_link(probe, pass_on, budget, 1, &profile->links[SLW_LINK_DEVICE_DEVICE]));
+    }
+    if (nodes == 1)
+        return SLW_OK;
+
+    /* Each GPU may have a NIC of its own, so there are as many rings as every node has ranks for. */
+    int lanes = size;
+    for (int other = 0; other < nodes; other++)
+        lanes = slw_node_size(layout, other) < lanes ? slw_node_size(layout, other) : lanes;
+    probe->next = probe->previous = -1;
+    if (local < lanes) {
+        probe->next = slw_node_member(layout, (node + 1) % nodes, local);
+        probe->previous = slw_node_member(layout, (node + nodes - 1) % nodes, local);
+    }
+    return time_link(probe, pass_on, budget, lanes, &profile->links[SLW_LINK_INTER_NODE]);
+}
+
+static slw_status fill_input(struct probe *probe, cudaStream_t stream)
+{
+    size_t filled = slw_min(probe->size, PATTERN);
+    slw_probe_fill((float *)probe->pinned.data, filled / sizeof(float));
+    SLW_TRY(slw_cuda_copy(probe->input.data, probe->pinned.data, filled, stream));
+    for (; filled < probe->size; filled *= 2)
+        SLW_TRY(slw_cuda_copy(probe->input.data + filled, probe->input.data,
+                              slw_min(filled, probe->size - filled), stream));
+    return SLW_OK;
+}
+
+static slw_status time_kernels(struct probe *probe, double budget, slw_processor *gpu)
+{
+    double each = budget / (SLW_PROBE_CODECS * SLW_PROBE_KINDS + 1), launch = 0, seconds;
+    probe->codec = slw_codec_float32();
+    probe->kind = SLW_PROBE_ENCODE;
+    SLW_TRY(find_size(probe, combine, each, &launch));
+    SLW_TRY(time_repeats(probe, fill_input, 1, &seconds));
+
+    slw_probe_times times;
+    for (size_t i = 0; i < SLW_PROBE_CODECS; i++) {
+        SLW_TRY(slw_probe_codec(i, &probe->codec));
+        for (probe->kind = 0; probe->kind < SLW_PROBE_KINDS; probe->kind++) {
+            SLW_TRY(time_work(probe, combine, each, &seconds));
+            times[i][probe->kind] = beyond(seconds, launch) * sizeof(float) / (double)probe->size;
+        }
+    }
+    gpu->launch_seconds = slw_round_digits(launch, 3);
+    slw_probe_set_speeds(gpu, times);
+    return SLW_OK;
+}
+
+static slw_status time_all(struct probe *probe, double seconds, slw_profile *profile)
+{
+    slw_executor *executor = probe->executor;
+    SLW_TRY(slw_timeline_synchronize(&executor->timeline, executor->own_stream));
+    SLW_TRY(time_link(probe, cross_bus, 0.15 * seconds, 1, &profile->links[SLW_LINK_HOST_DEVICE]));
+    if (executor->comm->device.memory == SLW_MEMORY_DEVICE)
+        SLW_TRY(time_nccl(probe, 0.3 * seconds, profile));
+    return time_kernels(probe, 0.25 * seconds, &profile->gpu);
+}
+
+slw_status slw_executor_probe(slw_executor *executor, double seconds, slw_profile *profile)
+{
+    struct probe probe = {.executor = executor};
+    slw_status status = time_all(&probe, seconds, profile);
+    slw_pool_free(&probe.pool, executor->timeline.has_failed ? SLW_ON_DEVICE | SLW_PINNED : 0);
+    return status;
+}

@@ -1,0 +1,37 @@
+/* Turns the stages of plans into launches, and keeps residuals safe meanwhile. */
+#ifndef SLW_CUDA_EXECUTOR_WORKSPACE_H
+#define SLW_CUDA_EXECUTOR_WORKSPACE_H
+
+#include <cuda_runtime_api.h>
+
+#include "comm/plan/plan.h"
+#include "cuda/executor/pool.h"
+
+/* Starts zeroed but for the first two fields, and keeps its memory from one call to the next. */
+typedef struct slw_workspace {
+    slw_pool *pool;
+    int device;
+    slw_area arenas, scratch, undo;
+    slw_array combinations, terms, copies; /* What has been added since the last launch. */
+    slw_array saves;
+} slw_workspace;
+
+/* Adds a stage's steps and copies to the next launch. */
+slw_status slw_workspace_add(slw_workspace *work, const slw_plan *plan, int stage, char *arena);
+
+/* Each takes all that has been added. The first only gives the scratch memory that the second would need. */
+size_t slw_workspace_rehearse(slw_workspace *work);
+slw_status slw_workspace_launch(slw_workspace *work, cudaStream_t stream);
+
+/* Moves the jobs' residuals to the device, makes room to undo the call, and sets each job's `residual`. */
+slw_status slw_workspace_adopt_residuals(slw_workspace *work, slw_job *jobs, size_t job_count);
+
+/* Saves those residuals, and decays them. */
+slw_status slw_workspace_save_residuals(const slw_workspace *work, cudaStream_t stream);
+
+/* Brings back what was saved. `condition` is as in slw_cuda_move(). */
+slw_status slw_workspace_restore_residuals(slw_workspace *work, const int *condition, cudaStream_t stream);
+
+void slw_workspace_free(slw_workspace *work);
+
+#endif
