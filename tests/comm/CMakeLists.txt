@@ -1,5 +1,5 @@
 add_library(comm_trial STATIC oracle.c trial.c)
-target_link_libraries(comm_trial PUBLIC codec_reference)
+target_link_libraries(comm_trial PUBLIC codec_support)
 
 foreach(name accuracy calls collectives disagreement faults memory selection)
   slw_add_test(comm_${name} SOURCES ${name}.c LIBRARIES comm_trial LABELS threads)
