@@ -6,6 +6,8 @@ source "$(dirname "$0")/common.sh"
 data=/usr/share/datasets/fashion-mnist
 [[ -d $data ]] || { echo "dataset-fashion-mnist is not installed"; exit 77; }
 
+export SLW_PROFILE=$samples/../../../profiles/pcie-25gbe.json OPENBLAS_NUM_THREADS=1
+
 # The test set, unpacked, serves as a smaller training set.
 mkdir small
 gzip -dc $data/t10k-images-idx3-ubyte.gz >small/train-images-idx3-ubyte
