@@ -283,7 +283,7 @@ const Planted planted[] = {
     PLANT(nccl, OTHER_COUNT, "ncclSend of 63 values"),
     PLANT(nccl, OTHER_TYPE, "values of type 7"),
     PLANT(nccl, NO_GROUP, "hangs"),
-    PLANT(nccl, ONE_EMPTY_SEND, "ncclSend"),
+    PLANT(nccl, ONE_EMPTY_SEND, "hangs"),
     PLANT(nccl, LONE_SEND_TO_SELF, "a send to oneself"),
     PLANT(nccl, NO_POLL, "wrong result"),
     PLANT(nccl, NOT_IN_PLACE, "not in place"),

@@ -1,0 +1,156 @@
+/* Peers that disagree, never come or give up. */
+#include <string.h>
+
+#include "cuda/comm/twin.h"
+
+static void disagree(gpu_member *self)
+{
+    bool in_count = self->world->way == GPU_UNIQUE_ID, is_odd = self->rank == 1;
+    test_trial trial =
+        twin_allreduce(in_count && is_odd ? 1001 : 1000, !in_count && is_odd ? "int4" : "int8", "gather");
+    if (self->world->arg)
+        trial.call =
+            (oracle_call){SLW_SENDRECV, .count = trial.call.count, .target = 1, .codec = trial.call.codec};
+    gpu_twin twin;
+    twin_open(&twin, self, trial, NULL);
+    twin_draw(&twin);
+    rank_fails(twin_issue(&twin, NULL), SLW_ERR_MISMATCH, in_count ? "1000 float32" : "int8");
+    rank_assert(strstr(slw_last_error(), in_count ? "1001 float32" : "int4"));
+    rank_fails(twin_issue(&twin, NULL), SLW_ERR_MISMATCH, "refuses calls");
+    twin_check_residual(&twin);
+    twin_close(&twin);
+}
+
+static void slw_check_names_both_sides(void **state)
+{
+    (void)state;
+    for (gpu_way way = GPU_UNIQUE_ID; way <= GPU_STAGED; way++) {
+        gpu_run_world(&(gpu_world){2, way, .checks = way != GPU_STAGED}, disagree);
+        gpu_run_world(&(gpu_world){2, way, .checks = way != GPU_STAGED, .arg = "pairwise"}, disagree);
+    }
+}
+
+/* After one good call, so that there is a residual to keep. */
+static void begin_alone(gpu_member *self, gpu_twin *twin)
+{
+    twin_open(twin, self, twin_allreduce(3000, "int8", "twoshot"), SLW_FEEDBACK_OPTIONS(.decay = 0.5));
+    twin_run(twin);
+    twin_draw(twin);
+}
+
+static void wait_in_vain(gpu_member *self)
+{
+    gpu_twin twin;
+    begin_alone(self, &twin);
+    if (self->rank == 0) {
+        slw_request *first, *second;
+        gpu_set_timeout(self, 0.05);
+        rank_ok(twin_issue(&twin, &first));
+        if (self->world->way != GPU_STAGED) {
+            rank_ok(twin_issue(&twin, &second));
+            rank_fails(slw_request_wait(second), SLW_ERR_TIMEOUT, "timed out after 0.05 s");
+        }
+        rank_fails(slw_request_wait(first), SLW_ERR_TIMEOUT, "timed out after 0.05 s");
+        rank_fails(twin_issue(&twin, NULL), SLW_ERR_TIMEOUT, "refuses calls");
+        twin_check_residual(&twin);
+    }
+    gpu_barrier(self->process);
+    twin_close(&twin);
+}
+
+static void a_missing_peer_times_out_and_the_residual_is_kept(void **state)
+{
+    (void)state;
+    gpu_run_world(&(gpu_world){2, GPU_UNIQUE_ID, .chunk_bytes = 512}, wait_in_vain);
+    gpu_run_world(&(gpu_world){2, GPU_STAGED, .chunk_bytes = 512}, wait_in_vain);
+}
+
+/* The test's own ncclCommDestroy() at the end shows that the communicator is whole. */
+static void time_out_on_borrowed(gpu_member *self)
+{
+    gpu_twin twin;
+    begin_alone(self, &twin);
+    if (self->rank == 0) {
+        gpu_set_timeout(self, 0.05);
+        rank_ok(twin_issue(&twin, NULL));
+        rank_fails(slw_comm_synchronize(self->comm, self->stream), SLW_ERR_TIMEOUT, "timed out");
+        slw_comm_destroy(self->comm);
+        self->comm = NULL;
+    }
+    gpu_barrier(self->process);
+    if (self->rank == 1)
+        rank_ok(twin_issue(&twin, NULL));
+    assert_cuda(cudaStreamSynchronize(self->stream));
+    if (self->rank == 0)
+        twin_check_residual(&twin);
+    twin_close(&twin);
+}
+
+static void the_callers_nccl_communicator_is_never_aborted(void **state)
+{
+    (void)state;
+    gpu_run_world(&(gpu_world){2, .way = GPU_BORROWED}, time_out_on_borrowed);
+}
+
+/* Rank 1 abandons a receive that nobody sends to, which aborts its end of NCCL. */
+static void give_up(gpu_member *self)
+{
+    gpu_twin twin;
+    begin_alone(self, &twin);
+    if (self->rank == 1) {
+        rank_ok(slw_recv(twin.device.recv, 1, SLW_FLOAT32, 0, self->comm, SLW_CALL(.stream = self->stream)));
+        rank_ok(twin_issue(&twin, NULL));
+        slw_comm_destroy(self->comm);
+        self->comm = NULL;
+    }
+    gpu_barrier(self->process);
+    if (self->rank == 0) {
+#ifdef SLW_EMULATED
+        rank_ok(twin_issue(&twin, NULL));
+        rank_fails(slw_comm_synchronize(self->comm, self->stream), SLW_ERR_TRANSPORT,
+                   "NCCL could not finish a transfer: remote error");
+#else
+        /* Over NVLink or shared memory, NCCL does not notice. */
+        gpu_set_timeout(self, 2);
+        rank_assert(twin_issue(&twin, NULL) != SLW_OK ||
+                    slw_comm_synchronize(self->comm, self->stream) != SLW_OK);
+#endif
+    }
+    twin_check_residual(&twin);
+    twin_close(&twin);
+}
+
+static void a_peer_that_gives_up_is_an_error(void **state)
+{
+    (void)state;
+    gpu_run_world(&(gpu_world){2, .way = GPU_ATTACHED}, give_up);
+}
+
+static void join_alone(gpu_member *self)
+{
+    slw_unique_id id;
+    slw_comm *comm = self->comm;
+    rank_ok(slw_unique_id_create(&id));
+    rank_fails(slw_comm_from_unique_id(&id, 0, 2, SLW_COMM_OPTIONS(.timeout_seconds = 0.05), &comm),
+               SLW_ERR_TIMEOUT, "a peer has not come");
+    rank_assert(!comm);
+}
+
+static void a_peer_that_never_joins_times_out(void **state)
+{
+    (void)state;
+    gpu_run_world(&(gpu_world){1, .way = GPU_NOT_YET}, join_alone);
+}
+
+int main(void)
+{
+    gpu_require_for_ranks();
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(slw_check_names_both_sides),
+        cmocka_unit_test(a_missing_peer_times_out_and_the_residual_is_kept),
+        cmocka_unit_test(the_callers_nccl_communicator_is_never_aborted),
+        cmocka_unit_test(a_peer_that_gives_up_is_an_error),
+        cmocka_unit_test(a_peer_that_never_joins_times_out),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,67 @@
+/* Faults planted in the real executor, through the linker, must turn the collective tests red. */
+#include <string.h>
+
+#include "core/util.h"
+#include "cuda/comm/twin.h"
+#include "cuda/executor/fabric.h"
+
+typedef enum fault { NONE, KERNELS_DO_NOT_WAIT, MESSAGES_DO_NOT_WAIT, SHORT_SEND } fault;
+
+static fault planted;
+static cudaStream_t callers_stream;
+
+/* NOLINTBEGIN(bugprone-reserved-identifier) */
+__typeof__(cudaStreamWaitEvent) __real_cudaStreamWaitEvent, __wrap_cudaStreamWaitEvent;
+__typeof__(slw_fabric_launch) __real_slw_fabric_launch, __wrap_slw_fabric_launch;
+
+cudaError_t __wrap_cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags)
+{
+    if (planted == (stream == callers_stream ? MESSAGES_DO_NOT_WAIT : KERNELS_DO_NOT_WAIT))
+        return cudaSuccess;
+    return __real_cudaStreamWaitEvent(stream, event, flags);
+}
+
+slw_status __wrap_slw_fabric_launch(slw_fabric *fabric, const slw_fabric_call *calls, size_t count,
+                                    cudaStream_t stream)
+{
+    if (planted == SHORT_SEND && count > 0 && calls->kind == SLW_FABRIC_SEND)
+        ((slw_fabric_call *)calls)->count--;
+    return __real_slw_fabric_launch(fabric, calls, count, stream);
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+static void reduce_in_chunks(gpu_member *self)
+{
+    gpu_twin twin;
+    callers_stream = self->stream;
+    planted = *(const fault *)self->world->arg;
+    twin_open(&twin, self, twin_allreduce(4000, "int8", "twoshot"), NULL);
+    twin_run(&twin);
+    twin_close(&twin);
+}
+
+static void each_fault_is_caught(void **state)
+{
+    (void)state;
+    static const struct {
+        fault fault;
+        const char *symptom;
+    } cases[] = {{NONE, NULL},
+                 {KERNELS_DO_NOT_WAIT, "differs from the host's"},
+                 {MESSAGES_DO_NOT_WAIT, "differs from the host's"},
+                 {SHORT_SEND, "NCCL mismatch"}};
+    for (size_t i = 0; i < SLW_COUNT_OF(cases); i++) {
+        char output[2048];
+        bool passed = gpu_try_world(&(gpu_world){2, .chunk_bytes = 512, .arg = &cases[i].fault},
+                                    reduce_in_chunks, output, sizeof output);
+        if (cases[i].symptom ? passed || !strstr(output, cases[i].symptom) : !passed)
+            test_fail("with fault %d, the ranks %s: %s", cases[i].fault, passed ? "passed" : "failed",
+                      output);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(each_fault_is_caught)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

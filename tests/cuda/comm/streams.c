@@ -1,0 +1,312 @@
+/* Graphs, streams, groups and residuals: what a call on the GPU promises beyond its result. */
+#include <stdlib.h>
+
+#include "cuda/comm/twin.h"
+
+#ifdef SLW_EMULATED
+#include "cuda/emu/emu.h"
+#endif
+
+enum { CALLS = 4 };
+
+static void open_assorted(gpu_member *self, gpu_twin twins[CALLS])
+{
+    test_trial exchange = twin_allreduce(700, "int4", NULL);
+    exchange.call = (oracle_call){SLW_SENDRECV, .count = 700, .target = 1, .codec = "int4"};
+    twin_open(&twins[0], self, twin_allreduce(3000, "int8", "twoshot"), SLW_FEEDBACK_OPTIONS(.decay = 0.25));
+    twin_open(&twins[1], self, twin_allreduce(900, "topk_int8:ratio=0.01", "gather"), NULL);
+    twin_open(&twins[2], self, (test_trial){.call = {.dtype = SLW_INT32, .count = 10}}, NULL);
+    twin_open(&twins[3], self, exchange, NULL);
+}
+
+static void issue_all(gpu_twin twins[CALLS])
+{
+    for (int i = 0; i < CALLS; i++)
+        rank_ok(twin_issue(&twins[i], NULL));
+}
+
+static void replay(gpu_member *self)
+{
+    gpu_twin twins[CALLS];
+    open_assorted(self, twins);
+    for (int i = 0; i < CALLS; i++)
+        twin_run(&twins[i]);
+
+    cudaGraph_t graph;
+    cudaGraphExec_t runnable;
+    assert_cuda(cudaStreamBeginCapture(self->stream, cudaStreamCaptureModeGlobal));
+    issue_all(twins);
+    assert_cuda(cudaStreamEndCapture(self->stream, &graph));
+    assert_cuda(cudaGraphInstantiate(&runnable, graph, 0));
+    twin_check_residual(&twins[0]);
+
+    for (int step = 0; step < 4; step++) {
+        gpu_set_order(step);
+        for (int i = 0; i < CALLS; i++)
+            twin_draw(&twins[i]);
+        assert_cuda(cudaGraphLaunch(runnable, self->stream));
+        rank_ok(slw_comm_synchronize(self->comm, self->stream));
+        for (int i = 0; i < CALLS; i++)
+            twin_check(&twins[i]);
+
+        /* The graph must see a new decay, and outlive the growth of the communicator's memory. */
+        rank_ok(slw_feedback_set_decay(twins[0].host.feedback, 0.125 * step));
+        rank_ok(slw_feedback_set_decay(twins[0].device.feedback, 0.125 * step));
+        gpu_twin larger;
+        twin_open(&larger, self, twin_allreduce((size_t)2000 << step, "int8:block=0", "gather"), NULL);
+        twin_run(&larger);
+        twin_close(&larger);
+    }
+    assert_cuda(cudaGraphExecDestroy(runnable));
+    assert_cuda(cudaGraphDestroy(graph));
+    for (int i = 0; i < CALLS; i++)
+        twin_close(&twins[i]);
+}
+
+static void a_replayed_graph_does_what_calls_would(void **state)
+{
+    (void)state;
+    gpu_run_world(&(gpu_world){2, GPU_BORROWED, .chunk_bytes = 512, .checks = true}, replay);
+    gpu_run_world(&(gpu_world){3, .way = GPU_ATTACHED}, replay);
+}
+
+static void capture_too_soon(gpu_member *self)
+{
+    gpu_twin twin;
+    slw_request *request;
+    cudaGraph_t graph;
+    bool is_staged = self->world->way == GPU_STAGED;
+    twin_open(&twin, self, twin_allreduce(9000, "int8", NULL), NULL);
+    assert_cuda(cudaStreamBeginCapture(self->stream, cudaStreamCaptureModeGlobal));
+    rank_fails(twin_issue(&twin, NULL), SLW_ERR_ARG,
+               is_staged ? "cannot be captured" : "once before the capture");
+    rank_fails(twin_issue(&twin, &request), SLW_ERR_ARG, is_staged ? "cannot be captured" : "has no request");
+    rank_fails(slw_comm_synchronize(self->comm, self->stream), SLW_ERR_ARG, "being captured");
+    rank_assert(is_staged || slw_allreduce(NULL, NULL, 0, SLW_FLOAT32, SLW_SUM, self->comm,
+                                           SLW_CALL(.stream = self->stream)) == SLW_OK);
+    assert_cuda(cudaStreamEndCapture(self->stream, &graph));
+    assert_cuda(cudaGraphDestroy(graph));
+    twin_run(&twin);
+    twin_close(&twin);
+}
+
+static void a_capture_that_cannot_work_is_refused(void **state)
+{
+    (void)state;
+    gpu_run_world(&(gpu_world){2, .way = GPU_UNIQUE_ID}, capture_too_soon);
+    gpu_run_world(&(gpu_world){2, .way = GPU_STAGED}, capture_too_soon);
+}
+
+/* The calls share the communicator's memory, and nothing else orders their streams. */
+static void use_two_streams(gpu_member *self)
+{
+    gpu_member other = *self;
+    gpu_twin twins[2];
+    assert_cuda(cudaStreamCreateWithFlags(&other.stream, cudaStreamNonBlocking));
+    twin_open(&twins[0], self, twin_allreduce(1000, "int8", "gather"), NULL);
+    twin_open(&twins[1], &other, twin_allreduce(999, "int8", "gather"), NULL);
+    for (int order = 0; order < 6; order++) {
+        gpu_set_order(order);
+        for (int i = 0; i < 2; i++)
+            twin_draw(&twins[i]);
+        for (int i = 0; i < 2; i++)
+            rank_ok(twin_issue(&twins[i], NULL));
+        for (int i = 0; i < 2; i++)
+            twin_check(&twins[i]);
+    }
+    for (int i = 0; i < 2; i++)
+        twin_close(&twins[i]);
+    assert_cuda(cudaStreamDestroy(other.stream));
+}
+
+static void calls_on_different_streams_take_turns(void **state)
+{
+    (void)state;
+    gpu_run_world(&(gpu_world){.ranks = 2}, use_two_streams);
+}
+
+static void outrun_the_device(gpu_member *self)
+{
+    enum { MANY = 150 };
+    int32_t values[MANY];
+    slw_request *requests[MANY];
+    for (int i = 0; i < MANY; i++)
+        values[i] = i + self->rank;
+    int32_t *device = gpu_upload(values, sizeof values);
+    for (int i = 0; i < MANY; i++)
+        rank_ok(slw_allreduce(device + i, device + i, 1, SLW_INT32, SLW_SUM, self->comm,
+                              SLW_CALL(.stream = self->stream, .request = &requests[i])));
+    for (int i = 0; i < MANY; i++) {
+        rank_ok(slw_request_wait(requests[i]));
+        /* The default stream does not wait for ours. */
+        assert_cuda(cudaMemcpy(&values[i], device + i, sizeof *values, cudaMemcpyDeviceToHost));
+        rank_assert(values[i] == 2 * i + 1);
+    }
+    rank_fails(slw_request_wait(requests[0]), SLW_ERR_ARG, "released already");
+    cudaFree(device);
+}
+
+static void any_number_of_requests_can_be_in_flight(void **state)
+{
+    (void)state;
+    gpu_run_world(&(gpu_world){.ranks = 2}, outrun_the_device);
+}
+
+static void roll_back(gpu_member *self)
+{
+    gpu_twin twin;
+    twin_open(&twin, self, twin_allreduce(700, "int4", "twoshot"),
+              SLW_FEEDBACK_OPTIONS(.decay = 0.5, .rollback = 1));
+    slw_feedback *both[] = {twin.host.feedback, twin.device.feedback};
+    for (int step = 0; step < 6; step++) {
+        twin.host.call.codec = twin.device.call.codec = step == 4 ? "none" : "int4";
+        twin_run(&twin);
+        for (int i = 0; i < 2; i++) {
+            if (step == 2)
+                rank_ok(slw_feedback_scale(both[i], 4));
+            if (step % 2 == 0)
+                rank_ok(slw_feedback_rollback(both[i]));
+        }
+        twin_check_residual(&twin);
+    }
+    twin_close(&twin);
+}
+
+static void a_residual_on_the_gpu_decays_scales_and_rolls_back(void **state)
+{
+    (void)state;
+    gpu_run_world(&(gpu_world){2, .way = GPU_UNIQUE_ID}, roll_back);
+    gpu_run_world(&(gpu_world){2, .way = GPU_STAGED}, roll_back);
+}
+
+/* Rank 0 groups its calls. Rank 1 does not, and replies only once it has received. */
+static void group_unalike(gpu_member *self)
+{
+    enum { COUNT = 5000 };
+    float *values = test_alloc(3 * sizeof(float) * COUNT);
+    for (int i = 0; i < COUNT && self->rank == 0; i++)
+        values[i] = (float)(i % 128);
+    float *device = gpu_upload(values, 3 * sizeof(float) * COUNT), *echo = device + COUNT,
+          *own = echo + COUNT;
+    const slw_call *call = SLW_CALL(.codec = "bfloat16", .stream = self->stream);
+    if (self->rank == 0) {
+        rank_ok(slw_group_start(self->comm));
+        rank_ok(slw_recv(echo, COUNT, SLW_FLOAT32, 1, self->comm, call));
+        rank_ok(slw_send(device, COUNT, SLW_FLOAT32, 1, self->comm, call));
+        rank_ok(slw_send(device, COUNT, SLW_FLOAT32, 0, self->comm, call));
+        rank_ok(slw_recv(own, COUNT, SLW_FLOAT32, 0, self->comm, call));
+        rank_ok(slw_group_end(self->comm, NULL));
+    } else {
+        rank_ok(slw_recv(echo, COUNT, SLW_FLOAT32, 0, self->comm, call));
+        rank_ok(slw_send(echo, COUNT, SLW_FLOAT32, 0, self->comm, call));
+    }
+    gpu_download(values, echo, 2 * sizeof(float) * COUNT);
+    for (int i = 0; i < (2 - self->rank) * COUNT; i++)
+        rank_assert(values[i] == (float)(i % COUNT % 128));
+    cudaFree(device);
+    free(values);
+}
+
+static void peers_may_group_sends_and_receives_differently(void **state)
+{
+    (void)state;
+    gpu_run_world(&(gpu_world){2, GPU_UNIQUE_ID, .chunk_bytes = 512}, group_unalike);
+    gpu_run_world(&(gpu_world){2, GPU_STAGED, .chunk_bytes = 512}, group_unalike);
+}
+
+#ifdef SLW_EMULATED
+static void repeat_calls(gpu_member *self)
+{
+    gpu_twin twins[CALLS];
+    open_assorted(self, twins);
+    for (int i = 0; i < CALLS; i++)
+        twin_run(&twins[i]);
+    emu_counters before = emu_count();
+    issue_all(twins);
+    emu_counters after = emu_count();
+    rank_assert(after.allocations == before.allocations && after.synchronisations == before.synchronisations);
+    rank_assert(after.bytes_to_host == before.bytes_to_host &&
+                after.bytes_to_device == before.bytes_to_device);
+    rank_ok(slw_comm_synchronize(self->comm, self->stream));
+    for (int i = 0; i < CALLS; i++)
+        twin_close(&twins[i]);
+}
+
+static void a_repeated_call_neither_allocates_nor_waits(void **state)
+{
+    (void)state;
+    gpu_run_world(&(gpu_world){3, GPU_UNIQUE_ID, .chunk_bytes = 512}, repeat_calls);
+}
+
+static void count_launches(gpu_member *self)
+{
+    enum { TENSORS = 40 };
+    gpu_twin *twins = test_alloc(TENSORS * sizeof *twins);
+    for (size_t i = 0; i < TENSORS; i++) {
+        test_trial trial = twin_allreduce(100 + i, i % 2 ? "int8" : "sign", "gather");
+        twin_open(&twins[i], self, i % 5 ? trial : (test_trial){.call = {.dtype = SLW_INT64, .count = 3}},
+                  NULL);
+        twin_draw(&twins[i]);
+    }
+    emu_counters before = emu_count();
+    rank_ok(slw_group_start(self->comm));
+    for (size_t i = 0; i < TENSORS; i++)
+        rank_ok(twin_issue(&twins[i], NULL));
+    rank_ok(slw_group_end(self->comm, NULL));
+    emu_counters after = emu_count();
+    rank_assert(after.nccl_launches - before.nccl_launches == 1);
+    /* A table and a kernel for each of two stages, and three launches that keep the residuals safe. */
+    rank_assert(after.launches - before.launches <= 7);
+    for (size_t i = 0; i < TENSORS; i++) {
+        twin_check(&twins[i]);
+        twin_close(&twins[i]);
+    }
+    free(twins);
+}
+
+static void a_group_is_one_nccl_group_and_a_few_launches(void **state)
+{
+    (void)state;
+    gpu_run_world(&(gpu_world){.ranks = 2}, count_launches);
+}
+
+static void count_staged_bytes(gpu_member *self)
+{
+    enum { COUNT = 8192, PAYLOAD = COUNT + COUNT / 256 * sizeof(float) };
+    gpu_twin twin;
+    twin_open(&twin, self, twin_allreduce(COUNT, "int8", "gather"), NULL);
+    twin_run(&twin);
+    emu_counters before = emu_count();
+    rank_ok(twin_issue(&twin, NULL));
+    emu_counters after = emu_count();
+    rank_assert(after.allocations == before.allocations);
+    rank_assert(after.bytes_to_host - before.bytes_to_host == PAYLOAD);
+    rank_assert(after.bytes_to_device - before.bytes_to_device == 2 * (size_t)PAYLOAD);
+    twin_close(&twin);
+}
+
+static void only_compressed_bytes_are_staged(void **state)
+{
+    (void)state;
+    gpu_run_world(&(gpu_world){3, GPU_STAGED, .chunk_bytes = 1 << 20}, count_staged_bytes);
+}
+#endif
+
+int main(void)
+{
+    gpu_require_for_ranks();
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_replayed_graph_does_what_calls_would),
+        cmocka_unit_test(a_capture_that_cannot_work_is_refused),
+        cmocka_unit_test(calls_on_different_streams_take_turns),
+        cmocka_unit_test(any_number_of_requests_can_be_in_flight),
+        cmocka_unit_test(a_residual_on_the_gpu_decays_scales_and_rolls_back),
+        cmocka_unit_test(peers_may_group_sends_and_receives_differently),
+#ifdef SLW_EMULATED
+        cmocka_unit_test(a_repeated_call_neither_allocates_nor_waits),
+        cmocka_unit_test(a_group_is_one_nccl_group_and_a_few_launches),
+        cmocka_unit_test(only_compressed_bytes_are_staged),
+#endif
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
