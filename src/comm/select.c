@@ -16,6 +16,9 @@ static const double exactness_is_worth = 1.10;
 /* A later algorithm or a smaller chunk must gain this much, so that noise in a profile does not pick it. */
 static const double change_must_gain = 1.02;
 
+/* Selecting twice slows training, which only a real saving on the wire makes up for. */
+static const double second_selection_must_gain = 1.25;
+
 enum { MAX_LAG = 64, SMALLEST_CHUNK = 4096, DEVICE_CHUNK = 4 << 20 };
 
 struct codec_list {
@@ -72,6 +75,13 @@ static slw_status parse_intra(const slw_wish *wish, slw_codec *intra)
     return SLW_OK;
 }
 
+/* A second selection drops values that the first kept, and only a residual brings them back. */
+static bool selects_twice(const slw_algorithm *algorithm, slw_collective collective, const slw_codec *codec,
+                          const slw_layout *layout)
+{
+    return slw_codec_is_sparse(codec) && algorithm->plans[collective].outline(layout).roundings > 1;
+}
+
 /* Whether an algorithm that the caller did not name may be picked. */
 static bool is_eligible(const slw_algorithm *algorithm, const slw_wish *wish, const slw_codec *codec,
                         const slw_layout *layout)
@@ -83,10 +93,7 @@ static bool is_eligible(const slw_algorithm *algorithm, const slw_wish *wish, co
         return false;
     if (algorithm == &slw_algorithm_tree && layout->ranks <= 2)
         return false;
-    /* A second selection drops values that the first kept, and only a residual brings them back. */
-    bool selects_twice =
-        slw_codec_is_sparse(codec) && algorithm->plans[collective].outline(layout).roundings > 1;
-    return !selects_twice || wish->has_feedback;
+    return wish->has_feedback || !selects_twice(algorithm, collective, codec, layout);
 }
 
 static bool suits_nccl(const slw_shape *shape, const slw_codec *codec, const slw_codec *intra,
@@ -193,7 +200,10 @@ slw_status slw_select(const slw_cluster *cluster, const slw_wish *wish, slw_plan
             choice->is_native = is_native;
             SLW_TRY(tune(cluster, &wish->shape, plan, choice));
             seal(&wish->shape, choice);
-            if (choice->seconds * change_must_gain < choices[best_of[i]].seconds)
+            bool loses_more =
+                selects_twice(*algorithm, wish->shape.collective, &list.codecs[i], cluster->layout);
+            if (choice->seconds * (loses_more ? second_selection_must_gain : change_must_gain) <
+                choices[best_of[i]].seconds)
                 best_of[i] = candidates->count;
             candidates->count++;
         }

@@ -37,7 +37,7 @@ static void log_choice(const slw_cluster *cluster, const slw_wish *wish, const s
                     (rival == chosen || other->seconds < rival->seconds))
                     rival = other;
         if (rival->seconds < chosen->seconds)
-            reason = "it is simpler, and within 2% of";
+            reason = "it is simpler, and nearly as fast as";
     }
     char call[160], because[256] = "it is the only candidate";
     if (rival != chosen)

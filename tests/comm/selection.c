@@ -125,7 +125,10 @@ static void choices_follow_the_link(void **state)
         {"many ranks", "10 Gbit/s", "5 us", QUERY(.count = 1024, .nodes = 1024), "none", "tree"},
         {"top-k selects once", "100 Mbit/s", "20 us", QUERY(.count = MIB_16, .nodes = 16, .codec = "topk"),
          "topk", "gather"},
-        {"unless there is feedback", "100 Mbit/s", "20 us",
+        {"also with feedback, on two ranks", "100 Mbit/s", "20 us",
+         QUERY(.count = MIB_16, .nodes = 2, .codec = "topk:ratio=0.01", .feedback = 1), "topk:ratio=0.01",
+         "gather"},
+        {"unless feedback allows a real gain", "100 Mbit/s", "20 us",
          QUERY(.count = MIB_16, .nodes = 16, .codec = "topk", .feedback = 1), "topk", "twoshot"},
     };
     for (size_t i = 0; i < SLW_COUNT_OF(cases); i++) {
