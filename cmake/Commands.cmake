@@ -13,7 +13,7 @@ target_include_directories(slimwire_cli_common PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(slimwire_cli_common PUBLIC slimwire_internal)
 
 slw_add_program(slimwire_cli slimwire)
-if(SLW_HAVE_MPI AND EXISTS ${PROJECT_SOURCE_DIR}/src/comm/mpi)
+if(SLW_HAVE_MPI)
   slw_add_program(slimwire_cli_mpi slimwire-mpi)
   target_compile_definitions(slimwire_cli_mpi PRIVATE CLI_WITH_MPI)
   target_link_libraries(slimwire_cli_mpi PRIVATE slimwire_mpi_internal)

@@ -16,6 +16,9 @@ set(SLW_MPI_TEST_ENVIRONMENT
     PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_pml=ob1
     OMPI_MCA_btl_vader_single_copy_mechanism=none OMPI_MCA_btl=^openib,ofi,uct ASAN_OPTIONS=detect_leaks=0)
 
+# The tests with the label "threads", which are the ones to run under ThreadSanitizer.
+add_custom_target(threaded_tests)
+
 # slw_add_test(<name> SOURCES ... [LIBRARIES ...] [LABELS ...] [CPUS <SLW_CPU values>] [RANKS <counts>])
 #
 # CPUS adds the runs <name>_<cpu>. With RANKS, the runs are <name>_<count>, under mpiexec.
@@ -23,6 +26,9 @@ function(slw_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES;LABELS;CPUS;RANKS")
   add_executable(test_${name} ${arg_SOURCES})
   target_link_libraries(test_${name} PRIVATE ${arg_LIBRARIES} test_support)
+  if("threads" IN_LIST arg_LABELS)
+    add_dependencies(threaded_tests test_${name})
+  endif()
   set(runs)
   if(NOT arg_RANKS)
     add_test(NAME ${name} COMMAND test_${name})

@@ -1,4 +1,4 @@
-slw_add_test(worker SOURCES worker.c team.c)
+slw_add_test(worker SOURCES worker.c team.c LABELS threads)
 slw_add_test(worker_sampling SOURCES sampling.c team.c)
 if(TARGET decode_worker)
   slw_add_script_test(worker_mpi mpi.sh)

@@ -1,7 +1,7 @@
 slw_add_test(golden_link SOURCES golden.c)
 slw_add_test(link_import SOURCES import.c)
 slw_add_test(link_profile SOURCES profile.c)
-slw_add_test(link_sim SOURCES sim.c)
+slw_add_test(link_sim SOURCES sim.c LABELS threads)
 slw_add_test(link_topology SOURCES topology.c)
 target_compile_definitions(test_link_topology PRIVATE WITH_HWLOC=$<BOOL:${SLW_HAVE_HWLOC}>)
 slw_add_script_test(link_commands commands.sh)
