@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <slimwire/cuda.h>
+
 #include "bench/kernels/measure.h"
 #include "cli/cli.h"
 #include "codec/layout.h"
@@ -127,6 +129,8 @@ static slw_status measure_count(command *self, size_t count)
 static slw_status run(command *self)
 {
     const bench_options *options = &self->options;
+    int devices;
+    SLW_TRY(slw_cuda_device_count(&devices));
     SLW_TRY(slw_cuda_status(cudaGetDeviceProperties(&self->device, 0), "describe the GPU"));
     print_heading(self);
     for (size_t size = options->min_bytes; size <= options->max_bytes; size = bench_next_size(options, size))
