@@ -10,7 +10,7 @@ typedef struct slw_batch {
     const slw_row_source *sources; /* If set, in place of logits.data. */
     const slw_sampling *settings;
     slw_status status;
-    size_t failures;
+    size_t failures, first_bad_row;
     char first_failure[256];
 } slw_batch;
 
@@ -20,12 +20,6 @@ typedef struct slw_batch_row {
     slw_row row;
     slw_distribution distribution;
 } slw_batch_row;
-
-/* Copies and checks the caller's description, and fills in its stride. */
-slw_status slw_logits_read(const slw_logits *theirs, size_t vocab, slw_logits *ours);
-
-/* Likewise, but it does not read the arrays. */
-slw_status slw_drafts_read(const slw_drafts *theirs, size_t rows, slw_drafts *ours);
 
 slw_status slw_batch_open(slw_batch *batch, slw_sampler *sampler, const slw_logits *logits,
                           const slw_sampling *settings);

@@ -1,13 +1,7 @@
 #include "sample/fault.h"
 
-#include "sample/sampler.h"
-
-slw_status slw_check_token(const char *what, int32_t token, size_t vocab)
-{
-    if ((uint32_t)token >= vocab)
-        return slw_fail(SLW_ERR_ARG, "%s is %d, but tokens go from 0 to %zu", what, token, vocab - 1);
-    return SLW_OK;
-}
+#include "core/error.h"
+#include "sample/arguments.h"
 
 static slw_status bad_field(const char *field, double value, const char *rule)
 {

@@ -11,14 +11,6 @@ static void *take(char **memory, size_t bytes)
     return *memory - bytes;
 }
 
-slw_status slw_check_vocab(size_t vocab)
-{
-    if (vocab < 1 || vocab > SLW_MAX_VOCAB)
-        return slw_fail(SLW_ERR_ARG, "the vocabulary has %zu tokens, but must have 1 to %d", vocab,
-                        SLW_MAX_VOCAB);
-    return SLW_OK;
-}
-
 slw_status slw_sampler_create(size_t vocab, slw_sampler **sampler)
 {
     SLW_REQUIRE(sampler);

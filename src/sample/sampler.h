@@ -40,18 +40,10 @@ typedef struct slw_distribution {
     double norm;  /* A kept token's probability is exp(score - top) * norm. */
 } slw_distribution;
 
-/* sampler.c */
-
-slw_status slw_check_vocab(size_t vocab);
-
 /* settings.c */
 
 /* slw_sampling_read() without the checks of the fields. */
 slw_status slw_sampling_copy(const slw_sampling *settings, size_t row, slw_sampling *ours);
-
-/* fault.c */
-
-slw_status slw_check_token(const char *what, int32_t token, size_t vocab);
 
 /* row.c */
 

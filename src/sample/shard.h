@@ -8,15 +8,13 @@
 #ifndef SLW_SAMPLE_SHARD_H
 #define SLW_SAMPLE_SHARD_H
 
-#include <slimwire/sample.h>
+#include "sample/arguments.h"
 
 /* Where one row is: `ranks` records that lie `stride` bytes apart, or all its logits if `ranks` is 0. */
 typedef struct slw_row_source {
     const void *data;
     size_t ranks, stride;
 } slw_row_source;
-
-slw_status slw_check_logit_dtype(slw_dtype dtype);
 
 /* Copies and checks one row's settings. */
 slw_status slw_sampling_read(const slw_sampling *settings, size_t row, size_t vocab, slw_sampling *ours);

@@ -3,7 +3,6 @@
  * A draft x drawn from q stands with probability min(1, p(x) / q(x)), which gives each token min(p, q).
  * Otherwise the token is drawn from max(p - q, 0), whose total is the chance of that happening. The two add
  * up to p. */
-#include "core/options.h"
 #include "sample/batch.h"
 
 typedef struct draft {
@@ -89,21 +88,6 @@ static size_t verify_request(slw_batch *batch, request *current, int32_t *tokens
         if (step == current->length || tokens[step] != current->drafts->tokens[current->first_draft + step])
             return step + 1;
     }
-}
-
-slw_status slw_drafts_read(const slw_drafts *theirs, size_t rows, slw_drafts *ours)
-{
-    *ours = (slw_drafts){0};
-    if (!theirs)
-        return slw_fail(SLW_ERR_ARG, "drafts is NULL");
-    SLW_TRY(slw_options_read(theirs, ours, sizeof *ours, "slw_drafts"));
-    if (ours->requests > rows || (rows && !ours->requests))
-        return slw_fail(SLW_ERR_ARG, "there are %zu requests for %zu rows of logits", ours->requests, rows);
-    if (ours->requests && !ours->lengths)
-        return slw_fail(SLW_ERR_ARG, "the drafts' lengths are NULL");
-    if (rows > ours->requests && !ours->tokens)
-        return slw_fail(SLW_ERR_ARG, "the drafts' tokens are NULL");
-    return SLW_OK;
 }
 
 static slw_status check_lengths(const slw_drafts *drafts, size_t rows)

@@ -1,0 +1,1 @@
+slw_cuda_sources(requests.cu rows.cu sampler.c)

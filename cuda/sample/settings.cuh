@@ -1,0 +1,50 @@
+/* A row's settings, copied to shared memory and checked as slw_sampling_read() does. */
+#ifndef SLW_CUDA_SAMPLE_SETTINGS_CUH
+#define SLW_CUDA_SAMPLE_SETTINGS_CUH
+
+#include "cuda/sample/block.cuh"
+
+/* Words, because shared memory cannot hold a struct with initialisers. */
+struct SharedSettings {
+    uint64_t words[sizeof(slw_sampling) / sizeof(uint64_t)];
+
+    __device__ const slw_sampling &get() const
+    {
+        return *reinterpret_cast<const slw_sampling *>(words);
+    }
+};
+
+/* The caller's array is laid out by the caller's headers, which may be older or newer. */
+SLW_DEVICE slw_fault copy_settings(const slw_sample_call &call, size_t row, SharedSettings &ours)
+{
+    size_t size = call.settings ? call.settings->struct_size : 0;
+    if (call.settings && !slw_is_settings_size(size))
+        return slw_fault_of(SLW_BAD_STRUCT_SIZE, size, 0);
+    const uint64_t *theirs = reinterpret_cast<const uint64_t *>(call.settings) + row * (size / sizeof size);
+    if (call.settings && theirs[0] != size)
+        return slw_fault_of(SLW_BAD_STRUCT_SIZE, theirs[0], 0);
+
+    if (threadIdx.x == 0)
+        memcpy(ours.words, &call.defaults, sizeof ours.words);
+    __syncthreads();
+    if (threadIdx.x * sizeof size < min(size, sizeof ours))
+        ours.words[threadIdx.x] = theirs[threadIdx.x];
+    uint64_t unknown = block_find(size, [&](uint64_t byte) {
+        return byte >= sizeof ours && reinterpret_cast<const uint8_t *>(theirs)[byte];
+    });
+    return slw_fault_of(unknown == NOWHERE ? SLW_NO_FAULT : SLW_UNKNOWN_FIELD, unknown, 0);
+}
+
+SLW_DEVICE slw_fault check_settings(const slw_sampling &settings, uint32_t vocab)
+{
+    slw_fault fault = slw_settings_fault(&settings);
+    if (fault.kind == SLW_NO_GENERATOR || (!fault.kind && settings.draw == SLW_DRAW_MT19937))
+        return slw_fault_of(SLW_HOST_DRAW, 0, 0);
+    if (fault.kind)
+        return fault;
+    uint64_t bad = block_find(slw_item_count(&settings),
+                              [&](uint64_t item) { return slw_item_fault(&settings, item, vocab).kind; });
+    return bad == NOWHERE ? fault : slw_item_fault(&settings, bad, vocab);
+}
+
+#endif

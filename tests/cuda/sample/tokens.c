@@ -1,0 +1,156 @@
+/* The GPU gives the CPU's tokens. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/util.h"
+#include "cuda/sample/twins.h"
+#include "sample/random_row.h"
+
+enum { BATCH = 6 };
+
+static void random_batch(twins *pair, slw_dtype dtype, uint64_t *state)
+{
+    random_row rows[BATCH];
+    slw_sampling settings[BATCH];
+    size_t stride = pair->vocab + test_random(state) % 2, size = slw_dtype_size(dtype);
+    char *data = memset(test_alloc(BATCH * stride * size), 0xff, BATCH * stride * size);
+    for (size_t i = 0; i < BATCH; i++) {
+        random_row_make(&rows[i], state, pair->vocab, dtype);
+        memcpy(data + i * stride * size, rows[i].logits, pair->vocab * size);
+        settings[i] = rows[i].settings;
+        settings[i].draw = RANDOM_PICK(state, slw_draw, SLW_DRAW_GUMBEL, SLW_DRAW_GUMBEL, SLW_DRAW_PHILOX);
+        settings[i].multiprocessors = RANDOM_PICK(state, int32_t, 1, 132);
+        settings[i].threads_per_multiprocessor = RANDOM_PICK(state, int32_t, 1, 2048);
+    }
+    pair->offset = RANDOM_PICK(state, size_t, 0, 0, 0, 1, 2, 4, 12);
+    twins_run(pair, SLW_LOGITS(.data = data, .rows = BATCH, .dtype = dtype, .stride = stride), settings,
+              NULL);
+    for (size_t i = 0; i < BATCH; i++)
+        random_row_free(&rows[i]);
+    free(data);
+}
+
+static void random_rows_give_the_same_tokens(void **unused)
+{
+    static const struct {
+        size_t vocab, batches;
+    } sizes[] = {{1, 1}, {2, 3}, {37, 9}, {1026, 9}, {9001, 9}, {128256, 3}};
+    (void)unused;
+    uint64_t state = 1;
+    for (size_t s = 0; s < SLW_COUNT_OF(sizes); s++) {
+        twins *pair = twins_create(sizes[s].vocab);
+        for (size_t batch = 0; batch < sizes[s].batches; batch++) {
+            gpu_set_order((int)(batch / 3 + batch) % gpu_order_count());
+            random_batch(pair, (slw_dtype)(batch % 3), &state);
+        }
+        twins_destroy(pair);
+    }
+}
+
+static void ties_go_to_the_first_token(void **unused)
+{
+    enum { VOCAB = 600 };
+    (void)unused;
+    twins *pair = twins_create(VOCAB);
+    float logits[2][VOCAB] = {{0}};
+    slw_sampling settings[2] = {SLW_SAMPLING_INIT, SLW_SAMPLING_INIT};
+    settings[0].temperature = 0;
+    for (size_t token = 0; token < 100; token++)
+        logits[0][token] = token < 7 ? -1 : -0.0f;
+
+    /* Tokens 187 and 371 have the same wait, and it is the shortest. */
+    settings[1].draw = SLW_DRAW_PHILOX;
+    settings[1].multiprocessors = 1;
+    settings[1].threads_per_multiprocessor = 2048;
+    settings[1].position = 23947;
+    assert_ok(twins_run(pair, SLW_LOGITS(.data = logits, .rows = 2), settings, NULL));
+    assert_true(pair->tokens[0] == 7 && pair->tokens[1] == 187);
+    twins_destroy(pair);
+}
+
+static void drafts_of_many_lengths_end_alike(void **unused)
+{
+    enum { VOCAB = 3, REQUESTS = 12, MOST_ROWS = 5 * REQUESTS };
+    (void)unused;
+    twins *pair = twins_create(VOCAB);
+    uint64_t state = 4;
+    float logits[MOST_ROWS][VOCAB], probs[MOST_ROWS][VOCAB];
+    slw_sampling settings[MOST_ROWS];
+    int32_t lengths[REQUESTS], drafts[MOST_ROWS];
+    for (int trial = 0; trial < 3; trial++) {
+        size_t rows = 0;
+        for (size_t r = 0; r < REQUESTS; r++) {
+            lengths[r] = (int32_t)(test_random(&state) % 5);
+            for (int32_t step = 0; step <= lengths[r]; step++, rows++) {
+                settings[rows] = (slw_sampling)SLW_SAMPLING_INIT;
+                settings[rows].temperature = r % 4 ? 1 : 0;
+                settings[rows].position = test_random(&state);
+                drafts[rows - r] = RANDOM_PICK(&state, int32_t, 0, 1, 1, 1, 1, 1, 1, 2);
+                for (size_t token = 0; token < VOCAB; token++) {
+                    logits[rows][token] = test_gaussian(&state) + (token == 1 ? 2.0f : 0);
+                    probs[rows - r][token] = token == 1 ? 0.8f : 0.1f;
+                }
+            }
+        }
+        gpu_set_order(trial % gpu_order_count());
+        assert_ok(twins_run(pair, SLW_LOGITS(.data = logits, .rows = rows), settings,
+                            SLW_DRAFTS(.requests = REQUESTS, .lengths = lengths, .tokens = drafts,
+                                       .probs = trial ? (float *)probs : NULL)));
+    }
+    twins_destroy(pair);
+}
+
+static void there_may_be_more_requests_than_threads(void **unused)
+{
+    enum { REQUESTS = 515, ROWS = REQUESTS + 3 };
+    (void)unused;
+    twins *pair = twins_create(2);
+    float logits[ROWS][2];
+    slw_sampling settings[ROWS];
+    for (size_t row = 0; row < ROWS; row++) {
+        settings[row] = (slw_sampling)SLW_SAMPLING_INIT;
+        settings[row].temperature = logits[row][0] = 0;
+        logits[row][1] = (float)(row % 2);
+    }
+    const int32_t lengths[REQUESTS] = {[1] = 1, [REQUESTS - 1] = 2}, drafts[] = {1, 1, 1};
+    assert_ok(twins_run(pair, SLW_LOGITS(.data = logits, .rows = ROWS), settings,
+                        SLW_DRAFTS(.requests = REQUESTS, .lengths = lengths, .tokens = drafts)));
+    assert_int_equal(pair->counts[1], 2);
+    twins_destroy(pair);
+}
+
+/* Token 1,208 hashes to 2^32 - 1 in the first row, and the coin is 0 in the second. */
+static void extreme_hashes_force_nothing(void **unused)
+{
+    enum { VOCAB = 1209 };
+    (void)unused;
+    twins *pair = twins_create(VOCAB);
+    float logits[3][VOCAB] = {{0}}, probs[VOCAB] = {1};
+    for (size_t i = 0; i < VOCAB; i++) {
+        logits[0][i] = i == 0 ? 0 : i == 1208 ? -60 : -INFINITY;
+        logits[1][i] = i == 1 ? 0 : -INFINITY;
+    }
+    slw_sampling settings[3] = {SLW_SAMPLING_INIT, SLW_SAMPLING_INIT, SLW_SAMPLING_INIT};
+    settings[0].seed = 7847;
+    settings[0].position = 12345;
+    settings[1].position = 2444577581;
+    assert_ok(twins_run(pair, SLW_LOGITS(.data = logits, .rows = 3), settings,
+                        SLW_DRAFTS(.requests = 2, .lengths = (const int32_t[]){0, 1},
+                                   .tokens = (const int32_t[]){0}, .probs = probs)));
+    assert_memory_equal(pair->tokens, ((const int32_t[]){0, 1, SLW_NO_TOKEN}), 3 * sizeof(int32_t));
+    twins_destroy(pair);
+}
+
+int main(void)
+{
+    gpu_require();
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(random_rows_give_the_same_tokens),
+        cmocka_unit_test(ties_go_to_the_first_token),
+        cmocka_unit_test(drafts_of_many_lengths_end_alike),
+        cmocka_unit_test(there_may_be_more_requests_than_threads),
+        cmocka_unit_test(extreme_hashes_force_nothing),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
