@@ -1,8 +1,10 @@
-"""Threads that stand in for ranks."""
+"""What the tests share: threads that stand in for ranks, above all."""
 
 import queue
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import numpy as np
 
 import slimwire
 
@@ -60,3 +62,9 @@ def run_ranks(ranks, function, transport=QueueTransport, **options):
 
     with ThreadPoolExecutor(ranks) as pool:
         return list(pool.map(run, range(ranks)))
+
+
+def assert_same_arrays(got, want):
+    assert got.keys() == want.keys()
+    for name, array in want.items():
+        np.testing.assert_array_equal(got[name], array, err_msg=name, strict=True)

@@ -1,0 +1,194 @@
+"""The server's side: a wrapper around any strategy."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Iterable
+from logging import INFO
+from typing import Any
+
+import numpy as np
+from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
+from flwr.common import log
+from flwr.common.constant import ErrorCode
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Strategy
+
+from .. import errors
+from ..federated import Encoder, Publisher, decode
+from ..federated._file import Arrays
+from ..federated.update import changed, combine, is_float_like, is_same
+from . import _records
+from ._records import CONTROL
+
+
+class Compressed(Strategy):
+    """Sends the model and takes the trained ones as compressed changes. `strategy` sees whole arrays.
+
+    `download_codec` is by default `codec`. `exact` and `decay` are as in `slimwire.federated.Encoder`.
+    Clients need `compression_mod`.
+    """
+
+    def __init__(
+        self,
+        strategy: Strategy,
+        codec: str = "int8",
+        *,
+        download_codec: str | None = None,
+        exact: str | Iterable[str] = (),
+        decay: float = 0.0,
+    ) -> None:
+        exact = [exact] if isinstance(exact, str) else list(exact)
+        # Refuses bad settings here, and not on every client.
+        Encoder(codec, exact=exact, decay=decay)
+        self.strategy = strategy
+        self.download_bytes = self.upload_bytes = 0
+        """Of the encoded arrays, over all nodes and rounds."""
+        self._download_codec = download_codec or codec
+        self._upload: dict[str, Any] = {"codec": codec, "exact": exact, "decay": float(decay)}
+        self._publisher = Publisher(self._download_codec, exact=exact)
+        self._session, self._round = secrets.token_hex(8), 0
+        self._published: list[tuple[str, bytes]] | None = None
+        self._lag: Arrays = {}
+        """What the clients' copy of the model still lacks."""
+        self._sent: dict[int, Message] = {}
+        self._versions: dict[int, str] = {}
+        self._accepted: dict[int, int] = {}
+        """The last round in which each node's update was used."""
+        self._accepted_before: dict[int, int] = {}
+
+    def summary(self) -> None:
+        log(INFO, "\t├──> slimwire: %s up, %s down", self._upload["codec"], self._download_codec)
+        self.strategy.summary()
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        self._round += 1
+        self._publish(arrays)
+        return self._send(self.strategy.configure_train(server_round, arrays, config, grid), train=True)
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        self._accepted_before = dict(self._accepted)
+        kept: list[Arrays] = []
+        received = [self._receive(reply, kept) for reply in replies]
+        nodes = [reply.metadata.src_node_id for reply in received if reply.has_content()]
+        arrays, metrics = self.strategy.aggregate_train(server_round, received)
+        if arrays is None:
+            return None, metrics
+        self._accepted.update(dict.fromkeys(nodes, self._round))
+        return _undo_rounding(arrays, kept), metrics
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        self._publish(arrays)
+        return self._send(self.strategy.configure_evaluate(server_round, arrays, config, grid), train=False)
+
+    def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
+        return self.strategy.aggregate_evaluate(server_round, [self._receive(reply, []) for reply in replies])
+
+    def rollback(self) -> None:
+        """Call it if you discard the result of the last `aggregate_train()`, so that clients undo that round."""
+        self._accepted = dict(self._accepted_before)
+
+    def _publish(self, arrays: ArrayRecord) -> None:
+        if _contents(arrays) == self._published:
+            return
+        model = _records.to_arrays(arrays)
+        self._publisher.publish(model)
+        self._published, shared = _contents(arrays), self._publisher.model
+        self._lag = {
+            name: combine(np.subtract, array, shared[name], np.result_type(np.float32, array.dtype))
+            for name, array in changed(model, shared).items()
+        }
+
+    def _send(self, messages: Iterable[Message], train: bool) -> list[Message]:
+        messages = list(messages)
+        self._sent = {message.metadata.dst_node_id: message for message in messages}
+        downloads: dict[str | None, ArrayRecord] = {}
+        for message in messages:
+            records = message.content.array_records.items()
+            key = next((key for key, record in records if _contents(record) == self._published), None)
+            if key is None:
+                continue
+            node = message.metadata.dst_node_id
+            version = self._versions.get(node)
+            if version not in downloads:
+                downloads[version] = _records.from_packets(self._publisher.since(version))
+            self.download_bytes += sum(map(len, _records.to_packets(downloads[version])))
+            control: dict[str, Any] = {
+                "session": self._session,
+                "record": key,
+                "version": self._publisher.version,
+            }
+            if train:
+                control.update(self._upload, round=self._round, accepted=self._accepted.get(node, 0))
+            message.content = RecordDict(
+                {**message.content, key: downloads[version], CONTROL: ConfigRecord(control)}
+            )
+        return messages
+
+    def _receive(self, reply: Message, kept: list[Arrays]) -> Message:
+        """The reply as the strategy would have got it, or an error. Its integer and unchanged arrays join `kept`."""
+        node = reply.metadata.src_node_id
+        if reply.has_error() and _records.OUT_OF_STEP in (reply.error.reason or ""):
+            self._versions.pop(node, None)
+        if reply.has_error() or node not in self._sent or CONTROL not in reply.content.config_records:
+            return reply
+        content = dict(reply.content)
+        answer: Any = content.pop(CONTROL)
+        self._versions[node] = str(answer.get("version"))
+        if "record" in answer:
+            try:
+                model = self._decode(reply, str(answer["record"]), self._versions[node])
+            except errors.Error as error:
+                reason = f"slimwire refused the update: {error}"
+                return Message(Error(ErrorCode.UNKNOWN, reason), reply_to=self._sent[node])
+            shared = self._publisher.model
+            frozen = {name: shared[name] for name in model if is_same(model[name], shared.get(name))}
+            kept.append({name: a for name, a in model.items() if a.dtype.kind in "biu"} | frozen)
+            content[answer["record"]] = _records.from_arrays(model)
+        reply.content = RecordDict(content)
+        return reply
+
+    def _decode(self, reply: Message, key: str, version: str) -> Arrays:
+        packets = _records.to_packets(reply.content.array_records.get(key, ArrayRecord()))
+        if len(packets) != 1:
+            raise errors.FormatError(f'the record "{key}" holds {len(packets)} packets, not one')
+        self.upload_bytes += len(packets[0])
+        if version != self._publisher.version:
+            raise errors.MismatchError("it was trained from an earlier model")
+        model = decode(packets[0], base=self._publisher.model)
+        # The node's change applies to the server's model. Otherwise each round would lose the lag.
+        for name, lag in self._lag.items():
+            if is_float_like(model.get(name), lag.shape):
+                model[name] = combine(np.add, model[name], lag, model[name].dtype)
+        return model
+
+
+def _contents(record: ArrayRecord) -> list[tuple[str, bytes]]:
+    return [(name, array.data) for name, array in record.items()]
+
+
+def _undo_rounding(result: ArrayRecord, kept: list[Arrays]) -> ArrayRecord:
+    """Flower's average turns the integer 511 into 510.99999999999994, and makes frozen layers drift."""
+    restored = dict(result)
+    for name, first in kept[0].items() if kept else ():
+        arrays = [reply.get(name) for reply in kept]
+        if name not in result or any(array is None or array.shape != first.shape for array in arrays):
+            continue
+        mean = result[name].numpy()
+        if not is_float_like(mean, first.shape):
+            continue
+        if first.dtype.kind in "biu":
+            agreed = np.all([array == first for array in arrays], axis=0)
+            rounded = np.where(agreed, 0, np.rint(mean)).astype(first.dtype)
+            restored[name] = Array(np.where(agreed, first, rounded))
+        elif mean.dtype == first.dtype:
+            limits = np.finfo(first.dtype)
+            if np.allclose(mean, first, len(kept) * limits.eps, len(kept) * limits.smallest_subnormal):
+                restored[name] = Array(first)
+    return ArrayRecord(restored)
