@@ -97,7 +97,8 @@ slw_status slw_codec_fold(const char *what, const char *text, size_t length, cha
             return slw_fail(SLW_ERR_ARG, "%s has the byte 0x%02x at offset %zu, but must be ASCII text", what,
                             c, i);
         if (used + 1 == capacity)
-            return slw_fail(SLW_ERR_ARG, "%s \"%.20s...\" is longer than %zu characters", what, folded, used);
+            return slw_fail(SLW_ERR_ARG, "%s \"%.*s...\" is longer than %zu characters", what,
+                            (int)slw_min(used, 20), folded, used);
         folded[used++] = (char)(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c);
     }
     folded[used] = '\0';
