@@ -108,6 +108,7 @@ slw_status packed_open_frame(const void *frame, size_t size, const char *what, t
     SLW_TRY(blame(slw_frame_inspect(frame, size, &info), what, entry->name));
     entry->array = vector(info.dtype, NULL, info.count);
     SLW_TRY(blame(slw_frame_shape(frame, size, entry->array.shape, &entry->array.dims), what, entry->name));
+    SLW_TRY(tensor_count(&entry->array, what));
     entry->frame = malloc(size);
     if (!entry->frame)
         return slw_fail(SLW_ERR_MEMORY, "cannot allocate %zu bytes for %s", size, what);

@@ -12,7 +12,7 @@
 #include "link/profile.h"
 #include "support/test.h"
 
-enum { POISON = 0xa5, SAMPLE_COUNT = 300 };
+enum { POISON = 0xa5, SHAPE_BYTE = 15, SAMPLE_COUNT = 300 };
 
 static const char *const codecs[] = {
     "none",
@@ -125,6 +125,16 @@ static void seed_codec(fuzz_sink sink)
 
 const fuzz_target fuzz_codec = {"codec", FUZZ_BYTES, run_codec, seed_codec};
 
+/* Frees `frame`. */
+static uint8_t *add_shape(uint8_t *frame, size_t *size, const size_t *shape, int dims)
+{
+    size_t capacity = *size + 8 * (size_t)dims;
+    uint8_t *shaped = memcpy(test_alloc(capacity), frame, *size);
+    fuzz_ok(slw_frame_add_shape(shaped, capacity, size, shape, dims));
+    free(frame);
+    return shaped;
+}
+
 static void check_adding(const uint8_t *frame, size_t size, size_t count)
 {
     float *values = test_alloc(count * sizeof *values), *sum = test_alloc(count * sizeof *sum);
@@ -144,6 +154,12 @@ static void check_encoding(const uint8_t *frame, const slw_frame_info *info, voi
 {
     size_t size;
     uint8_t *again = make_frame(info->codec, values, info->count, info->dtype, &size);
+    if (frame[SHAPE_BYTE]) {
+        size_t shape[SLW_FRAME_MAX_DIMS];
+        int dims;
+        fuzz_ok(slw_frame_shape(frame, info->size, shape, &dims));
+        again = add_shape(again, &size, shape, dims);
+    }
     fuzz_check(size == info->size && (strcmp(info->codec, "none") != 0 || memcmp(frame, again, size) == 0));
     fuzz_ok(slw_decode(again, size, values, info->count, info->dtype));
     uint32_t bit;
@@ -156,12 +172,14 @@ static void check_encoding(const uint8_t *frame, const slw_frame_info *info, voi
 static bool run_frame(const uint8_t *data, size_t size)
 {
     slw_frame_info info = SLW_FRAME_INFO_INIT;
-    if (!fuzz_accepted(slw_frame_inspect(data, size, &info)) || info.count > FUZZ_MAX_VALUES)
+    bool valid = fuzz_accepted(slw_frame_check(data, size));
+    bool fits = fuzz_accepted(slw_frame_inspect(data, size, &info)) && info.count <= FUZZ_MAX_VALUES;
+    if (!fits)
         info = (slw_frame_info){.count = 1};
     size_t bytes = info.count * slw_dtype_size(info.dtype);
     void *values = poisoned(bytes);
     bool accepted = fuzz_accepted(slw_decode(data, size, values, info.count, info.dtype));
-    fuzz_check(accepted ? size == info.size : is_poisoned(values, bytes));
+    fuzz_check(accepted == (valid && fits) && (accepted || is_poisoned(values, bytes)));
     if (accepted && slw_dtype_is_float(info.dtype))
         check_adding(data, size, info.count);
     if (accepted)
@@ -176,7 +194,10 @@ static void seed_frame(fuzz_sink sink)
     for (size_t i = 0; i < SLW_COUNT_OF(codecs) * SLW_COUNT_OF(counts); i++) {
         size_t size, codec = i / SLW_COUNT_OF(counts);
         slw_dtype dtype = codec == 0 ? SLW_INT64 : (slw_dtype)((i + codec) % (SLW_FLOAT64 + 1));
-        uint8_t *frame = make_frame(codecs[codec], sample(), counts[i % SLW_COUNT_OF(counts)], dtype, &size);
+        size_t count = counts[i % SLW_COUNT_OF(counts)];
+        uint8_t *frame = make_frame(codecs[codec], sample(), count, dtype, &size);
+        if (i % 3 == 0)
+            frame = add_shape(frame, &size, (size_t[]){1, count}, 2);
         sink(frame, size);
         free(frame);
     }
@@ -292,6 +313,7 @@ static bool run_checkpoint(const uint8_t *data, size_t size)
 
 static void seed_checkpoint(fuzz_sink sink)
 {
+    fuzz_seed_files("codec/samples/residual-*.bin", sink);
     for (size_t count = 0, size; count < SAMPLE_COUNT; count = 4 * count + 1) {
         slw_feedback *feedback = used_feedback(count);
         uint8_t *checkpoint = save(feedback, &size);

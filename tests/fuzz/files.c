@@ -105,6 +105,7 @@ static void pack(const void *data, size_t size)
 static void seed_packed(fuzz_sink sink)
 {
     fuzz_seed_files("cli/samples/*.slw", sink);
+    fuzz_frame.seed(sink);
     final_sink = sink;
     seed_npy(pack);
     fuzz_seed_files("cli/samples/*.safetensors", pack);

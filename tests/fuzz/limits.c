@@ -10,6 +10,7 @@
 
 #include "cli/confidences.h"
 #include "cli/tensor_file.h"
+#include "codec/codec.h"
 #include "core/util.h"
 #include "link/profile.h"
 #include "support/test.h"
@@ -210,6 +211,14 @@ static void a_table_may_have_65536_probes(void **state)
     free(text);
 }
 
+static void text_that_is_too_long_is_quoted_only_as_far_as_it_fits(void **state)
+{
+    (void)state;
+    char folded[4] = {'?', '?', '?', '?'};
+    assert_fails(slw_codec_fold("it", "ABCDE", 5, folded, sizeof folded), SLW_ERR_ARG,
+                 "\"abc...\" is longer than 3");
+}
+
 static slw_status frame(const char *input, size_t size)
 {
     return slw_decode(input, size, &(float){0}, 1, SLW_FLOAT32);
@@ -261,6 +270,11 @@ static void a_tiny_frame_of_a_huge_tensor_is_not_decoded(void **state)
     assert_in_range(size, 1, sizeof bytes);
     memcpy(bytes + 8, &count, sizeof count);
     refuses(tensors, bytes, size, "do not fit in memory");
+
+    /* No other format could hold this shape, though it has no values. */
+    assert_ok(slw_encode(NULL, 0, SLW_FLOAT32, bytes, sizeof bytes, &size, NULL));
+    assert_ok(slw_frame_add_shape(bytes, sizeof bytes, &size, (size_t[]){0, count, 2}, 3));
+    refuses(tensors, bytes, size, "more than 2^48 values");
 }
 
 static slw_status load_profile(const char *path, size_t size)
@@ -323,6 +337,7 @@ int main(void)
         cmocka_unit_test(each_limit_is_where_the_docs_put_it),
         cmocka_unit_test(input_far_past_a_limit_is_refused_as_cheaply),
         cmocka_unit_test(a_table_may_have_65536_probes),
+        cmocka_unit_test(text_that_is_too_long_is_quoted_only_as_far_as_it_fits),
         cmocka_unit_test(a_count_in_a_header_is_not_believed),
         cmocka_unit_test(a_tiny_frame_of_a_huge_tensor_is_not_decoded),
         cmocka_unit_test(a_huge_or_endless_file_is_not_read_to_its_end),

@@ -160,8 +160,8 @@ static void mutate_manifest(input *frame)
     free(text.data);
 }
 
-/* Changes one frame of the container. */
-static void mutate_packed(input *in)
+/* Changes one of its frames. */
+static void mutate_container(input *in)
 {
     tensor_file file = {0};
     if (below(8) == 0 || in->capacity > FUZZ_MAX_WRITTEN ||
@@ -183,6 +183,12 @@ static void mutate_packed(input *in)
     replace(in, bytes, size);
     free(bytes);
     tensor_file_free(&file);
+}
+
+static void mutate_packed(input *in)
+{
+    bool is_bare_frame = in->size >= 4 && memcmp(in->data, "SLWF", 4) == 0;
+    (is_bare_frame ? mutate_envelope : mutate_container)(in);
 }
 
 size_t fuzz_mutate(fuzz_syntax syntax, uint8_t *data, size_t size, size_t capacity, uint64_t seed)

@@ -15,9 +15,12 @@ const fuzz_target *const fuzz_targets[] = {
     &fuzz_table, &fuzz_confidences, &fuzz_npy,   &fuzz_safetensors, &fuzz_packed,  NULL,
 };
 
+static char last_refusal[SLW_ERROR_CAPACITY];
+
 void fuzz_fail(const char *file, int line, const char *condition)
 {
-    fprintf(stderr, "%s:%d: %s is false; the last error was: %s\n", file, line, condition, slw_last_error());
+    fprintf(stderr, "%s:%d: %s is false; the last error was: %s\n", file, line, condition,
+            *slw_last_error() ? slw_last_error() : last_refusal);
     abort();
 }
 
@@ -26,6 +29,7 @@ bool fuzz_accepted(slw_status status)
     if (status == SLW_OK)
         return true;
     fuzz_check((status == SLW_ERR_FORMAT || status == SLW_ERR_ARG) && *slw_last_error());
+    snprintf(last_refusal, sizeof last_refusal, "%s", slw_last_error());
     /* So that the next refusal cannot pass with this one's sentence. */
     slw_set_error(status, "%s", "");
     return false;
