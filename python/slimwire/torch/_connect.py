@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -22,20 +25,26 @@ _SHORTEST_WAIT, _LONGEST_WAIT = 0.001, 1e9
 
 
 class GlooTransport(Transport[dist.Work]):
-    """A Gloo group of slimwire's own, since a timeout breaks its group. Gloo cannot be polled."""
+    """Gloo groups of slimwire's own, since a timeout breaks its group. Gloo cannot be polled.
 
-    chunk_bytes = intra_chunk_bytes = 1 << 20
+    A send waits for word that its receive is posted. On one connection that word would queue behind data going
+    the other way, and the two ways would take turns. So one group sends to higher ranks, and one to lower.
+    """
+
+    chunk_bytes = 256 << 10
+    intra_chunk_bytes = 1 << 20
 
     def __init__(self, store: Store, rank: int, ranks: int) -> None:
         self.rank, self.ranks = rank, ranks
-        self._gloo: Any = dist.ProcessGroupGloo(store, rank, ranks, dist.constants.default_pg_timeout)
+        with ThreadPoolExecutor(1) as thread:
+            self._groups = thread.submit(_start_gloo, store, rank, ranks).result()
 
     def send(self, data: memoryview, peer: int, tag: int) -> dist.Work:
-        work: dist.Work = self._gloo.send([torch.frombuffer(data, dtype=torch.uint8)], peer, tag)
+        work: dist.Work = self._groups[peer > self.rank].send([_tensor(data)], peer, tag)
         return work
 
     def recv(self, data: memoryview, peer: int, tag: int) -> dist.Work:
-        work: dist.Work = self._gloo.recv([torch.frombuffer(data, dtype=torch.uint8)], peer, tag)
+        work: dist.Work = self._groups[peer < self.rank].recv([_tensor(data)], peer, tag)
         return work
 
     def wait(self, transfer: dist.Work, seconds: float) -> None:
@@ -47,7 +56,20 @@ class GlooTransport(Transport[dist.Work]):
             raise
 
     def close(self, failed: bool) -> None:
-        self._gloo = None
+        self._groups.clear()
+
+
+def _start_gloo(store: Store, rank: int, ranks: int) -> list[Any]:
+    # Gloo's thread spins while a sender holds its lock. It inherits this policy, under which waking it does not
+    # take the core from that sender for a whole time slice.
+    with suppress(OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    timeout = dist.constants.default_pg_timeout
+    return [dist.ProcessGroupGloo(PrefixStore(way, store), rank, ranks, timeout) for way in ("down", "up")]
+
+
+def _tensor(data: memoryview) -> torch.Tensor:
+    return torch.frombuffer(data, dtype=torch.uint8)
 
 
 def connect(
