@@ -137,14 +137,23 @@ static slw_status try_pipeline(const slw_cluster *cluster, slw_job *job, size_t 
     return SLW_OK;
 }
 
+/* A chunk that holds a slow wire for long saves nothing, and a transport's handshakes queue behind it. */
+static size_t limit_to_link(size_t chunk, const slw_link *link)
+{
+    double enough = fmax(400e-6, link->latency / 16) * link->bandwidth * link->rate;
+    while (chunk / 4 >= SLW_DEFAULT_CHUNK && (double)chunk / 4 >= enough)
+        chunk /= 4;
+    return chunk;
+}
+
 /* Finds the chunk size and pipeline depth at which the choice is quickest. */
 static slw_status tune(const slw_cluster *cluster, const slw_shape *shape, slw_plan *plan, slw_choice *choice)
 {
     slw_link_class link_class = slw_cluster_link_class(cluster, shape);
     slw_link link = slw_profile_link_or_default(cluster->profile, link_class);
     size_t largest = link_class == SLW_LINK_INTER_NODE ? cluster->chunk_bytes : cluster->intra_chunk_bytes;
-    if (shape->memory != SLW_MEMORY_HOST && !cluster->chunk_is_fixed)
-        largest = DEVICE_CHUNK;
+    if (!cluster->chunk_is_fixed)
+        largest = shape->memory == SLW_MEMORY_HOST ? limit_to_link(largest, &link) : DEVICE_CHUNK;
 
     slw_job job = {.shape = *shape, .choice = *choice};
     slw_choice best = {0};
