@@ -1,0 +1,121 @@
+"""The examples and benchmarks, in small forms. Only the first test pays for a real launch."""
+
+import contextlib
+import io
+import json
+import math
+import re
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch_ranks import SLOW, on_ranks
+from transformers import AutoTokenizer, GPT2LMHeadModel
+
+import slimwire.torch
+
+ROOT = Path(__file__).parents[3]
+sys.path += [str(ROOT / "examples/pytorch"), str(ROOT / "bench/torch")]
+
+import allreduce  # noqa: E402
+import compressors  # noqa: E402
+import ddp  # noqa: E402
+import diloco_distilgpt2  # noqa: E402
+import perplexity  # noqa: E402
+import pipeline_gpt2  # noqa: E402
+
+
+def run(module, *arguments):
+    """What a script prints, in a job that has started already."""
+    with (
+        mock.patch("sys.argv", [module.__name__, *map(str, arguments)]),
+        mock.patch.multiple(dist, init_process_group=mock.DEFAULT, destroy_process_group=mock.DEFAULT),
+        contextlib.redirect_stdout(io.StringIO()) as output,
+    ):
+        module.main()
+    return output.getvalue()
+
+
+def rows_of(module, folder, *arguments):
+    run(module, "--json", folder / "rows.json", *arguments)
+    dist.barrier()
+    return json.loads((folder / "rows.json").read_text())["rows"]
+
+
+def test_ddp_learns_under_torchrun():
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+    script = [ROOT / "examples/pytorch/ddp_fashion_mnist.py", "--codec=int8", "--steps=40"]
+    output = subprocess.run(
+        torchrun + script, stdout=subprocess.PIPE, text=True, check=True, timeout=600
+    ).stdout
+    assert float(re.search(r"accuracy (.*)%", output)[1]) > 55
+    assert int(re.search(r"(\d+) bytes", output)[1]) == pytest.approx(1_863_690 * 260 / 256, rel=0.01)
+
+
+@on_ranks(2)
+def test_local_steps_lower_the_loss(rank):
+    output = run(diloco_distilgpt2, "--rounds=2", "--steps=1", "--batch=1", "--held-out=4")
+    if rank == 0:
+        before, after = map(float, re.findall(r"loss (.*)", output))
+        assert after < before - 0.005
+        assert int(re.search(r"(\d+) bytes", output)[1]) < 82e6 * 4 / 50
+
+
+@on_ranks(2)
+def test_the_pipeline_writes_what_one_process_writes(rank):
+    output = run(pipeline_gpt2, "--codec=none", "--tokens=16", "The meaning of life is")
+    if rank == 0:
+        tokenizer = AutoTokenizer.from_pretrained(pipeline_gpt2.TARGET)
+        prompt = tokenizer("The meaning of life is", return_tensors="pt")
+        whole = GPT2LMHeadModel.from_pretrained(pipeline_gpt2.TARGET)
+        text = tokenizer.decode(whole.generate(**prompt, max_new_tokens=16, do_sample=False)[0])
+        assert re.fullmatch(re.escape(text) + r"\n16 tokens in \d+ steps, [\d.]+ tokens a second\n", output)
+
+
+@on_ranks(2)
+def test_drafts_save_steps_and_do_not_change_sampled_text(rank):
+    comm, results = slimwire.torch.connect(profile=SLOW), []
+    # A measured table would make the lengths depend on this machine's load.
+    with mock.patch("slimwire.CostTable.measure", return_value=slimwire.CostTable.placeholder(4)):
+        for max_draft in 0, 2:
+            results.append(pipeline_gpt2.generate(comm, [464, 3616, 286], 10, "int8", max_draft, 0.7, 5))
+    (plain, plain_steps, _), (drafted, drafted_steps, _) = results
+    assert drafted == plain and drafted_steps < plain_steps == 10
+
+
+@on_ranks(1)
+def test_perplexity_without_a_codec_is_that_of_the_whole_model(rank, tmp_path):
+    exact, coarse = rows_of(perplexity, tmp_path, "--rows=1", "--length=32", "--codecs", "none", "sign")
+    row = diloco_distilgpt2.load_rows(AutoTokenizer.from_pretrained(pipeline_gpt2.TARGET), 32)[:1]
+    with torch.no_grad():
+        loss = GPT2LMHeadModel.from_pretrained(pipeline_gpt2.TARGET)(row, labels=row).loss
+    assert exact["perplexity"] == pytest.approx(math.exp(loss), rel=1e-4)
+    assert coarse["perplexity"] > 2 * exact["perplexity"]
+
+
+@on_ranks(2)
+def test_the_ddp_benchmark_trains_alike_with_each_fine_method(rank, tmp_path):
+    methods = ["no hook", "fp16 hook", "bf16 hook", "int8", "powersgd 1"]
+    rows = rows_of(ddp, tmp_path, "--steps=4", "--evaluations=1", "--methods", *methods)
+    accuracies = [row["accuracy"] for row in rows]
+    assert accuracies[1:4] == pytest.approx([accuracies[0]] * 3, abs=0.005) and min(accuracies) > 0.11
+
+
+@on_ranks(2)
+def test_the_allreduce_benchmark_reports_each_codec_s_error(rank, tmp_path):
+    rows = rows_of(allreduce, tmp_path, "--kib=64", "--repeats=1", "--data=gaussian", "--codecs", "int8")
+    errors = {row["method"]: row["relative_error"] for row in rows}
+    assert errors["gloo fp32"] < 1e-7 < errors["gloo bf16"] < 2**-8 < errors["int8"] < 0.015
+
+
+@on_ranks(1)
+def test_the_compared_compressors_do_the_same_job(rank, tmp_path):
+    rows = rows_of(compressors, tmp_path, "--kib=4000", "--repeats=1", "--data=gradients")
+    errors = {row["method"]: row["relative_error"] for row in rows}
+    assert errors["numpy int8"] == pytest.approx(errors["slimwire int8"], rel=1e-4)
+    for other in "torch.topk top 1%", "numpy top 1%":
+        assert errors[other] == pytest.approx(errors["slimwire top 1%"], rel=1e-6)
