@@ -211,8 +211,6 @@ slw_status slw_feedback_restore(slw_feedback *feedback, const void *checkpoint, 
 slw_status slw_feedback_claim(slw_feedback *feedback, size_t count)
 {
     SLW_TRY(check_idle(feedback));
-    if (count != feedback->count)
-        slw_feedback_skip(feedback);
     SLW_TRY(check_count(feedback, count, "the call's input"));
     feedback->in_use = true;
     return SLW_OK;

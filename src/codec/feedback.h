@@ -17,7 +17,7 @@ float *slw_feedback_begin(slw_feedback *feedback, void *undo);
 void slw_feedback_commit(slw_feedback *feedback, void *undo);
 void slw_feedback_abort(slw_feedback *feedback, void *undo);
 
-/* Records a call that did not touch the residual, so that a rollback of it changes nothing. */
+/* Comes first in every call, so that a rollback of one that never commits changes nothing. */
 void slw_feedback_skip(slw_feedback *feedback);
 
 #endif

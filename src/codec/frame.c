@@ -146,8 +146,8 @@ slw_status slw_frame_encode(slw_payload_writer *writer, const void *src, size_t 
         *settings.request = NULL;
     if (!settings.feedback)
         return encode(writer, src, count, dtype, frame, capacity, size, &settings);
-    SLW_TRY((writer ? slw_feedback_claim : slw_feedback_acquire)(settings.feedback, count));
     slw_feedback_skip(settings.feedback);
+    SLW_TRY((writer ? slw_feedback_claim : slw_feedback_acquire)(settings.feedback, count));
     slw_status status = encode(writer, src, count, dtype, frame, capacity, size, &settings);
     slw_feedback_release(settings.feedback);
     return status;

@@ -139,6 +139,8 @@ static slw_status run_or_record(slw_comm *comm, slw_job *job, const slw_call *th
     SLW_TRY(slw_options_read(theirs, &call, sizeof call, "slw_call"));
     if (call.request)
         *call.request = NULL;
+    if (call.feedback)
+        slw_feedback_skip(call.feedback);
     SLW_TRY(slw_queue_check(&comm->queue));
     SLW_TRY(prepare(comm, job, &call, is_receive));
     if (comm->group.depth == 0)

@@ -64,6 +64,45 @@ static void bad_arguments_are_named_and_do_no_harm(void **state)
     test_ranks(&(test_world){.ranks = 2}, refusals, NULL);
 }
 
+static void rollbacks(slw_comm *comm, void *arg)
+{
+    (void)arg;
+    slw_feedback *feedback;
+    rank_ok(slw_feedback_create(2, SLW_FEEDBACK_OPTIONS(.rollback = 1), &feedback));
+    const slw_call *lossy = SLW_CALL(.codec = "topk", .algorithm = "gather", .feedback = feedback);
+    enum { GOOD, REFUSED, DISCARDED, EXACT, UNUSED };
+    for (int last = GOOD; last <= UNUSED; last++) {
+        float x[2] = {4, 1}, y[2], residual[2];
+        rank_ok(slw_feedback_reset(feedback));
+        rank_ok(slw_allreduce(x, y, 2, SLW_FLOAT32, SLW_SUM, comm, lossy));
+        if (last == GOOD)
+            rank_ok(slw_allreduce(x, y, 2, SLW_FLOAT32, SLW_SUM, comm, lossy));
+        if (last == DISCARDED) {
+            rank_ok(slw_group_start(comm));
+            rank_ok(slw_allreduce(x, y, 2, SLW_FLOAT32, SLW_SUM, comm, lossy));
+        }
+        if (last == REFUSED || last == DISCARDED)
+            rank_fails(slw_allreduce(NULL, y, 2, SLW_FLOAT32, SLW_SUM, comm, last == REFUSED ? lossy : NULL),
+                       SLW_ERR_ARG, "NULL");
+        if (last == DISCARDED)
+            rank_fails(slw_group_end(comm, NULL), SLW_ERR_ARG, "NULL");
+        if (last == EXACT)
+            rank_ok(slw_allreduce(x, y, 2, SLW_FLOAT32, SLW_SUM, comm, SLW_CALL(.feedback = feedback)));
+        if (last == UNUSED)
+            rank_ok(slw_broadcast(x, y, 2, SLW_FLOAT32, 0, comm, lossy));
+        rank_ok(slw_feedback_rollback(feedback));
+        rank_ok(slw_feedback_read(feedback, residual, 2));
+        rank_assert(residual[0] == 0 && residual[1] == 1);
+    }
+    slw_feedback_destroy(feedback);
+}
+
+static void a_rollback_never_reaches_past_the_last_call(void **state)
+{
+    (void)state;
+    test_ranks(&(test_world){.ranks = 2}, rollbacks, NULL);
+}
+
 static void bad_options(const slw_transport *transport, const slw_comm_options *options, void *arg)
 {
     slw_comm_options ours = *options;
@@ -219,6 +258,7 @@ static void a_group_of_small_tensors_is_one_message(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(bad_arguments_are_named_and_do_no_harm),
+                                       cmocka_unit_test(a_rollback_never_reaches_past_the_last_call),
                                        cmocka_unit_test(one_ranks_bad_option_fails_the_constructor_on_all),
                                        cmocka_unit_test(exchanges_do_not_deadlock),
                                        cmocka_unit_test(polling_alone_completes_a_request),

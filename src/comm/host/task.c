@@ -77,8 +77,6 @@ void slw_task_end(slw_task *task, bool succeeded)
         if (task->worker && !was_staged && !slw_choice_is_exact(&job->choice))
             (succeeded ? slw_feedback_commit : slw_feedback_abort)(job->feedback,
                                                                    (char *)task->worker->undo.data + undo);
-        else if (succeeded)
-            slw_feedback_skip(job->feedback);
         undo += undo_size(job);
         slw_feedback_release(job->feedback);
     }
