@@ -2,7 +2,7 @@
 # netlab.sh PROGRAM FAULT: one fault on an emulated cluster of three nodes.
 set -euo pipefail
 netlab=$(dirname "$0")/../../launch/netlab
-mpirun --version 2>&1 | grep -q 'Open MPI' || exit 77
+[[ $("$MPIEXEC" --version 2>&1) == *Open[R\ ]* ]] || exit 77
 
 recovers=1 verdict=^passed
 # The commands run on the last node, as children of its rank.
