@@ -166,20 +166,37 @@ static slw_status set_gpu(const binder *self, int gpu, long rank, long ranks)
     return self->all_gpus ? SLW_OK : set_variable(self, "CUDA_VISIBLE_DEVICES", index);
 }
 
+/* NCCL finds the nearest NIC by itself, and cannot build its rings unless a node's ranks all see the same
+ * ones. */
+static slw_status limit_nccl(const binder *self, bool rdma)
+{
+    const slw_device_list *nics = &self->topology->devices[SLW_PCI_NIC];
+    static char list[SLW_TOPOLOGY_MAX_DEVICES * (sizeof nics->at->pci.name + 16)];
+    char *end = list;
+    for (int i = 0; i < nics->count; i++) {
+        const slw_pci_device *nic = &nics->at[i].pci;
+        /* Without '=' before them the names are prefixes, and mlx5_1 would take in mlx5_10. */
+        char before = end == list ? '=' : ',';
+        if (nic->rdma_port)
+            end += sprintf(end, "%c%s:%d", before, nic->name, nic->rdma_port);
+        else if (!rdma)
+            end += sprintf(end, "%c%s", before, nic->name);
+    }
+    return set_default(self, rdma ? "NCCL_IB_HCA" : "NCCL_SOCKET_IFNAME", list);
+}
+
 static slw_status set_nic(const binder *self, const slw_pci_device *nic)
 {
-    /* To NCCL, a name without '=' before it is a prefix, and mlx5_1 would take in mlx5_10. */
-    char exact[sizeof nic->name + 16];
-    snprintf(exact, sizeof exact, "=%s", nic->name);
-    if (nic->rdma_port) {
-        snprintf(exact, sizeof exact, "=%s:%d", nic->name, nic->rdma_port);
-        SLW_TRY(set_default(self, "NCCL_IB_HCA", exact));
-    } else {
-        SLW_TRY(set_default(self, "NCCL_SOCKET_IFNAME", exact));
+    if (self->nics)
+        SLW_TRY(limit_nccl(self, nic->rdma_port));
+    if (!nic->rdma_port) {
         SLW_TRY(set_default(self, "GLOO_SOCKET_IFNAME", nic->name));
         SLW_TRY(set_default(self, "OMPI_MCA_btl_tcp_if_include", nic->name));
+        return set_default(self, "UCX_NET_DEVICES", nic->name);
     }
-    return set_default(self, "UCX_NET_DEVICES", exact + 1);
+    char port[sizeof nic->name + 16];
+    snprintf(port, sizeof port, "%s:%d", nic->name, nic->rdma_port);
+    return set_default(self, "UCX_NET_DEVICES", port);
 }
 
 static slw_status bind_rank(const binder *self, long rank, long ranks)
