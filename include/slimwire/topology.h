@@ -12,8 +12,8 @@ typedef struct slw_topology slw_topology;
 
 enum { SLW_TOPOLOGY_MAX_BYTES = 1 << 24, SLW_TOPOLOGY_MAX_CPUS = 8192, SLW_TOPOLOGY_MAX_RANKS = 4096 };
 
-/** This node, with the cores that the process's cgroup allows, however the process is bound.
- *  Like the other constructors, it leaves NULL if it fails. */
+/** This node, with the cores and GPUs that the process's cgroup or container allows, however the process is
+ * bound. Like the other constructors, it leaves NULL if it fails. */
 SLW_API slw_status slw_topology_detect(slw_topology **topology);
 
 /** A node from the XML that `lstopo node.xml` writes. hwloc reads it, and assumes that it is not hostile. */

@@ -1,8 +1,11 @@
 #include "link/topology.h"
 
+#include <limits.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "core/error.h"
 #include "core/file.h"
@@ -23,11 +26,42 @@ static slw_status build(const char *xml, const char *synthetic, slw_topology **t
     return status;
 }
 
+/* access() heeds a device cgroup, and unlike open() it does not wake the GPU. */
+static bool may_open_gpu(const char *root, const char *bus_id)
+{
+    static const char key[] = "Device Minor:";
+    char path[PATH_MAX], line[128];
+    snprintf(path, sizeof path, "%s/proc/driver/nvidia/gpus/%s/information", root, bus_id);
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return false;
+    long minor = -1;
+    while (minor < 0 && fgets(line, sizeof line, file))
+        if (strncmp(line, key, sizeof key - 1) == 0)
+            minor = strtol(line + sizeof key - 1, NULL, 10);
+    fclose(file);
+    snprintf(path, sizeof path, "%s/dev/nvidia%ld", root, minor);
+    return access(path, R_OK | W_OK) == 0;
+}
+
+void slw_topology_drop_hidden_gpus(slw_topology *topology, const char *root)
+{
+    slw_device_list *gpus = &topology->devices[SLW_PCI_GPU];
+    int kept = 0;
+    for (int i = 0; i < gpus->count; i++)
+        if (may_open_gpu(root, gpus->at[i].pci.bus_id))
+            gpus->at[kept++] = gpus->at[i];
+    if (kept > 0)
+        gpus->count = kept;
+}
+
 slw_status slw_topology_detect(slw_topology **topology)
 {
     SLW_REQUIRE(topology);
     *topology = NULL;
-    return build(NULL, NULL, topology);
+    SLW_TRY(build(NULL, NULL, topology));
+    slw_topology_drop_hidden_gpus(*topology, "");
+    return SLW_OK;
 }
 
 slw_status slw_topology_parse(const char *xml, size_t size, slw_topology **topology)

@@ -40,6 +40,10 @@ slw_status slw_hwloc_cpu_list(const slw_topology *topology, slw_core_range cores
                               size_t capacity);
 slw_status slw_hwloc_bind(const slw_topology *topology, slw_core_range cores);
 
+/* CUDA numbers only the GPUs that the process may open, while the PCI bus shows them all. Reads /proc and
+ * /dev under `root`. If no GPU can be opened, the driver may not have started yet, so all stay. */
+void slw_topology_drop_hidden_gpus(slw_topology *topology, const char *root);
+
 bool slw_topology_has_rdma(const slw_topology *topology);
 
 #endif

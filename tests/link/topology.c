@@ -4,11 +4,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include <slimwire/topology.h>
 
 #include "core/file.h"
 #include "core/util.h"
+#include "link/topology.h"
 #include "support/test.h"
 
 static const char eight_gpus[] = TEST_SOURCE_DIR "/link/data/eight-gpus.xml";
@@ -114,6 +116,47 @@ static void ranks_sit_near_their_gpus(void **state)
     check_layout(topology, 2, "0-7,16-23/mlx5_4 8-15,24-31/mlx5_0");
     assert_ok(slw_topology_keep(topology, SLW_PCI_NIC, (int[]){0, 5}, 2));
     check_layout(topology, 2, "0-7,16-23/eth0 8-15,24-31/eth1");
+    slw_topology_destroy(topology);
+}
+
+/* The job may open GPUs 2 and 7, whose device files are numbered otherwise. Entries without text are folders.
+ */
+static void gpus_that_a_container_hides_are_left_out(void **state)
+{
+    (void)state;
+    static const char *const tree[][2] = {
+        {"proc"},
+        {"proc/driver"},
+        {"proc/driver/nvidia"},
+        {"proc/driver/nvidia/gpus"},
+        {"proc/driver/nvidia/gpus/0000:21:00.0"},
+        {"proc/driver/nvidia/gpus/0000:21:00.0/information", "IRQ:   \t\t 4\nDevice Minor: \t 2\n"},
+        {"proc/driver/nvidia/gpus/0000:31:00.0"},
+        {"proc/driver/nvidia/gpus/0000:31:00.0/information", "IRQ:   \t\t 2\nDevice Minor: \t 0\n"},
+        {"proc/driver/nvidia/gpus/0000:a2:00.0"},
+        {"proc/driver/nvidia/gpus/0000:a2:00.0/information", "Device Minor: \t 4\nGPU Excluded:\t No\n"},
+        {"dev"},
+        {"dev/nvidia0", ""},
+        {"dev/nvidia4", ""}};
+    char root[] = "root-XXXXXX", paths[SLW_COUNT_OF(tree)][96];
+    assert_non_null(mkdtemp(root));
+    slw_topology *topology = load(NULL);
+    slw_topology_drop_hidden_gpus(topology, root);
+    assert_int_equal(topology->devices[SLW_PCI_GPU].count, 8);
+
+    for (size_t i = 0; i < SLW_COUNT_OF(tree); i++) {
+        snprintf(paths[i], sizeof paths[i], "%s/%s", root, tree[i][0]);
+        if (tree[i][1])
+            assert_ok(slw_file_write(paths[i], tree[i][1], strlen(tree[i][1])));
+        else
+            assert_int_equal(mkdir(paths[i], 0700), 0);
+    }
+    slw_topology_drop_hidden_gpus(topology, root);
+    for (size_t i = SLW_COUNT_OF(tree); i-- > 0;)
+        remove(paths[i]);
+    remove(root);
+    check_layout(topology, 4,
+                 "8-11,24-27/0/mlx5_2 12-15,28-31/0/mlx5_3 0-3,16-19/1/mlx5_6 4-7,20-23/1/mlx5_7");
     slw_topology_destroy(topology);
 }
 
@@ -232,6 +275,7 @@ int main(void)
         cmocka_unit_test(ranks_divide_the_packages),
         cmocka_unit_test(devices_are_listed_by_bus_id),
         cmocka_unit_test(ranks_sit_near_their_gpus),
+        cmocka_unit_test(gpus_that_a_container_hides_are_left_out),
         cmocka_unit_test(no_core_is_shared_while_another_is_free),
         cmocka_unit_test(ranks_know_what_they_share),
         cmocka_unit_test(pcie_speeds_make_a_first_profile),
