@@ -12,6 +12,9 @@ from . import _abi
 from .errors import ArgumentError, UnsupportedError
 from .transport import Transport
 
+# A probe may miss a message that has arrived: over UCX, Open MPI looks at the network in one of 100.
+_PROBES = 256
+
 
 def check(mpi: Any) -> MPI.Intracomm:
     if mpi is None:
@@ -58,5 +61,5 @@ class Mpi4pyTransport(Transport[MPI.Request]):
 
     def close(self, failed: bool) -> None:
         # Late messages would reach the next communicator that MPI gave this one's identity.
-        if not failed and not MPI.Is_finalized():
+        if not (failed or MPI.Is_finalized() or any(self._mpi.Iprobe() for _ in range(_PROBES))):
             self._mpi.Free()

@@ -5,7 +5,13 @@
 
 #include "comm/trial.h"
 
-static int rank, ranks;
+static int rank, ranks, frees;
+
+int MPI_Comm_free(MPI_Comm *comm)
+{
+    frees++;
+    return PMPI_Comm_free(comm);
+}
 
 static slw_comm *connect_over(MPI_Comm mpi, double timeout, int node_of[ORACLE_MAX_RANKS])
 {
@@ -56,6 +62,20 @@ static void fail_with(slw_status status, const char *words, double timeout, size
     slw_comm_destroy(comm);
 }
 
+/* The last rank destroys a communicator on which rank 0 has given up. MPI may give its identity to the next.
+ */
+static void leave_messages_unread(void)
+{
+    slw_comm *comm = connect_over(MPI_COMM_WORLD, 0, NULL);
+    slw_request *request;
+    if (rank == 0)
+        rank_ok(slw_send(&rank, 1, SLW_INT32, ranks - 1, comm, SLW_CALL(.request = &request)));
+    MPI_Barrier(MPI_COMM_WORLD);
+    int frees_before = frees;
+    slw_comm_destroy(comm);
+    rank_assert(frees - frees_before == (rank != 0 && rank != ranks - 1));
+}
+
 int main(int argc, char **argv)
 {
     slw_comm *comm;
@@ -71,6 +91,7 @@ int main(int argc, char **argv)
         snprintf(words, sizeof words, "waiting for rank %d", ranks - 1);
         fail_with(SLW_ERR_MISMATCH, "of 7 float32", 0, 7);
         fail_with(SLW_ERR_TIMEOUT, words, 2, 0);
+        leave_messages_unread();
     }
 
     MPI_Comm reversed_half;

@@ -10,6 +10,9 @@
 /* Reading the clock costs about as much as a test, so a wait does it seldom. */
 enum { TESTS_PER_CLOCK = 64 };
 
+/* A probe may miss a message that has arrived: over UCX, Open MPI looks at the network in one of 100. */
+enum { PROBES = 256 };
+
 struct transfer {
     MPI_Request request;
     bool is_send;
@@ -95,6 +98,15 @@ static slw_status wait_transfer(void *context, void *handle, double seconds)
     }
 }
 
+/* A peer may have given up on a call that this rank never made. */
+static bool has_unread_messages(MPI_Comm comm)
+{
+    int found = 0;
+    for (int i = 0; i < PROBES && !found; i++)
+        MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, comm, &found, MPI_STATUS_IGNORE);
+    return found;
+}
+
 static void close_context(void *opaque, int failed)
 {
     struct context *context = opaque;
@@ -109,7 +121,7 @@ static void close_context(void *opaque, int failed)
         free(transfer);
     }
     /* Late messages would reach the next communicator that MPI gave this one's identity. */
-    if (!finalized && !failed)
+    if (!finalized && !failed && !has_unread_messages(context->comm))
         MPI_Comm_free(&context->comm);
     free(context);
 }
