@@ -3,6 +3,9 @@ cmake_minimum_required(VERSION 3.22)
 file(STRINGS include/slimwire/core.h version_lines REGEX "#define SLW_VERSION_")
 string(REGEX MATCHALL "[0-9]+" version "${version_lines}")
 list(JOIN version . version)
+if(SKBUILD)
+  include(python/CheckCompiler.cmake)
+endif()
 project(slimwire VERSION ${version} LANGUAGES C
         DESCRIPTION "Compressed collectives for links too slow for the job")
 

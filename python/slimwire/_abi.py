@@ -69,6 +69,7 @@ Transport = _struct("transport", context=Pointer, rank=Int, ranks=Int, chunk_byt
 CudaOptions = _struct("cuda_options", transport=Int, use_current_device=Int)
 CudaInfo = _struct("cuda_info", device=Int, transport=Int)
 UNIQUE_ID_SIZE = 128
+CUDA_MAX_ROWS = 1 << 24
 
 StepFunction = c.CFUNCTYPE(Int, Pointer, Size, c.POINTER(Double))
 MeasureOptions = _struct("measure_options", kind=Int, repeats=Int, tokens=Pointer, count=Size,
@@ -237,6 +238,11 @@ cuda = Library("slimwire_cuda", "the CUDA Toolkit", dict(
     comm_synchronize=_status(comm=Pointer, stream=Pointer),
     cuda_encode=_ENCODE,
     cuda_decode=_status(**_DECODE, stream=Pointer),
+    cuda_sampler_create=_status(vocab=Size, max_rows=Size, sampler=Pointer),
+    cuda_sampler_destroy=_DESTROY,
+    cuda_sample=_status(**_ROWS, tokens=Pointer, stream=Pointer),
+    cuda_verify=_status(**_ROWS, drafts=Pointer, tokens=Pointer, counts=Pointer, stream=Pointer),
+    cuda_sampler_synchronize=_status(sampler=Pointer, stream=Pointer),
 ))
 
 # MPICH's MPI_Comm is an int, which a little-endian 64-bit machine passes as it would this.

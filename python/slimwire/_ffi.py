@@ -100,7 +100,7 @@ class Struct(ctypes.Structure):
 
     def __init__(self, **fields: Any) -> None:
         super().__init__(ctypes.sizeof(self))
-        self._given = fields
+        self.given = fields
         for name, kind, *_ in self._fields_:
             if name in fields:
                 setattr(self, name, checked(kind, fields[name], name))

@@ -15,6 +15,7 @@ from . import _abi
 from ._abi import core
 from ._buffer import as_numpy
 from ._ffi import Handle, checked
+from ._gpu_sampler import GpuSampler
 from .errors import ArgumentError, RowError
 from .sampling import Settings, pack_drafts, pack_logits, pack_settings
 
@@ -28,12 +29,13 @@ class Sampler:
     """Takes logits of any shape that ends in `vocab`, and gives NumPy arrays with their leading dimensions.
 
     A row with bad settings, a NaN or +inf logit, or nothing allowed raises RowError, which names the row and
-    holds the results of the others.
+    holds the results of the others. `sample()` and `verify()` read CUDA tensors on their GPU.
     """
 
     def __init__(self, vocab: int) -> None:
         self._handle = Handle("sampler", core.sampler_destroy, core.sampler_create, vocab)
         self._vocab = int(vocab)
+        self._gpu = GpuSampler(self._vocab)
 
     @property
     def vocab(self) -> int:
@@ -41,9 +43,10 @@ class Sampler:
 
     def sample(self, logits: Any, settings: Settings = None) -> NDArray[np.int32]:
         """Draws one token for each row."""
-        batch, shape = self._open(logits, settings)
+        batch, shape = self._open(logits, settings, stay_on_gpu=not _has_generator(settings))
         tokens = np.full(shape, NO_TOKEN, np.int32)
-        return run_rows(lambda: tokens, core.sample, *batch, tokens)
+        function = self._gpu.sample if batch[1].buffer.on_gpu else core.sample
+        return run_rows(lambda: tokens, function, *batch, tokens)
 
     def probs(self, logits: Any, settings: Settings = None) -> NDArray[np.float32]:
         """The distributions that `sample()` draws from."""
@@ -76,13 +79,14 @@ class Sampler:
         A request has a row of logits for each draft token, and one for the token after them. `probs` has a
         row for each draft token, as `probs()` gives it, unless the drafts are deterministic.
         """
-        batch, _ = self._open(logits, settings)
-        return verify_rows(core.verify, *batch, pack_drafts(drafts, probs, self._vocab))
+        batch, _ = self._open(logits, settings, stay_on_gpu=not _has_generator(settings))
+        function = self._gpu.verify if batch[1].buffer.on_gpu else core.verify
+        return verify_rows(function, *batch, pack_drafts(drafts, probs, self._vocab, batch[1].buffer))
 
     def _open(
-        self, logits: Any, settings: Settings, step: int = 1
+        self, logits: Any, settings: Settings, step: int = 1, stay_on_gpu: bool = False
     ) -> tuple[tuple[Any, Any, Any], tuple[int, ...]]:
-        rows, shape = pack_logits(logits, self._vocab)
+        rows, shape = pack_logits(logits, self._vocab, stay_on_gpu)
         packed = pack_settings(settings, rows.rows, self._vocab, lambda: secrets.randbits(64), step)
         return (self._handle, rows, packed), shape
 
@@ -122,6 +126,11 @@ class Codebooks:
     def last(self) -> NDArray[np.int32]:
         """The codes of the last step that did not end the stream, or zeros."""
         return np.array((ctypes.c_int32 * self._count).from_address(core.codebooks_last(self._handle)))
+
+
+def _has_generator(settings: Settings) -> bool:
+    rows = settings if isinstance(settings, Sequence) else [settings]
+    return any(getattr(row, "generator", None) for row in rows)
 
 
 def run_rows(result: Callable[[], Result], function: Any, handle: Handle, *arguments: Any) -> Result:

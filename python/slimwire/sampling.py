@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _abi, _convert
+from . import _abi, _convert, cuda
 from ._abi import core
 from ._buffer import Buffer, as_numpy, is_tensor
 from ._ffi import Handle
@@ -71,14 +71,15 @@ def pack_settings(
     """An array of slw_sampling, which keeps alive what it points to."""
     packed: Any = (_abi.Sampling * rows)()
     if settings is None or isinstance(settings, Sampling):
-        packed.needs = shared = _pack(settings or Sampling(), vocab, fresh_seed)
+        shared = _pack(settings or Sampling(), vocab, fresh_seed)
+        packed.sources = [shared] * rows
         for row in range(rows):
             packed[row] = shared
             packed[row].position += row * step
         return packed
     if len(settings) != rows:
         raise ArgumentError(f"there are {len(settings)} settings for {rows} rows")
-    packed[:] = packed.needs = [_pack(row, vocab, fresh_seed) for row in settings]
+    packed[:] = packed.sources = [_pack(row, vocab, fresh_seed) for row in settings]
     return packed
 
 
@@ -113,26 +114,39 @@ def _mask(allowed: Any, vocab: int) -> NDArray[Any]:
     )
 
 
-def pack_logits(logits: Any, width: int) -> tuple[Any, tuple[int, ...]]:
+def pack_logits(logits: Any, width: int, stay_on_gpu: bool = False) -> tuple[Any, tuple[int, ...]]:
     """An slw_logits, and the shape of its rows."""
-    buffer = Buffer(logits.cpu() if is_tensor(logits) else logits, "logits").on_host()
+    buffer = Buffer(logits, "logits")
     if buffer.type_name not in ("float32", "float16", "bfloat16"):
         buffer = Buffer(as_numpy(logits, np.float32, "logits"))
+    elif buffer.on_gpu and not (stay_on_gpu and buffer.count and cuda.is_available()):
+        buffer = Buffer(logits.cpu()) if is_tensor(logits) else buffer.on_host()
     if buffer.shape[-1:] != (width,):
         raise ArgumentError(f"the logits have the shape {buffer.shape}, but their rows must hold {width}")
     packed = _abi.Logits(data=buffer.pointer, rows=math.prod(buffer.shape[:-1]), dtype=buffer.dtype)
-    packed.needs = buffer
+    packed.buffer = buffer
     return packed, buffer.shape[:-1]
 
 
-def pack_drafts(drafts: Sequence[Any], probs: Any, vocab: int) -> Any:
+def pack_drafts(drafts: Sequence[Any], probs: Any, vocab: int, beside: Buffer | None = None) -> Any:
+    """`probs` stay where they are if they are float32 on the GPU of the logits, `beside`."""
     rows = [as_numpy(draft, np.int32, "a draft") for draft in drafts]
     if any(row.ndim != 1 for row in rows):
         raise ArgumentError("drafts must be a row of tokens for each request")
     tokens = np.concatenate([*rows, np.zeros(0, np.int32)])
-    if probs is not None:
-        probs = as_numpy(probs, np.float32, "probs")
-        if probs.size != tokens.size * vocab:
-            raise ArgumentError(f"probs have the shape {probs.shape}, but need {tokens.size} rows of {vocab}")
     lengths = np.array([row.size for row in rows], np.int32)
-    return _abi.Drafts(requests=len(rows), lengths=lengths, tokens=tokens, probs=probs)
+    if probs is None:
+        return _abi.Drafts(requests=len(rows), lengths=lengths, tokens=tokens)
+    buffer = Buffer(probs, "probs")
+    if buffer.count != tokens.size * vocab:
+        raise ArgumentError(f"probs have the shape {buffer.shape}, but need {tokens.size} rows of {vocab}")
+    in_place = (
+        beside
+        and beside.on_gpu
+        and buffer.on_gpu
+        and (buffer.device, buffer.type_name) == (beside.device, "float32")
+    )
+    probs = buffer.pointer if in_place else as_numpy(probs, np.float32, "probs")
+    packed = _abi.Drafts(requests=len(rows), lengths=lengths, tokens=tokens, probs=probs)
+    packed.buffer = buffer
+    return packed

@@ -12,6 +12,7 @@ from slimwire import _abi, _ffi
 PREAMBLE = """
 #include <slimwire/slimwire.h>
 #include <slimwire/cuda.h>
+#include <slimwire/cuda_sample.h>
 #define KIND(x) _Generic((x), float: 'f', double: 'f', int32_t: 'i', int64_t: 'i', uint32_t: 'u', \\
                          uint64_t: 'u', char *: 's', const char *: 's', default: 'p')
 """
@@ -85,7 +86,10 @@ def test_constants():
     claims = [
         f"{p}{name.upper()} == {i}" for p, names in enumerations.items() for i, name in enumerate(names)
     ]
-    claims += [f"SLW_{name} == {getattr(_abi, name)}" for name in ("SCHEDULER_ZERO", "FRAME_MAX_DIMS")]
+    claims += [
+        f"SLW_{name} == {getattr(_abi, name)}"
+        for name in ("SCHEDULER_ZERO", "FRAME_MAX_DIMS", "CUDA_MAX_ROWS")
+    ]
     compile_claims([*claims, f"sizeof(slw_unique_id) == {_abi.UNIQUE_ID_SIZE}"])
     statuses = re.findall(r"SLW_ERR_\w+ = (\d+)", HEADERS)
     assert list(map(int, statuses)) == list(range(1, len(_ffi.ERRORS) + 1))

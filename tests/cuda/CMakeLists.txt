@@ -35,6 +35,14 @@ if(NCCL_INCLUDE_DIR)
   add_dependencies(slimwire_cuda_emulated nccl_double)
 endif()
 
+# What the Python tests open in place of libslimwire_cuda.
+add_library(slimwire_cuda_module MODULE ${PROJECT_SOURCE_DIR}/cuda/executor/private.c
+                                        $<TARGET_OBJECTS:slimwire_cuda_emulated>)
+target_include_directories(slimwire_cuda_module PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(slimwire_cuda_module PRIVATE cuda_emulator slimwire $<TARGET_FILE:slimwire_internal> ${CMAKE_DL_LIBS})
+add_dependencies(slimwire_cuda_module slimwire_cuda_emulated slimwire_internal)
+set_target_properties(slimwire_cuda_module PROPERTIES EXCLUDE_FROM_ALL ON)
+
 add_library(gpu_support_emulated STATIC gpu.c ranks.c)
 target_link_libraries(gpu_support_emulated PUBLIC slimwire_cuda_emulated test_support)
 if(SLW_DEVICE_TESTS AND SLW_HAVE_CUDA_LIBRARY)
