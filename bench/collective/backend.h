@@ -2,6 +2,8 @@
 #ifndef SLW_BENCH_COLLECTIVE_BACKEND_H
 #define SLW_BENCH_COLLECTIVE_BACKEND_H
 
+#include <stdbool.h>
+
 #include <slimwire/comm.h>
 
 typedef enum bench_kind {
@@ -27,6 +29,7 @@ typedef struct bench_call {
 typedef struct bench_backend {
     const char *device;   /* The value of --device. */
     const char *baseline; /* Whose collective run_baseline() calls. */
+    bool has_bfloat16;    /* Its users would cast fp32 to bf16, so that gets a row too. */
     /* Collective. `stream` goes into each slw_call. */
     slw_status (*open)(const slw_comm_options *options, slw_comm **comm, void **stream);
     void (*close)(slw_comm *comm);
@@ -42,6 +45,6 @@ typedef struct bench_backend {
 } bench_backend;
 
 extern const bench_backend bench_backend_host;
-extern const bench_backend bench_backend_cuda; /* Only where BENCH_WITH_CUDA is defined. */
+extern const bench_backend bench_backend_cuda; /* Only where CLI_WITH_CUDA is defined. */
 
 #endif

@@ -13,7 +13,7 @@
 
 static const bench_backend *const backends[] = {
     &bench_backend_host,
-#ifdef BENCH_WITH_CUDA
+#ifdef CLI_WITH_CUDA
     &bench_backend_cuda,
 #endif
 };

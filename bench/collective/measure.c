@@ -19,6 +19,7 @@ typedef struct workspace {
     int count;
     void *host; /* Stages the input, then each result. */
     bench_reference reference;
+    bench_call halved; /* For the baseline in bf16. */
 } workspace;
 
 /* Every rank refuses a bad codec or algorithm alike. After any other failure the ranks are out of step. */
@@ -68,6 +69,11 @@ static void list_rows(const bench_job *job, const bench_call *call, workspace *w
     /* On NCCL, "none" is the baseline itself, while "float32" is always a plan of ours. */
     const char *our_exact = may_lose && call->dtype == SLW_FLOAT32 ? "float32" : "none";
     add_row(job, call, NULL, NULL, true, work);
+    if (job->backend->has_bfloat16 && may_lose && call->dtype == SLW_FLOAT32) {
+        work->halved = *call;
+        work->halved.dtype = SLW_BFLOAT16;
+        add_row(job, &work->halved, NULL, NULL, false, work);
+    }
     add_row(job, call, our_exact, NULL, true, work);
 
     for (int c = 0; c < codecs.count; c++) {
@@ -86,7 +92,7 @@ static void list_rows(const bench_job *job, const bench_call *call, workspace *w
 
 static slw_status prepare(const bench_job *job, bench_call *call, workspace *work)
 {
-    size_t most_rows = 2 + slw_max(job->options.codecs.count, 2) * slw_max(job->algorithms.count, 1);
+    size_t most_rows = 3 + slw_max(job->options.codecs.count, 2) * slw_max(job->algorithms.count, 1);
     size_t size = slw_dtype_size(call->dtype), send_count = bench_send_count(call);
     work->rows = calloc(most_rows, sizeof *work->rows);
     work->candidates = calloc(most_rows, sizeof *work->candidates);
@@ -97,7 +103,8 @@ static slw_status prepare(const bench_job *job, bench_call *call, workspace *wor
     SLW_TRY(job->backend->allocate(bench_recv_count(call) * size, &call->recv));
     list_rows(job, call, work);
     for (int i = 0; i < work->count; i++)
-        if (job->feedback && !work->rows[i].exact && slw_dtype_is_float(call->dtype) && call->op <= SLW_AVG)
+        if (job->feedback && work->rows[i].codec && !work->rows[i].exact && slw_dtype_is_float(call->dtype) &&
+            call->op <= SLW_AVG)
             SLW_TRY(slw_feedback_create(send_count, NULL, &work->rows[i].feedback));
     bench_fill(&job->data, call->rank, work->host, send_count, call->dtype);
     return job->backend->copy(call->send, work->host, send_count * size);
@@ -108,6 +115,8 @@ static slw_status check_rows(const bench_job *job, const bench_call *call, works
     size_t size = bench_recv_count(call) * slw_dtype_size(call->dtype);
     SLW_TRY(bench_reference_make(job, call, &work->reference));
     for (int i = 0; i < work->count; i++) {
+        if (work->rows[i].call != call)
+            continue;
         /* All ones are NaN in every float type, so a value that the call leaves out is noticed. */
         memset(work->host, 0xff, size);
         SLW_TRY(abort_if_alone(job->backend->copy(call->recv, work->host, size)));

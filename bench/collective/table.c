@@ -60,7 +60,8 @@ static void print_row(const bench_row *row, figures derived)
     print_cell(10, "%.2f", row->report.predicted_seconds > 0, 1e6 * row->report.predicted_seconds);
     printf(" %7.3f %7.3f", derived.algbw, derived.busbw);
     print_cell(10, "%.0f", ours, (double)row->report.wire_bytes);
-    print_cell(8, row->error == 0 ? "%.0f" : "%.1e", row->job->options.check, row->error);
+    print_cell(8, row->error == 0 ? "%.0f" : "%.1e", row->job->options.check && (row->codec || row->exact),
+               row->error);
     printf(" %6.2fx %7.2fx%s\n", derived.over_baseline, derived.over_exact, row->wrong ? "  WRONG" : "");
 }
 
@@ -114,7 +115,7 @@ void bench_table_add(bench_table *table, const bench_row *rows, int count)
     const bench_call *call = rows->call;
     const bench_row *best = rows, *exact = rows;
     for (const bench_row *row = rows; row < rows + count; row++) {
-        if (!row->wrong && row->seconds < best->seconds)
+        if (!row->wrong && row->call == call && row->seconds < best->seconds)
             best = row;
         if (!row->wrong && row->exact && row->seconds < exact->seconds)
             exact = row;
@@ -126,7 +127,7 @@ void bench_table_add(bench_table *table, const bench_row *rows, int count)
         puts("#");
     }
     for (const bench_row *row = rows; row < rows + count; row++) {
-        double algbw = 1e-9 * (double)bench_call_bytes(call) / row->seconds;
+        double algbw = 1e-9 * (double)bench_call_bytes(row->call) / row->seconds;
         figures derived = {algbw, algbw * bench_bus_factor(call), rows->seconds / row->seconds,
                            exact->seconds / row->seconds};
         print_row(row, derived);

@@ -150,8 +150,9 @@ static slw_status join_nccl(slw_comm *comm, slw_executor *executor)
     SLW_TRY(agree_on_checks(comm, &executor->checks));
     SLW_TRY(slw_comm_share_status(comm, self == 0 ? slw_fabric_make_id(&id) : SLW_OK));
     SLW_TRY(slw_broadcast(&id, &id, sizeof id, SLW_UINT8, 0, comm, NULL));
-    return slw_comm_share_status(
-        comm, slw_fabric_create(&executor->fabric, &id, self, comm->layout.ranks, comm->queue.timeout));
+    executor->fabric =
+        (slw_fabric){.rank = self, .ranks = comm->layout.ranks, .timeout = comm->queue.timeout};
+    return slw_comm_share_status(comm, slw_fabric_create(&executor->fabric, &id));
 }
 
 /* May leave a device to destroy, even if it fails. */

@@ -14,9 +14,7 @@ static slw_status connect_fabric(void *context, slw_comm *comm)
     executor->comm = executor->timeline.comm = comm;
     executor->fabric.timeout = comm->queue.timeout;
     executor->id = NULL;
-    return id ? slw_fabric_create(&executor->fabric, id, comm->transport.rank, comm->transport.ranks,
-                                  comm->queue.timeout)
-              : SLW_OK;
+    return id ? slw_fabric_create(&executor->fabric, id) : SLW_OK;
 }
 
 static slw_status find_buffers(const slw_executor *executor, const slw_job *job, bool *on_gpu)

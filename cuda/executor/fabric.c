@@ -89,15 +89,15 @@ slw_status slw_fabric_make_id(slw_unique_id *id)
     return SLW_OK;
 }
 
-slw_status slw_fabric_create(slw_fabric *fabric, const slw_unique_id *id, int rank, int ranks, double timeout)
+slw_status slw_fabric_create(slw_fabric *fabric, const slw_unique_id *id)
 {
     ncclUniqueId theirs;
     memcpy(&theirs, id, sizeof theirs);
-    /* Only such a communicator can be aborted safely. */
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    config.blocking = 0;
-    *fabric = (slw_fabric){.is_ours = true, .rank = rank, .ranks = ranks, .timeout = timeout};
-    ncclResult_t result = nccl.CommInitRankConfig(&fabric->nccl, ranks, theirs, rank, &config);
+    config.blocking = fabric->is_blocking;
+    fabric->is_ours = true;
+    ncclResult_t result =
+        nccl.CommInitRankConfig(&fabric->nccl, fabric->ranks, theirs, fabric->rank, &config);
     slw_status status = settle(fabric, result, "make a communicator");
     if (status == SLW_OK)
         status = report(nccl.CommCuDevice(fabric->nccl, &fabric->device), "tell its device");

@@ -11,6 +11,7 @@
 typedef struct slw_fabric {
     struct ncclComm *nccl; /* NULL once closed. */
     bool is_ours;
+    bool is_blocking; /* It cannot time out or be aborted, so this is for baselines alone. */
     int rank, ranks, device;
     double timeout;
 } slw_fabric;
@@ -50,9 +51,8 @@ slw_status slw_fabric_load(void);
 
 slw_status slw_fabric_make_id(slw_unique_id *id);
 
-/* On the current device. Collective. */
-slw_status slw_fabric_create(slw_fabric *fabric, const slw_unique_id *id, int rank, int ranks,
-                             double timeout);
+/* On the current device, with the rank, ranks and timeout that `fabric` holds. Collective. */
+slw_status slw_fabric_create(slw_fabric *fabric, const slw_unique_id *id);
 slw_status slw_fabric_borrow(slw_fabric *fabric, struct ncclComm *theirs, double timeout);
 
 /* One NCCL group, which is on the stream by the time that this returns. */

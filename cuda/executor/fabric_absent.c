@@ -16,7 +16,7 @@ slw_status slw_fabric_make_id(slw_unique_id *id)
     return slw_fabric_load();
 }
 
-slw_status slw_fabric_create(slw_fabric *fabric, const slw_unique_id *id, int rank, int ranks, double timeout)
+slw_status slw_fabric_create(slw_fabric *fabric, const slw_unique_id *id)
 {
     return slw_fabric_load();
 }

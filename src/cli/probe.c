@@ -2,11 +2,15 @@
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 #include <slimwire/mpi.h>
 
+#include <slimwire/cuda.h>
+
 #include "cli/cli.h"
 #include "cli/link_table.h"
+#include "comm/comm.h"
 #include "core/error.h"
 #include "core/util.h"
 #include "link/profile.h"
@@ -19,6 +23,7 @@ static const char usage[] =
     "starts to pay. Launch it as you launch the job, on an idle cluster.\n\n"
     "  -o, --output FILE  save the profile here, for SLW_PROFILE or --profile\n"
     "  --seconds S        measure for about this long (2)\n"
+    "  --device NAME      cpu (the default), or cuda to measure the GPUs, their links and NCCL too\n"
     "  --name TEXT        the profile's name\n";
 
 static const char *const codecs[] = {"float16", "bfloat16", "int8", "int4", "sign", "topk_int8:ratio=0.01"};
@@ -28,8 +33,14 @@ enum { SMALLEST = 256, LARGE = 16 << 20, LARGEST = 1 << 30 };
 typedef struct settings {
     const char *output, *name;
     double seconds;
-    bool help;
+    bool help, on_gpu;
 } settings;
+
+/* Then the break-even figures are for buffers on the GPUs. */
+static bool has_nccl(const slw_comm *comm)
+{
+    return comm->device.memory == SLW_MEMORY_DEVICE;
+}
 
 /* Whether an all-reduce of `bytes` that may use the codec would use it. */
 static slw_status would_pay(const slw_profile *profile, const slw_comm *comm, const char *codec, size_t bytes,
@@ -42,7 +53,7 @@ static slw_status would_pay(const slw_profile *profile, const slw_comm *comm, co
     SLW_TRY(slw_explain(profile,
                         SLW_QUERY(.count = bytes / sizeof(float), .nodes = nodes,
                                   .ranks_per_node = (slw_comm_ranks(comm) + nodes - 1) / nodes, .codec = list,
-                                  .feedback = 1),
+                                  .feedback = 1, .on_device = has_nccl(comm)),
                         &report, NULL, NULL));
     *pays = strcmp(report.codec, "none") != 0;
     return SLW_OK;
@@ -63,7 +74,9 @@ static slw_status print_break_even_size(const slw_profile *profile, const slw_co
 static slw_status print_break_even_speed(slw_profile profile, const slw_comm *comm, const char *codec)
 {
     static const double slowest = 1e3, fastest = 1e12;
-    slw_link *link = &profile.links[slw_comm_nodes(comm) > 1 ? SLW_LINK_INTER_NODE : SLW_LINK_INTRA_NODE];
+    slw_link *link = &profile.links[slw_comm_nodes(comm) > 1 ? SLW_LINK_INTER_NODE
+                                    : has_nccl(comm)         ? SLW_LINK_DEVICE_DEVICE
+                                                             : SLW_LINK_INTRA_NODE];
     link->cpu_bandwidth = 0;
     double low = slowest, high = fastest;
     while (high > 1.02 * low) {
@@ -91,7 +104,7 @@ static slw_status report(const settings *given, const slw_comm *comm)
     for (size_t i = 0; i < SLW_COUNT_OF(codecs); i++) {
         char name[16];
         snprintf(name, sizeof name, "%.*s", (int)strcspn(codecs[i], ":"), codecs[i]);
-        slw_codec_speed speed = slw_profile_speed_or_default(&profile, false, name);
+        slw_codec_speed speed = slw_profile_speed_or_default(&profile, has_nccl(comm), name);
         printf("%-22s %12.1f %12.1f", codecs[i], speed.encode * 4e-9, speed.decode * 4e-9);
         SLW_TRY(print_break_even_size(&profile, comm, codecs[i]));
         SLW_TRY(print_break_even_speed(profile, comm, codecs[i]));
@@ -100,7 +113,25 @@ static slw_status report(const settings *given, const slw_comm *comm)
          "all-reduce\n"
          "10% faster: from that size on, over these links; and at 16 MiB, over a link of up to that speed\n"
          "that costs no CPU time.");
+    if (given->on_gpu)
+        puts(has_nccl(comm) ? "The table is for buffers on the GPUs, over NCCL."
+                            : "The ranks share GPUs or lack NCCL, so the table is for host buffers. The "
+                              "profile covers both.");
     return given->output ? slw_profile_save(&profile, given->output) : SLW_OK;
+}
+
+static slw_status measure(const settings *given, slw_comm *comm)
+{
+    if (slw_comm_ranks(comm) == 1)
+        return slw_fail(SLW_ERR_ARG, "one rank has no link to measure; run probe under mpirun");
+#ifdef CLI_WITH_CUDA
+    if (given->on_gpu)
+        SLW_TRY(slw_comm_attach_cuda(comm, NULL));
+#else
+    if (given->on_gpu)
+        return slw_fail(SLW_ERR_UNSUPPORTED, "--device is \"cuda\", but this build has only cpu");
+#endif
+    return slw_comm_probe(comm, given->seconds);
 }
 
 static slw_status probe(const settings *given, int rank)
@@ -110,10 +141,7 @@ static slw_status probe(const settings *given, int rank)
     slw_profile_init(&empty);
     slw_comm *comm;
     SLW_TRY(slw_comm_from_mpi(MPI_COMM_WORLD, SLW_COMM_OPTIONS(.profile = &empty), &comm));
-    slw_status status =
-        slw_comm_ranks(comm) > 1
-            ? slw_comm_probe(comm, given->seconds)
-            : slw_fail(SLW_ERR_ARG, "one rank has no link to measure; run probe under mpirun");
+    slw_status status = measure(given, comm);
     if (status == SLW_OK && rank == 0)
         status = report(given, comm);
     slw_comm_destroy(comm);
@@ -122,16 +150,18 @@ static slw_status probe(const settings *given, int rank)
 
 static slw_status parse(int argc, char **argv, settings *given)
 {
-    static const struct option options[] = {{"output", 1, NULL, 'o'},
-                                            {"seconds", 1, NULL, 's'},
-                                            {"name", 1, NULL, 'n'},
-                                            {"help", 0, NULL, 'h'},
-                                            {0}};
+    static const struct option options[] = {{"output", 1, NULL, 'o'}, {"seconds", 1, NULL, 's'},
+                                            {"name", 1, NULL, 'n'},   {"device", 1, NULL, 'd'},
+                                            {"help", 0, NULL, 'h'},   {0}};
     for (int option; (option = getopt_long(argc, argv, ":o:h", options, NULL)) != -1;) {
         if (option == 'o')
             given->output = optarg;
         else if (option == 'n')
             given->name = optarg;
+        else if (option == 'd' && (strcasecmp(optarg, "cpu") == 0 || strcasecmp(optarg, "cuda") == 0))
+            given->on_gpu = strcasecmp(optarg, "cuda") == 0;
+        else if (option == 'd')
+            return slw_fail(SLW_ERR_ARG, "--device is \"%s\", but must be cpu or cuda", optarg);
         else if (option == 'h')
             given->help = true;
         else

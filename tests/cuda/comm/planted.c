@@ -9,6 +9,7 @@ typedef enum fault { NONE, KERNELS_DO_NOT_WAIT, MESSAGES_DO_NOT_WAIT, SHORT_SEND
 
 static fault planted;
 static cudaStream_t callers_stream;
+static unsigned kinds_on_callers_stream;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier) */
 __typeof__(cudaStreamWaitEvent) __real_cudaStreamWaitEvent, __wrap_cudaStreamWaitEvent;
@@ -24,6 +25,8 @@ cudaError_t __wrap_cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, u
 slw_status __wrap_slw_fabric_launch(slw_fabric *fabric, const slw_fabric_call *calls, size_t count,
                                     cudaStream_t stream)
 {
+    for (size_t i = 0; i < count && stream == callers_stream; i++)
+        kinds_on_callers_stream |= 1u << calls[i].kind;
     if (planted == SHORT_SEND && count > 0 && calls->kind == SLW_FABRIC_SEND)
         ((slw_fabric_call *)calls)->count--;
     return __real_slw_fabric_launch(fabric, calls, count, stream);
@@ -37,6 +40,8 @@ static void reduce_in_chunks(gpu_member *self)
     planted = *(const fault *)self->world->arg;
     twin_open(&twin, self, twin_allreduce(4000, "int8", "twoshot"), NULL);
     twin_run(&twin);
+    rank_assert(kinds_on_callers_stream ==
+                (1 << SLW_FABRIC_SEND | 1 << SLW_FABRIC_RECV | 1 << SLW_FABRIC_ALLGATHER));
     twin_close(&twin);
 }
 

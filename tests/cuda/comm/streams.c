@@ -215,6 +215,24 @@ static void peers_may_group_sends_and_receives_differently(void **state)
 }
 
 #ifdef SLW_EMULATED
+static size_t host_allocations;
+
+/* NOLINTBEGIN(bugprone-reserved-identifier) */
+__typeof__(calloc) __real_calloc, __wrap_calloc, __real_aligned_alloc, __wrap_aligned_alloc;
+
+void *__wrap_calloc(size_t count, size_t size)
+{
+    host_allocations++;
+    return __real_calloc(count, size);
+}
+
+void *__wrap_aligned_alloc(size_t alignment, size_t size)
+{
+    host_allocations++;
+    return __real_aligned_alloc(alignment, size);
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
 static void repeat_calls(gpu_member *self)
 {
     gpu_twin twins[CALLS];
@@ -222,8 +240,10 @@ static void repeat_calls(gpu_member *self)
     for (int i = 0; i < CALLS; i++)
         twin_run(&twins[i]);
     emu_counters before = emu_count();
+    size_t host_before = host_allocations;
     issue_all(twins);
     emu_counters after = emu_count();
+    rank_assert(host_before > 0 && host_allocations == host_before);
     rank_assert(after.allocations == before.allocations && after.synchronisations == before.synchronisations);
     rank_assert(after.bytes_to_host == before.bytes_to_host &&
                 after.bytes_to_device == before.bytes_to_device);

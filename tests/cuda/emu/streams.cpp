@@ -163,8 +163,11 @@ Nodes candidates(const NodeRef &target)
             break;
         urgent = *unmet;
     }
-    std::stable_partition(ready.begin(), ready.end(),
-                          [&](const NodeRef &node) { return (node == urgent) == (order == EMU_ASCENDING); });
+    auto found = std::find(ready.begin(), ready.end(), urgent);
+    if (found != ready.end()) {
+        ready.erase(found);
+        ready.insert(order == EMU_ASCENDING ? ready.begin() : ready.end(), urgent);
+    }
     return ready;
 }
 

@@ -1,0 +1,5 @@
+if(TARGET slimwire::mpi AND TARGET slimwire::cuda)
+  add_executable(average_on_gpus average_on_gpus.c)
+  target_include_directories(average_on_gpus SYSTEM PRIVATE ${SLW_CUDA_INCLUDE_DIRS})
+  target_link_libraries(average_on_gpus PRIVATE slimwire::cuda slimwire::mpi MPI::MPI_C slw_cudart m)
+endif()
