@@ -26,6 +26,8 @@ slw_add_cuda_comm_test(machines EMULATED_ONLY)
 slw_add_cuda_comm_test(planted EMULATED_ONLY)
 target_link_options(test_cuda_streams PRIVATE LINKER:--wrap=calloc,--wrap=aligned_alloc)
 target_link_options(test_cuda_machines PRIVATE LINKER:--wrap=dlopen)
+# hwloc's plug-ins leak.
+set_tests_properties(cuda_machines PROPERTIES ENVIRONMENT HWLOC_PLUGINS_PATH=/nonexistent)
 target_link_options(test_cuda_planted PRIVATE LINKER:--wrap=cudaStreamWaitEvent,--wrap=slw_fabric_launch)
 
 # The command and the example, built again for the emulator.

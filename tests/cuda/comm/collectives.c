@@ -21,6 +21,10 @@ static void sweep_plan(gpu_member *self, slw_collective collective, const char *
         for (slw_dtype dtype = SLW_FLOAT32; dtype <= (codec == oracle_codecs ? SLW_UINT8 : SLW_FLOAT64);
              dtype++) {
             uint64_t bits = test_random(state);
+            /* Three ranks on two nodes try every type. The others take the lossy codecs in one type each. */
+            if (self->ranks != 3 && codec != oracle_codecs &&
+                dtype != (codec - oracle_codecs + collective + self->ranks) % 4)
+                continue;
             test_trial trial = {.call = {collective, dtype, .count = 257 + bits % 300,
                                          .root = (int)(bits >> 10 & 0xff) % self->ranks, .codec = *codec,
                                          .algorithm = algorithm},

@@ -96,6 +96,22 @@ static void ranks_take_their_own_gpus_or_else_stage(void **state)
     gpu_run_world(&(gpu_world){4, GPU_NOT_YET, .arg = "too few"}, find_gpus);
 }
 
+static void find_near_gpu(gpu_member *self)
+{
+    setenv("HWLOC_XMLFILE", TEST_SOURCE_DIR "/link/data/eight-gpus.xml", 1);
+    attach_and_sum(self, 2 * self->rank + 1, SLW_CUDA_NCCL);
+}
+
+static void ranks_take_gpus_in_the_order_of_their_placement(void **state)
+{
+    (void)state;
+    slw_topology *topology;
+    if (slw_topology_detect(&topology) == SLW_ERR_UNSUPPORTED)
+        skip();
+    slw_topology_destroy(topology);
+    gpu_run_world(&(gpu_world){2, .way = GPU_NOT_YET}, find_near_gpu);
+}
+
 static void stray_to_another_gpu(gpu_member *self)
 {
     gpu_twin twin;
@@ -158,6 +174,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(what_is_missing_is_named_and_the_host_still_works),
         cmocka_unit_test(ranks_take_their_own_gpus_or_else_stage),
+        cmocka_unit_test(ranks_take_gpus_in_the_order_of_their_placement),
         cmocka_unit_test(calls_keep_to_the_communicators_gpu),
         cmocka_unit_test(memory_can_run_out_anywhere),
     };

@@ -229,7 +229,7 @@ void run_grid(const void *kernel)
         blockIdx = unflatten(block, gridDim);
         std::fill_n(shared.data, shared.size, '\xd7');
         for (unsigned i = 0; i < warp_count; i++)
-            warps[i] = {~0u >> (LANES - std::min(LANES, thread_count - i * LANES)), 0, 0};
+            warps[i] = {uint32_t((uint64_t{1} << std::min(LANES, thread_count - i * LANES)) - 1), 0, 0};
         warp = 0;
         host.switch_to(next_fiber());
     }

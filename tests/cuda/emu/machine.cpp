@@ -167,7 +167,8 @@ cudaError_t cudaDeviceGetPCIBusId(char *pciBusId, int len, int device)
 {
     if (cudaError_t error = check_device(device))
         return error;
-    snprintf(pciBusId, len, "0000:%02X:00.0", 0x10 * (device + 1));
+    /* As in tests/link/data/eight-gpus.xml, with the even devices on the second socket. */
+    snprintf(pciBusId, len, "0000:%02X:00.0", (device % 2 ? 0x21 : 0xa1) + device / 2);
     return cudaSuccess;
 }
 

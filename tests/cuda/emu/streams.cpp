@@ -191,7 +191,7 @@ bool run_towards(const NodeRef &target, const char **stuck)
     return moved;
 }
 
-void await(NodeRef target, const char *caller)
+void await(const NodeRef &target, const char *caller)
 {
     counters.synchronisations++;
     for (auto moved = Clock::now(); !is_done(target);) {
@@ -207,7 +207,7 @@ void await(NodeRef target, const char *caller)
 }
 
 /* Never reports as finished what was unfinished before the call, so that callers have to poll. */
-cudaError_t query(NodeRef target)
+cudaError_t query(const NodeRef &target)
 {
     counters.synchronisations++;
     if (is_done(target))
@@ -475,6 +475,10 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *pGraph)
         if (member->capture == capture)
             member->capture = nullptr, member->captured_tail = nullptr;
     capture->ended = true;
+    /* Only the graph keeps its work alive. */
+    for (cudaEvent_t event : events)
+        if (event->capture == capture)
+            event->node = std::make_shared<Node>(Node{__func__, event->device, {}, {}});
     *pGraph = new CUgraph_st{std::move(capture->nodes)};
     return cudaSuccess;
 }
