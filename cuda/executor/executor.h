@@ -15,7 +15,7 @@ typedef struct slw_executor {
     bool checks;             /* SLW_CHECK. */
     slw_pool pool;
     slw_timeline timeline;
-    cudaStream_t own_stream; /* For work that the host waits for. */
+    cudaStream_t own_stream; /* For work that has no stream, or one that NCCL cannot take. */
 
     /* run.c. A stream that has joined a capture stays in it to its end, so captures have their own. */
     cudaStream_t side_stream, captured_side_stream;

@@ -3,15 +3,24 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <nccl.h>
 
 #include "core/error.h"
 #include "core/util.h"
+#include "cuda/executor/machine.h"
 
 _Static_assert(sizeof(slw_unique_id) == sizeof(ncclUniqueId), "an slw_unique_id is an ncclUniqueId");
+
+/* Before 2.24, nccl.h gives ncclBfloat16 to C++ alone. */
+enum { NCCL_BFLOAT16 = 9 };
+
+static const double seconds_to_abort = 1, seconds_to_destroy = 10;
 
 /* clang-format off */
 #define FUNCTIONS(X) \
@@ -95,12 +104,11 @@ slw_status slw_fabric_create(slw_fabric *fabric, const slw_unique_id *id)
     memcpy(&theirs, id, sizeof theirs);
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = fabric->is_blocking;
+    SLW_TRY_CUDA(cudaGetDevice(&fabric->device), "tell the current device");
     fabric->is_ours = true;
     ncclResult_t result =
         nccl.CommInitRankConfig(&fabric->nccl, fabric->ranks, theirs, fabric->rank, &config);
     slw_status status = settle(fabric, result, "make a communicator");
-    if (status == SLW_OK)
-        status = report(nccl.CommCuDevice(fabric->nccl, &fabric->device), "tell its device");
     if (status != SLW_OK)
         slw_fabric_close(fabric, true);
     return status;
@@ -118,10 +126,13 @@ slw_status slw_fabric_borrow(slw_fabric *fabric, struct ncclComm *theirs, double
 
 static ncclResult_t issue(ncclComm_t comm, const slw_fabric_call *call, cudaStream_t stream)
 {
-    static const ncclDataType_t types[] = {
-        [SLW_FLOAT32] = ncclFloat32, [SLW_FLOAT16] = ncclFloat16, [SLW_BFLOAT16] = ncclBfloat16,
-        [SLW_FLOAT64] = ncclFloat64, [SLW_INT32] = ncclInt32,     [SLW_INT64] = ncclInt64,
-        [SLW_UINT8] = ncclUint8};
+    static const ncclDataType_t types[] = {[SLW_FLOAT32] = ncclFloat32,
+                                           [SLW_FLOAT16] = ncclFloat16,
+                                           [SLW_BFLOAT16] = (ncclDataType_t)NCCL_BFLOAT16,
+                                           [SLW_FLOAT64] = ncclFloat64,
+                                           [SLW_INT32] = ncclInt32,
+                                           [SLW_INT64] = ncclInt64,
+                                           [SLW_UINT8] = ncclUint8};
     static const ncclRedOp_t ops[] = {
         [SLW_SUM] = ncclSum, [SLW_AVG] = ncclAvg, [SLW_MAX] = ncclMax, [SLW_MIN] = ncclMin};
     ncclDataType_t type = types[call->dtype];
@@ -161,9 +172,55 @@ slw_status slw_fabric_check(slw_fabric *fabric)
     return fabric->nccl ? settle(fabric, ncclInProgress, "finish a transfer") : SLW_OK;
 }
 
+struct slw_closer {
+    pthread_t thread;
+    ncclComm_t comm;
+    int device;
+    bool aborts;
+    atomic_bool is_done;
+};
+
+static void *run_closer(void *argument)
+{
+    struct slw_closer *closer = argument;
+    cudaSetDevice(closer->device);
+    (closer->aborts ? nccl.CommAbort : nccl.CommDestroy)(closer->comm);
+    closer->is_done = true;
+    return NULL;
+}
+
+static void start_closer(slw_fabric *fabric, bool aborts)
+{
+    struct slw_closer *closer = calloc(1, sizeof *closer);
+    if (closer) {
+        closer->comm = fabric->nccl;
+        closer->device = fabric->device;
+        closer->aborts = aborts;
+    }
+    if (closer && pthread_create(&closer->thread, NULL, run_closer, closer) == 0) {
+        fabric->closer = closer;
+    } else {
+        free(closer);
+        (aborts ? nccl.CommAbort : nccl.CommDestroy)(fabric->nccl);
+    }
+}
+
+/* Both of NCCL's calls block while a graph holds the communicator, or another communicator is stuck, so they
+ * get a thread. An abort frees the streams before it blocks. */
 void slw_fabric_close(slw_fabric *fabric, bool failed)
 {
     if (fabric->nccl && fabric->is_ours)
-        (failed ? nccl.CommAbort : nccl.CommDestroy)(fabric->nccl);
+        start_closer(fabric, failed);
     fabric->nccl = NULL;
+    struct slw_closer *closer = fabric->closer;
+    if (!closer)
+        return;
+    double deadline = slw_now() + (closer->aborts ? seconds_to_abort : seconds_to_destroy);
+    while (!closer->is_done && slw_now() < deadline)
+        usleep(200);
+    if (closer->is_done) {
+        pthread_join(closer->thread, NULL);
+        free(closer);
+        fabric->closer = NULL;
+    }
 }

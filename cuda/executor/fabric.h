@@ -14,6 +14,7 @@ typedef struct slw_fabric {
     bool is_blocking; /* It cannot time out or be aborted, so this is for baselines alone. */
     int rank, ranks, device;
     double timeout;
+    struct slw_closer *closer; /* While NCCL is still closing. */
 } slw_fabric;
 
 typedef enum slw_fabric_kind {
@@ -62,7 +63,7 @@ slw_status slw_fabric_launch(slw_fabric *fabric, const slw_fabric_call *calls, s
 /* Reports an asynchronous error, without waiting. Takes a fabric that is not open. */
 slw_status slw_fabric_check(slw_fabric *fabric);
 
-/* If the communicator is ours, aborts or destroys it. */
+/* If the communicator is ours, aborts or destroys it, and waits a short while for that. May be repeated. */
 void slw_fabric_close(slw_fabric *fabric, bool failed);
 
 #endif

@@ -10,10 +10,10 @@
 #include "cuda/executor/mirror.h"
 #include "cuda/kernels/combine.h"
 
-/* Calls hold the lock until their work is complete. */
+/* Calls hold their device's lock until their work is complete. */
 enum { MOST_DEVICES = 64 };
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct workspace {
+    pthread_mutex_t lock;
     void *data;
     size_t capacity;
 } workspaces[MOST_DEVICES];
@@ -28,12 +28,19 @@ typedef struct transfer {
     cudaStream_t stream;
 } transfer;
 
+static void make_locks(void)
+{
+    for (size_t i = 0; i < MOST_DEVICES; i++)
+        pthread_mutex_init(&workspaces[i].lock, NULL);
+}
+
 static slw_status reserve(struct workspace *workspace, size_t size)
 {
     if (size <= workspace->capacity)
         return SLW_OK;
     cudaFree(workspace->data);
-    *workspace = (struct workspace){0};
+    workspace->data = NULL;
+    workspace->capacity = 0;
     SLW_TRY(slw_cuda_allocate(size, &workspace->data));
     workspace->capacity = size;
     return SLW_OK;
@@ -95,9 +102,11 @@ static slw_status run_near(const void *tensor, transfer *t)
         return slw_fail(SLW_ERR_UNSUPPORTED, "the tensor is on GPU %d, but frames work on the first %d",
                         device, MOST_DEVICES);
     SLW_TRY(slw_cuda_enter(device, &previous));
-    pthread_mutex_lock(&lock);
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, make_locks);
+    pthread_mutex_lock(&workspaces[device].lock);
     slw_status status = run(t, device);
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&workspaces[device].lock);
     slw_cuda_leave(device, previous);
     return status;
 }

@@ -18,7 +18,7 @@ enum part { NATIVE, FUSED, PAIRWISE, PARTS };
 
 struct call {
     slw_executor *executor;
-    cudaStream_t stream, kernels;
+    cudaStream_t callers, stream, kernels; /* Often all the same. */
     slw_job *starts[PARTS + 1];
     slw_pipeline pipeline; /* Of the fused jobs. Its slots come before those of the pairwise ones. */
     size_t planned_pairs, arena_size, scratch_size;
@@ -290,19 +290,23 @@ static slw_status undo_if_failed(const struct call *call)
 static slw_status enqueue(const struct call *call, unsigned long long capture)
 {
     slw_timeline *timeline = &call->executor->timeline;
+    SLW_TRY(hand_over(call, call->callers, call->stream));
     SLW_TRY(slw_timeline_begin(timeline, call->stream, capture));
     SLW_TRY(slw_workspace_save_residuals(&call->executor->work, call->stream));
     slw_status status = run_collectives(call);
     status = slw_timeline_fail(timeline, status == SLW_OK ? run_pairwise(call) : status);
     SLW_TRY(undo_if_failed(call));
     SLW_TRY(slw_timeline_end(timeline, call->stream, capture));
+    SLW_TRY(hand_over(call, call->stream, call->callers));
     return status;
 }
 
 slw_status slw_executor_run(slw_executor *executor, slw_job *jobs, size_t job_count, cudaStream_t stream,
                             unsigned long long capture)
 {
-    struct call call = {.executor = executor, .stream = stream, .kernels = stream};
+    struct call call = {.executor = executor, .callers = stream};
+    /* NCCL may launch from a thread of its own, to which that handle means another stream. */
+    call.stream = call.kernels = stream == cudaStreamPerThread ? executor->own_stream : stream;
     executor->pool.is_frozen = capture != 0;
     slw_status status = sort_jobs(&call, jobs, job_count);
     if (status == SLW_OK)

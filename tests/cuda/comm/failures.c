@@ -65,6 +65,34 @@ static void a_missing_peer_times_out_and_the_residual_is_kept(void **state)
     gpu_run_world(&(gpu_world){2, GPU_STAGED, .chunk_bytes = 512}, wait_in_vain);
 }
 
+static void replay_in_vain(gpu_member *self)
+{
+    gpu_twin twin;
+    cudaGraph_t graph;
+    cudaGraphExec_t runnable;
+    begin_alone(self, &twin);
+    assert_cuda(cudaStreamBeginCapture(self->stream, cudaStreamCaptureModeGlobal));
+    rank_ok(twin_issue(&twin, NULL));
+    assert_cuda(cudaStreamEndCapture(self->stream, &graph));
+    assert_cuda(cudaGraphInstantiate(&runnable, graph, 0));
+    if (self->rank == 0) {
+        gpu_set_timeout(self, 0.05);
+        assert_cuda(cudaGraphLaunch(runnable, self->stream));
+        rank_fails(slw_comm_synchronize(self->comm, self->stream), SLW_ERR_TIMEOUT, "timed out");
+        twin_check_residual(&twin);
+    }
+    gpu_barrier(self->process);
+    assert_cuda(cudaGraphExecDestroy(runnable));
+    assert_cuda(cudaGraphDestroy(graph));
+    twin_close(&twin);
+}
+
+static void so_does_a_replay_though_its_graph_holds_nccl(void **state)
+{
+    (void)state;
+    gpu_run_world(&(gpu_world){2, .way = GPU_UNIQUE_ID}, replay_in_vain);
+}
+
 /* The test's own ncclCommDestroy() at the end shows that the communicator is whole. */
 static void time_out_on_borrowed(gpu_member *self)
 {
@@ -148,6 +176,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(slw_check_names_both_sides),
         cmocka_unit_test(a_missing_peer_times_out_and_the_residual_is_kept),
+        cmocka_unit_test(so_does_a_replay_though_its_graph_holds_nccl),
         cmocka_unit_test(the_callers_nccl_communicator_is_never_aborted),
         cmocka_unit_test(a_peer_that_gives_up_is_an_error),
         cmocka_unit_test(a_peer_that_never_joins_times_out),

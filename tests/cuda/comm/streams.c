@@ -125,6 +125,25 @@ static void calls_on_different_streams_take_turns(void **state)
     gpu_run_world(&(gpu_world){.ranks = 2}, use_two_streams);
 }
 
+static void use_default_streams(gpu_member *self)
+{
+    cudaStream_t handles[] = {NULL, cudaStreamLegacy, cudaStreamPerThread};
+    for (int i = 0; i < 3; i++) {
+        gpu_member other = *self;
+        gpu_twin twin;
+        other.stream = handles[i];
+        twin_open(&twin, &other, twin_allreduce(2000, "int8", "gather"), NULL);
+        twin_run(&twin);
+        twin_close(&twin);
+    }
+}
+
+static void the_default_streams_work(void **state)
+{
+    (void)state;
+    gpu_run_world(&(gpu_world){2, .chunk_bytes = 512}, use_default_streams);
+}
+
 static void outrun_the_device(gpu_member *self)
 {
     enum { MANY = 150 };
@@ -189,6 +208,8 @@ static void group_unalike(gpu_member *self)
     float *device = gpu_upload(values, 3 * sizeof(float) * COUNT), *echo = device + COUNT,
           *own = echo + COUNT;
     const slw_call *call = SLW_CALL(.codec = "bfloat16", .stream = self->stream);
+    /* The first transfer connects the ranks, for which NCCL needs them to group alike. */
+    rank_ok(slw_alltoall(echo, own, 1, SLW_FLOAT32, self->comm, call));
     if (self->rank == 0) {
         rank_ok(slw_group_start(self->comm));
         rank_ok(slw_recv(echo, COUNT, SLW_FLOAT32, 1, self->comm, call));
@@ -319,6 +340,7 @@ int main(void)
         cmocka_unit_test(a_replayed_graph_does_what_calls_would),
         cmocka_unit_test(a_capture_that_cannot_work_is_refused),
         cmocka_unit_test(calls_on_different_streams_take_turns),
+        cmocka_unit_test(the_default_streams_work),
         cmocka_unit_test(any_number_of_requests_can_be_in_flight),
         cmocka_unit_test(a_residual_on_the_gpu_decays_scales_and_rolls_back),
         cmocka_unit_test(peers_may_group_sends_and_receives_differently),

@@ -10,5 +10,7 @@ if(NCCL_INCLUDE_DIR)
   add_library(nccl_double SHARED nccl.cpp nccl_wire.cpp)
   set_target_properties(nccl_double PROPERTIES OUTPUT_NAME nccl SOVERSION 2)
   target_include_directories(nccl_double SYSTEM PUBLIC ${NCCL_INCLUDE_DIR})
+  # LeakSanitizer can misread the thread-local storage that dlopen() allocates, and crash.
+  target_compile_options(nccl_double PRIVATE -ftls-model=initial-exec)
   target_link_libraries(nccl_double PUBLIC cuda_emulator PRIVATE rt)
 endif()

@@ -24,6 +24,7 @@ struct ncclComm {
     /* A non-blocking communicator launches a group only after it has been polled for a while. */
     std::vector<Operation> deferred = {};
     int polls_left = 0;
+    std::shared_ptr<char> in_graphs = std::make_shared<char>();
     std::set<std::pair<Kind, int>> connections = {};
 };
 
@@ -154,6 +155,10 @@ ncclResult_t submit(ncclComm_t handle, Signature signature, const void *send, vo
         breach("%s: no such rank", name);
     if (device_of(stream) != comm.endpoint->device)
         breach("%s on a stream of another device", name);
+    if (stream == cudaStreamPerThread && !comm.blocking)
+        breach(
+            "%s: a non-blocking communicator launches from its own thread, so on another per-thread stream",
+            name);
     if (!group.empty() && group_comm != handle)
         breach("a group over several communicators is not emulated");
     if (signature.count == 0 && signature.kind > Kind::recv)
@@ -167,7 +172,8 @@ ncclResult_t submit(ncclComm_t handle, Signature signature, const void *send, vo
     }
     ncclGroupStart();
     group_comm = handle;
-    group.push_back({comm.endpoint, signature, (const char *)send, (char *)recv, peer, stream});
+    group.push_back({comm.endpoint, signature, (const char *)send, (char *)recv, peer, stream,
+                     signature.captured ? comm.in_graphs : nullptr});
     check_buffers(group.back());
     return ncclGroupEnd();
 }
@@ -266,7 +272,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm)
 {
     EMU_LOCK;
     synchronise_device(resolve_idle(comm, __func__).endpoint->device, __func__);
-    if (comm->endpoint.use_count() > 1)
+    if (comm->in_graphs.use_count() > 1)
         breach("%s hangs: a graph still holds the communicator", __func__);
     forget(comm);
     return ncclSuccess;
@@ -274,11 +280,20 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm)
 
 ncclResult_t ncclCommAbort(ncclComm_t comm)
 {
-    EMU_LOCK;
+    std::unique_lock<std::recursive_mutex> lock(emu::mutex);
     if (resolve(comm, __func__).blocking || group_depth)
         breach("%s is safe only for a non-blocking communicator, with no call in progress", __func__);
     Endpoint &self = *comm->endpoint;
     self.aborted = self.world->members[self.rank].aborted = true;
+    comm->deferred.clear();
+    /* As in NCCL, the work stops at once, but the call waits until no graph holds the communicator. */
+    for (time_t start = time(nullptr); comm->in_graphs.use_count() > 1;) {
+        if (difftime(time(nullptr), start) > patience)
+            breach("%s hangs: a graph still holds the communicator", __func__);
+        lock.unlock();
+        usleep(1000);
+        lock.lock();
+    }
     forget(comm);
     return ncclSuccess;
 }

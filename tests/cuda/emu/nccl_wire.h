@@ -59,6 +59,7 @@ struct Operation {
     char *recv;
     int peer;
     cudaStream_t stream;
+    std::shared_ptr<char> in_graph;
 };
 
 size_t size_of(ncclDataType_t type);

@@ -84,6 +84,12 @@ CUstream_st &resolve(cudaStream_t stream)
     if (!stream || stream == cudaStreamLegacy)
         return default_streams.try_emplace(current_device(), CUstream_st{current_device(), true})
             .first->second;
+    if (stream == cudaStreamPerThread) {
+        static std::map<std::pair<std::thread::id, int>, CUstream_st> own;
+        auto found = own.try_emplace({std::this_thread::get_id(), current_device()},
+                                     CUstream_st{current_device(), true});
+        return **streams.insert(&found.first->second).first;
+    }
     if (!streams.count(stream))
         breach("%p is not a stream", (void *)stream);
     return *stream;
@@ -509,12 +515,14 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream)
 
 cudaError_t cudaGraphDestroy(cudaGraph_t graph)
 {
+    EMU_LOCK;
     delete graph;
     return cudaSuccess;
 }
 
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graphExec)
 {
+    EMU_LOCK;
     delete graphExec;
     return cudaSuccess;
 }
