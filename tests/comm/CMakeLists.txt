@@ -1,9 +1,13 @@
 add_library(comm_trial STATIC oracle.c trial.c)
 target_link_libraries(comm_trial PUBLIC codec_support)
 
-foreach(name accuracy calls collectives disagreement faults memory selection)
+foreach(name accuracy calls collectives disagreement faults selection)
   slw_add_test(comm_${name} SOURCES ${name}.c LIBRARIES comm_trial LABELS threads)
 endforeach()
+if(SLW_SANITIZE)
+  target_compile_definitions(test_comm_collectives PRIVATE TEST_IS_SANITIZED)
+endif()
+slw_add_test(comm_memory SOURCES memory.c LIBRARIES comm_trial)
 target_link_options(test_comm_memory PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=free)
 slw_add_script_test(comm_commands commands.sh)
 

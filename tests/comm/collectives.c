@@ -62,12 +62,19 @@ static struct scene {
     {{.ranks = 32, .per_node = 8, .chunk_bytes = 256}, 40, 600},
 };
 
+/* The oracle is slow under a sanitizer, which needs fewer calls to find what it can. */
+#ifdef TEST_IS_SANITIZED
+enum { THINNING = 10 };
+#else
+enum { THINNING = 1 };
+#endif
+
 static void play(slw_comm *comm, void *arg)
 {
     const struct scene *scene = arg;
     int node_of[ORACLE_MAX_RANKS];
     nodes_of(&scene->world, node_of);
-    trial_run_random(comm, node_of, (uint64_t)(scene - scenes), scene->calls, scene->largest_count);
+    trial_run_random(comm, node_of, (uint64_t)(scene - scenes), scene->calls / THINNING, scene->largest_count);
 }
 
 static void ten_thousand_random_calls(void **state)
