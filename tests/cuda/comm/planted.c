@@ -39,7 +39,10 @@ static void reduce_in_chunks(gpu_member *self)
     callers_stream = self->stream;
     planted = *(const fault *)self->world->arg;
     twin_open(&twin, self, twin_allreduce(4000, "int8", "twoshot"), NULL);
-    twin_run(&twin);
+    for (int order = 0; order < gpu_order_count(); order++) {
+        gpu_set_order(order);
+        twin_run(&twin);
+    }
     rank_assert(kinds_on_callers_stream ==
                 (1 << SLW_FABRIC_SEND | 1 << SLW_FABRIC_RECV | 1 << SLW_FABRIC_ALLGATHER));
     twin_close(&twin);
