@@ -1,8 +1,21 @@
-# The wheel is the ordinary installed tree (see pyproject.toml), plus the one library that the core links to.
-if(NOT SKBUILD OR NOT JANSSON_LIBRARY MATCHES "\\.so")
+# The wheel is the ordinary installed tree (see pyproject.toml), and what is added here.
+if(NOT SKBUILD)
   return()
 endif()
 
+# The wheel must load where there is no hwloc, so only a second copy of the command links to it.
+if(NOT SLW_HAVE_HWLOC)
+  slw_find(hwloc hwloc.h)
+  if(SLW_HAVE_HWLOC)
+    slw_add_program(slimwire_cli_hwloc slimwire-hwloc)
+    target_sources(slimwire_cli_hwloc PRIVATE $<TARGET_PROPERTY:slimwire_cli,SOURCES> ../src/link/topology_hwloc.c)
+    target_link_libraries(slimwire_cli_hwloc PRIVATE $<TARGET_PROPERTY:slimwire_cli,LINK_LIBRARIES> slw_hwloc)
+  endif()
+endif()
+
+if(NOT JANSSON_LIBRARY MATCHES "\\.so")
+  return()
+endif()
 file(REAL_PATH ${JANSSON_LIBRARY} jansson)
 get_filename_component(soname ${jansson} NAME)
 string(REGEX REPLACE "(\\.so\\.[0-9]+).*" "\\1" soname ${soname})

@@ -9,8 +9,8 @@ from slimwire import federated
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--codec", default="int8")
 parser.add_argument("--download-codec", help="by default the same")
-parser.add_argument("--sites", type=int, default=8)
-parser.add_argument("--rounds", type=int, default=50)
+parser.add_argument("--sites", type=int, default=4)
+parser.add_argument("--rounds", type=int, default=40)
 parser.add_argument("--seed", type=int, default=0)
 args = parser.parse_args()
 

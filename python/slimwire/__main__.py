@@ -12,6 +12,8 @@ def main() -> None:
     for number in signal.SIGPIPE, signal.SIGXFSZ:
         signal.signal(number, signal.SIG_DFL)
     program = native_path("bin/slimwire")
+    if sys.argv[1:2] in (["bind"], ["topology"]) and native_path("bin/slimwire-hwloc").exists():
+        program = native_path("bin/slimwire-hwloc")
     try:
         os.execv(program, ["slimwire", *sys.argv[1:]])
     except OSError as error:

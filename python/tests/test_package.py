@@ -57,6 +57,7 @@ def test_it_works_in_a_new_environment_with_only_numpy(wheel, tmp_path):
     assert run(command, "--version").stdout.startswith(f"slimwire {slimwire.__version__} ")
     assert run(command, "decode", "x.frame", "y.npy", cwd=tmp_path).returncode == 0
     np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), np.load(tmp_path / "x.npy"), strict=True)
+    assert run(command, "bind", "--dry-run", "--per-node", "1").stdout.startswith("local rank 0: CPUs ")
     assert run(command, "no-such-command").returncode == 2
 
     for binary in "bin/slimwire", "lib/libslimwire.so.0":
