@@ -19,7 +19,7 @@ static const char help[] = "usage: mpirun slimwire bench decode [OPTION]...\n\n"
                            "MPI. The exit status is 1 if the two draw different tokens.\n\n"
                            "  --vocab N       tokens in the vocabulary (128256)\n"
                            "  --batch N       rows in a call (8)\n"
-                           "  --dtype TYPE    float32, float16 or bfloat16 (float32)\n"
+                           "  --datatype T    float32, float16 or bfloat16 (float32)\n"
                            "  --top-k N       (50)\n"
                            "  --rounds N      timings to take the median of (5)\n"
                            "  --profile FILE  use this link profile, and measure none\n"
@@ -195,7 +195,7 @@ static slw_status parse_option(struct job *job, int option, char **argv)
 static slw_status parse_arguments(struct job *job, int argc, char **argv)
 {
     static const struct option options[] = {
-        {"vocab", 1, NULL, 'v'}, {"batch", 1, NULL, 'b'},  {"dtype", 1, NULL, 'd'},
+        {"vocab", 1, NULL, 'v'}, {"batch", 1, NULL, 'b'},  {"datatype", 1, NULL, 'd'},
         {"top-k", 1, NULL, 'k'}, {"rounds", 1, NULL, 'r'}, {"profile", 1, NULL, 'p'},
         {"json", 1, NULL, 'j'},  {"help", 0, NULL, 'h'},   {0},
     };

@@ -26,12 +26,12 @@ static const char help[] =
     "To add the link's price for each verified token's activations:\n"
     "  --profile FILE        the link profile\n"
     "  --width N             values of a token in one transfer\n"
-    "  --dtype TYPE          their type (float32)\n"
+    "  --datatype TYPE       their type (float32)\n"
     "  --codec CODEC         their codec (none)\n"
     "  --collective NAME     sendrecv, allgather, allreduce and so on (sendrecv)\n"
     "  --transfers N         transfers in a step (1)\n"
-    "  --nodes N             (2)\n"
-    "  --ranks-per-node N    (1)\n";
+    "  --nodes N             nodes in the job (2)\n"
+    "  --per-node N          ranks on each node (1)\n";
 
 struct command {
     const char *confidences_path, *previous_path, *table_path, *profile_path;
@@ -100,7 +100,7 @@ static slw_status parse_link_option(struct command *command, int option)
     case TRANSFERS:
         return cli_parse_int("--transfers", optarg, 1, INT32_MAX, &command->transfers);
     default:
-        SLW_TRY(cli_parse_int(option == NODES ? "--nodes" : "--ranks-per-node", optarg, 1, 1 << 20, &number));
+        SLW_TRY(cli_parse_int(option == NODES ? "--nodes" : "--per-node", optarg, 1, 1 << 20, &number));
         *(option == NODES ? &query->nodes : &query->ranks_per_node) = (int)number;
         return SLW_OK;
     }
@@ -160,12 +160,12 @@ static slw_status parse_arguments(struct command *command, int argc, char **argv
         {"json", 0, NULL, JSON},
         {"profile", 1, NULL, PROFILE},
         {"width", 1, NULL, WIDTH},
-        {"dtype", 1, NULL, DTYPE},
+        {"datatype", 1, NULL, DTYPE},
         {"codec", 1, NULL, CODEC},
         {"collective", 1, NULL, COLLECTIVE},
         {"transfers", 1, NULL, TRANSFERS},
         {"nodes", 1, NULL, NODES},
-        {"ranks-per-node", 1, NULL, RANKS_PER_NODE},
+        {"per-node", 1, NULL, RANKS_PER_NODE},
         {"help", 0, NULL, 'h'},
         {0},
     };

@@ -13,6 +13,6 @@ diff <(grep ^request plain.txt) <(grep ^request sharded.txt)
 has plain.txt '^23 steps'
 has sharded.txt '^1?[0-9] steps'
 
-"$MPIEXEC" -n 2 slimwire bench decode --vocab 5001 --batch 2 --dtype bf16 --rounds 1 --json results.json >table.txt
+"$MPIEXEC" -n 2 slimwire bench decode --vocab 5001 --batch 2 --datatype bf16 --rounds 1 --json results.json >table.txt
 has table.txt '^top-k +[0-9]+ +10004 .* same$'
 has results.json '"sampling": "top-p"'
