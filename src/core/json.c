@@ -61,6 +61,19 @@ slw_status slw_json_format(json_t *json, char **text)
     return *text ? SLW_OK : slw_fail(SLW_ERR_MEMORY, "cannot allocate memory for JSON text");
 }
 
+slw_status slw_json_copy_out(json_t *json, const char *what, char *text, size_t capacity, size_t *length)
+{
+    char *whole;
+    SLW_TRY(slw_json_format(json, &whole));
+    *length = strlen(whole);
+    if (text && capacity > *length)
+        memcpy(text, whole, *length + 1);
+    free(whole);
+    if (text && capacity <= *length)
+        return slw_fail(SLW_ERR_ARG, "%s needs %zu bytes, but capacity is %zu", what, *length + 1, capacity);
+    return SLW_OK;
+}
+
 slw_status slw_json_save(json_t *json, const char *path)
 {
     char *text;

@@ -19,6 +19,9 @@ slw_status slw_json_parse(const char *text, size_t size, size_t flags, const cha
  * left by a failed json_pack(), gives SLW_ERR_MEMORY. */
 slw_status slw_json_format(json_t *json, char **text);
 
+/* The same, into the caller's `text` unless that is NULL. Sets `*length` even if `capacity` is too small. */
+slw_status slw_json_copy_out(json_t *json, const char *what, char *text, size_t capacity, size_t *length);
+
 /* The same, to a file that is replaced whole or not at all. */
 slw_status slw_json_save(json_t *json, const char *path);
 

@@ -95,16 +95,7 @@ slw_status slw_profile_format(const slw_profile *profile, char *text, size_t cap
     SLW_REQUIRE(profile);
     SLW_REQUIRE(length);
     SLW_TRY(check_has_link(profile));
-    char *whole;
-    SLW_TRY(slw_json_format(profile_json(profile), &whole));
-    *length = strlen(whole);
-    if (text && capacity > *length)
-        memcpy(text, whole, *length + 1);
-    free(whole);
-    if (text && capacity <= *length)
-        return slw_fail(SLW_ERR_ARG, "the profile needs %zu bytes, but capacity is %zu", *length + 1,
-                        capacity);
-    return SLW_OK;
+    return slw_json_copy_out(profile_json(profile), "the profile", text, capacity, length);
 }
 
 slw_status slw_profile_save(const slw_profile *profile, const char *path)

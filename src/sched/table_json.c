@@ -205,20 +205,11 @@ static json_t *to_json(const slw_cost_table *table)
                      column(alpha, table->request_probes, true), keys.at, at, keys.value, values);
 }
 
-slw_status slw_cost_table_format(const slw_cost_table *table, char *text, size_t capacity, size_t *size)
+slw_status slw_cost_table_format(const slw_cost_table *table, char *text, size_t capacity, size_t *length)
 {
     SLW_REQUIRE(table);
-    SLW_REQUIRE(size);
-    char *whole;
-    SLW_TRY(slw_json_format(to_json(table), &whole));
-    *size = strlen(whole);
-    if (text && capacity > *size)
-        memcpy(text, whole, *size + 1);
-    free(whole);
-    if (text && capacity <= *size)
-        return slw_fail(SLW_ERR_ARG, "the table's text needs %zu bytes, but capacity is %zu", *size + 1,
-                        capacity);
-    return SLW_OK;
+    SLW_REQUIRE(length);
+    return slw_json_copy_out(to_json(table), "the table", text, capacity, length);
 }
 
 slw_status slw_cost_table_save(const slw_cost_table *table, const char *path)
