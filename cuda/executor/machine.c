@@ -160,11 +160,11 @@ static int device_with_bus_id(const char *bus_id, int devices)
 /* Leaves `*device` alone unless hwloc knows every visible GPU. */
 static slw_status place(slw_topology *topology, int devices, int local_rank, int local_ranks, int *device)
 {
-    slw_topology_info info = {.struct_size = sizeof info};
+    slw_topology_info info = SLW_TOPOLOGY_INFO_INIT;
     SLW_TRY(slw_topology_get_info(topology, &info));
     int indices[MOST_GPUS], ordinals[MOST_GPUS], visible = 0;
     for (int index = 0; index < info.gpus && visible < MOST_GPUS; index++) {
-        slw_pci_device gpu = {.struct_size = sizeof gpu};
+        slw_pci_device gpu = SLW_PCI_DEVICE_INIT;
         SLW_TRY(slw_topology_get_device(topology, SLW_PCI_GPU, index, &gpu));
         ordinals[visible] = device_with_bus_id(gpu.bus_id, devices);
         if (ordinals[visible] != SLW_NO_DEVICE)
@@ -172,7 +172,7 @@ static slw_status place(slw_topology *topology, int devices, int local_rank, int
     }
     if (visible != devices)
         return SLW_OK;
-    slw_placement placement = {.struct_size = sizeof placement};
+    slw_placement placement = SLW_PLACEMENT_INIT;
     SLW_TRY(slw_topology_keep(topology, SLW_PCI_GPU, indices, visible));
     SLW_TRY(slw_topology_place(topology, local_rank, local_ranks, &placement));
     *device = ordinals[placement.gpu];

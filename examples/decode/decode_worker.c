@@ -5,6 +5,7 @@
  * Under a codec that rounds each value by itself, such as the default bfloat16, the tokens are the same for
  * any number of ranks, any link and any MAX_DRAFT. Only the number of steps changes. */
 #include <math.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 

@@ -70,8 +70,9 @@ SLW_API slw_status slw_frame_shape(const void *frame, size_t size, size_t shape[
  *  @param ratio The fraction that top-k keeps, clamped to [1e-6, 1]. Other modes ignore it. */
 SLW_API slw_status slw_plain_size(const char *mode, double ratio, size_t count, size_t *size);
 
-/** Encodes a plain payload. The int8 modes refuse input that is not finite. *  On failure `payload` is
- * untouched.
+/** Encodes a plain payload. The int8 modes refuse input that is not finite.
+ *
+ *  On failure `payload` is untouched.
  *  @param size NULL, or where to put the payload's size. */
 SLW_API slw_status slw_plain_encode(const char *mode, double ratio, const float *src, size_t count,
                                     void *payload, size_t capacity, size_t *size);
@@ -98,9 +99,10 @@ typedef struct slw_feedback_options {
 SLW_API slw_status slw_feedback_create(size_t count, const slw_feedback_options *options,
                                        slw_feedback **feedback);
 
-/** Takes NULL. No unfinished call may be using it. */
+/** No unfinished call may be using it. */
 SLW_API void slw_feedback_destroy(slw_feedback *feedback);
 
+/** The values that it holds. */
 SLW_API size_t slw_feedback_count(const slw_feedback *feedback);
 
 /** Copies the residual to `values`. `count` must be the feedback's. */

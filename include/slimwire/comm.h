@@ -35,38 +35,39 @@ typedef struct slw_comm_options {
  *  A function that fails says why through slw_set_error(). */
 typedef struct slw_transport {
     size_t struct_size;
-    void *context;
-    int rank, ranks;
+    void *context SLW_ZERO;
+    int rank SLW_ZERO;
+    int ranks SLW_ZERO;
     /** The largest message that moves well between nodes, and within one. 0 means 60 KiB and 256 KiB.
      *  Rank 0's values are used by all. */
-    size_t chunk_bytes, intra_chunk_bytes;
+    size_t chunk_bytes SLW_ZERO;
+    size_t intra_chunk_bytes SLW_ZERO;
     /** Starts a send without waiting for the peer. `size` is from 1 to 2^30, and `tag` is 0 or 1. */
     slw_status (*send)(void *context, const void *data, size_t size, int peer, int tag, void **transfer);
     /** Starts a receive. The message may be shorter than `capacity`. */
     slw_status (*recv)(void *context, void *data, size_t capacity, int peer, int tag, void **transfer);
-    /** Waits for a transfer and releases it, or gives SLW_ERR_TIMEOUT after `seconds`, which may be infinite.
-     */
+    /** Waits for a transfer and releases it, or gives SLW_ERR_TIMEOUT after `seconds` (maybe INFINITY). */
     slw_status (*wait)(void *context, void *transfer, double seconds);
     /** Optional. Sets `*done` without waiting, and releases the transfer if it is complete. Without it, sends
      *  and receives that run side by side must not wait for a peer's earlier call that depends on them. */
-    slw_status (*test)(void *context, void *transfer, int *done);
-    /** Optional. Called once, last. If `failed`, transfers may be unfinished, and it must not wait for them.
-     */
-    void (*close)(void *context, int failed);
+    slw_status (*test)(void *context, void *transfer, int *done) SLW_ZERO;
+    /** Optional. Called once, last. If `failed`, it must not wait for any unfinished transfer. */
+    void (*close)(void *context, int failed) SLW_ZERO;
 } slw_transport;
 
 /** Makes a communicator over `transport`, which is copied, and closed even if this fails. Collective. */
 SLW_API slw_status slw_comm_from_transport(const slw_transport *transport, const slw_comm_options *options,
                                            slw_comm **comm);
 
-/** Never waits. Unfinished requests are abandoned, with their residuals as before. Takes NULL. */
+/** Never waits. Unfinished requests are abandoned and freed, with their residuals as before. */
 SLW_API void slw_comm_destroy(slw_comm *comm);
 
+/** This rank's number, from 0; how many ranks there are; and on how many nodes. */
 SLW_API int slw_comm_rank(const slw_comm *comm);
 SLW_API int slw_comm_ranks(const slw_comm *comm);
 SLW_API int slw_comm_nodes(const slw_comm *comm);
 
-/** The profile that all ranks choose by. The communicator owns it. */
+/** The profile that all ranks choose by. The communicator owns it, and the next two calls change it. */
 SLW_API const struct slw_profile *slw_comm_profile(const slw_comm *comm);
 
 /** Measures the links and codecs again, for about `seconds` (0 means half a second). Collective. */

@@ -1,4 +1,7 @@
-/** @file Status codes, error text and data types. */
+/** @file Status codes, error text and data types, and the conventions of every header.
+ *
+ *  A function that makes a handle leaves it NULL on failure, and one that destroys a handle takes NULL.
+ *  A callback gets its `context` first. A flag is an int, and is set if it is not 0. */
 #ifndef SLIMWIRE_CORE_H
 #define SLIMWIRE_CORE_H
 
@@ -13,7 +16,7 @@
 
 /* An options struct begins with `struct_size`, so that it can grow without breaking compiled programs.
  * SLW_OPTIONS(type, .field = value, ...) points to one that lives at least until the end of the statement.
- * C++ needs the fields in their declared order. */
+ * C++ needs the fields in their declared order. A struct that the library fills in starts as its _INIT. */
 #ifdef __cplusplus
 #define SLW_BEGIN_DECLS extern "C" {
 #define SLW_END_DECLS }
@@ -59,7 +62,8 @@ typedef enum slw_dtype {
 /** On integers, sums wrap and SLW_AVG rounds toward zero. SLW_MAX and SLW_MIN pass NaN on. */
 typedef enum slw_op { SLW_SUM = 0, SLW_AVG = 1, SLW_MAX = 2, SLW_MIN = 3 } slw_op;
 
-/** This thread's last failure, as a sentence. Valid until the thread's next call into the library. */
+/** This thread's last failure, as a sentence. Valid until the thread's next call into the library.
+ *  After a call that succeeded, it means nothing. */
 SLW_API const char *slw_last_error(void);
 
 /** Sets the text of slw_last_error(), for callbacks that report a failure. @return `status`. */

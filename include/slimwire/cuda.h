@@ -6,8 +6,8 @@
  *  ncclGroupStart() and ncclGroupEnd(). A feedback that it is given moves to that GPU for good.
  *
  *  With no driver, no device or no NCCL library, these functions give SLW_ERR_UNSUPPORTED and say which.
- *  This header needs neither CUDA's nor NCCL's. For slw_comm_from_mpi_cuda(), include <slimwire/mpi.h> first.
- */
+ *  This header needs neither CUDA's nor NCCL's.
+ *  For slw_comm_from_mpi_cuda(), include <slimwire/mpi.h> first. */
 #ifndef SLIMWIRE_CUDA_H
 #define SLIMWIRE_CUDA_H
 
@@ -21,8 +21,9 @@ struct ncclComm;
 /** How many GPUs this process can use. Fails, leaving 0, if there are none. */
 SLW_API slw_status slw_cuda_device_count(int *count);
 
-/** Makes a communicator on the caller's ncclComm_t, which must outlive it and is never aborted. Collective.
- */
+/** Makes a communicator on the caller's ncclComm_t. Collective.
+ *
+ *  `nccl` must outlive it, and is never aborted. */
 SLW_API slw_status slw_comm_from_nccl(struct ncclComm *nccl, const slw_comm_options *options,
                                       slw_comm **comm);
 
@@ -34,8 +35,7 @@ typedef struct slw_unique_id {
 /** One rank calls this, and passes the id to the others by any means. It makes one communicator. */
 SLW_API slw_status slw_unique_id_create(slw_unique_id *id);
 
-/** Makes a communicator on the calling thread's current GPU, with an NCCL communicator of its own.
- * Collective. */
+/** Makes a communicator on the current GPU, with an NCCL communicator of its own. Collective. */
 SLW_API slw_status slw_comm_from_unique_id(const slw_unique_id *id, int rank, int ranks,
                                            const slw_comm_options *options, slw_comm **comm);
 
@@ -49,7 +49,7 @@ typedef struct slw_cuda_options {
     size_t struct_size;
     slw_cuda_transport transport SLW_ZERO;
     /** If not 0, the rank takes its current GPU. Otherwise it takes the one that slw_topology_place() gives
-     * it among those that it can see, and makes that current. */
+     *  it among those that it can see, and makes that current. */
     int use_current_device SLW_ZERO;
 } slw_cuda_options;
 
@@ -72,8 +72,7 @@ typedef struct slw_cuda_info {
 /** @return SLW_ERR_ARG if the communicator has no GPU. */
 SLW_API slw_status slw_comm_get_cuda_info(const slw_comm *comm, slw_cuda_info *info);
 
-/** Waits for the communicator's calls and for `stream`, on which graphs that hold calls may have been
- * launched.
+/** Waits for the communicator's calls and for `stream`, where graphs that hold calls may be running.
  *
  *  Unlike cudaStreamSynchronize(), it gives up on an error of NCCL's, or once the communicator's timeout has
  *  passed. Then the calls that had not finished leave their residuals as they were. */

@@ -38,8 +38,6 @@ typedef struct slw_worker_options {
      *  price on the communicator's links to its table; leave them 0 if the table includes them. */
     int sends_per_step SLW_ZERO;
     int gathers_per_step SLW_ZERO;
-    /** Zero. Padding here could not become a field later. */
-    int reserved SLW_ZERO;
 } slw_worker_options;
 
 #define SLW_WORKER_OPTIONS(...) SLW_OPTIONS(slw_worker_options, __VA_ARGS__)
@@ -47,7 +45,7 @@ typedef struct slw_worker_options {
 /** `comm` is borrowed, and must outlive the worker. The caller may go on using it, outside groups. */
 SLW_API slw_status slw_worker_create(slw_comm *comm, const slw_worker_options *options, slw_worker **worker);
 
-/** Never waits. Takes NULL. */
+/** Never waits. */
 SLW_API void slw_worker_destroy(slw_worker *worker);
 
 /** The seed that all ranks share. Given as an option, it repeats the run. */

@@ -43,8 +43,8 @@ typedef struct slw_query {
  *
  *  No value of an average or a copy errs by more than `error_bound` times the largest input magnitude in its
  *  block; for a sum, multiply by the ranks. The rounding of fp32 sums and to the output type comes on top. */
-typedef void (*slw_candidate_visitor)(const slw_report *report, double error_bound, int chosen,
-                                      void *context);
+typedef void (*slw_candidate_visitor)(void *context, const slw_report *report, double error_bound,
+                                      int chosen);
 
 /** Prices every codec and algorithm that `query` allows, as a communicator with this profile would.
  *

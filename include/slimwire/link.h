@@ -15,7 +15,8 @@ typedef enum slw_link_class {
 
 enum { SLW_LINK_CLASS_COUNT = 4 };
 
-/** A transfer takes latency + bytes / (bandwidth * rate). Each direction has the whole bandwidth. */
+/** A transfer takes latency + bytes / (bandwidth * rate). Each direction has the whole bandwidth.
+ *  Start it as SLW_LINK_INIT. */
 typedef struct slw_link {
     size_t struct_size;
     double latency SLW_ZERO;       /**< Seconds. */
@@ -27,6 +28,8 @@ typedef struct slw_link {
     double long_delay SLW_ZERO;    /**< is priced as arriving this many seconds later. */
 } slw_link;
 
+#define SLW_LINK_INIT {.struct_size = sizeof(slw_link), .rate = 1}
+
 /** "host_device", "device_device", "intra_node", "inter_node" or "unknown". */
 SLW_API const char *slw_link_class_name(slw_link_class link_class);
 
@@ -34,8 +37,7 @@ SLW_API const char *slw_link_class_name(slw_link_class link_class);
 SLW_API slw_status slw_link_class_parse(const char *name, slw_link_class *link_class);
 
 /** The time from sending `bytes` over an idle link until they have arrived.
- *  @return SLW_ERR_ARG if `bytes` is 0 or above INT64_MAX, or a field of `link` is out of range, infinite or
- * NaN. */
+ *  @return SLW_ERR_ARG if `bytes` is 0 or above INT64_MAX, or a field of `link` is out of range. */
 SLW_API slw_status slw_link_transfer_time(const slw_link *link, uint64_t bytes, double *seconds);
 
 /** The links and codec speeds of one cluster. Calls that take it as const may run at the same time. */
@@ -43,7 +45,8 @@ typedef struct slw_profile slw_profile;
 
 typedef enum slw_processor_kind { SLW_PROCESSOR_CPU = 0, SLW_PROCESSOR_GPU = 1 } slw_processor_kind;
 
-/** float32 values a second, on one core or one GPU. 0 stands for a typical speed. */
+/** float32 values a second, on one core or one GPU. 0 stands for a typical speed.
+ *  Start it as SLW_SPEED_INIT. */
 typedef struct slw_speed {
     size_t struct_size;
     double encode SLW_ZERO;
@@ -51,14 +54,14 @@ typedef struct slw_speed {
     double accumulate SLW_ZERO; /**< Decoding and adding each further term of a sum. */
 } slw_speed;
 
+#define SLW_SPEED_INIT {.struct_size = sizeof(slw_speed)}
+
 /** The most text that a profile or a benchmark's output may hold. */
 enum { SLW_PROFILE_MAX_BYTES = 1 << 22 };
 
-/** Makes a profile that describes nothing. Like the other constructors, it leaves NULL if it fails. */
+/** Makes a profile that describes nothing. */
 SLW_API slw_status slw_profile_create(slw_profile **profile);
 SLW_API slw_status slw_profile_copy(const slw_profile *profile, slw_profile **copy);
-
-/** Takes NULL. */
 SLW_API void slw_profile_destroy(slw_profile *profile);
 
 /** Reads the JSON of docs/profiles.md. `text` needs no zero byte at its end.
@@ -81,13 +84,12 @@ SLW_API const char *slw_profile_name(const slw_profile *profile);
 SLW_API const char *slw_profile_source(const slw_profile *profile);
 
 /** Takes UTF-8 of at most 63 and 255 bytes. NULL leaves that text as it is. */
-SLW_API slw_status slw_profile_describe(slw_profile *profile, const char *name, const char *source);
+SLW_API slw_status slw_profile_set_description(slw_profile *profile, const char *name, const char *source);
 
 /** Non-zero if the profile describes this class of link. */
 SLW_API int slw_profile_has_link(const slw_profile *profile, slw_link_class link_class);
 
-/** Gives the link that prices are made with: the profile's, or else a typical one.
- *  Set `link->struct_size` first. */
+/** Gives the link that prices are made with: the profile's, or else a typical one. */
 SLW_API slw_status slw_profile_get_link(const slw_profile *profile, slw_link_class link_class,
                                         slw_link *link);
 
@@ -96,13 +98,13 @@ SLW_API slw_status slw_profile_set_link(slw_profile *profile, slw_link_class lin
                                         const slw_link *link);
 
 /** Gives the speed that prices are made with: the profile's, or else a typical one. `codec` is a name without
- *  keys, such as "int8"; "topk_int8" and its like fall back to "topk". Set `speed->struct_size` first. */
+ *  keys, such as "int8"; "topk_int8" and its like fall back to "topk". */
 SLW_API slw_status slw_profile_get_speed(const slw_profile *profile, slw_processor_kind kind,
                                          const char *codec, slw_speed *speed);
 SLW_API slw_status slw_profile_set_speed(slw_profile *profile, slw_processor_kind kind, const char *codec,
                                          const slw_speed *speed);
 
-/** The fixed cost of one encode or decode, which starts at a typical value. */
+/** The fixed time of one encode or decode, whatever its size. It starts at a typical value. */
 SLW_API slw_status slw_profile_get_launch(const slw_profile *profile, slw_processor_kind kind,
                                           double *seconds);
 SLW_API slw_status slw_profile_set_launch(slw_profile *profile, slw_processor_kind kind, double seconds);
@@ -131,14 +133,14 @@ SLW_API slw_status slw_profile_import_files(slw_profile *profile, const char *co
 typedef struct slw_sim slw_sim;
 
 /** A callback or a sender. To fail, it returns slw_set_error(...). */
-typedef slw_status (*slw_sim_function)(slw_sim *sim, void *context);
+typedef slw_status (*slw_sim_function)(void *context, slw_sim *sim);
 
 /** Copies the profile's links, as slw_profile_get_link() gives them. With NULL, host to device is 10 GB/s
  *  and device to device 4 GB/s, both at a rate of 0.5 and with no latency, and the others are typical. */
 SLW_API slw_status slw_sim_create(const slw_profile *profile, slw_sim **sim);
 
 /** For the owner alone. Pending callbacks are dropped. A waiting sender's call fails, and the sender must
- *  then return. Takes NULL. */
+ *  then return. */
 SLW_API void slw_sim_destroy(slw_sim *sim);
 
 /** The simulated time in seconds. */

@@ -5,8 +5,6 @@
 #ifndef SLIMWIRE_SAMPLE_H
 #define SLIMWIRE_SAMPLE_H
 
-#include <stdbool.h>
-
 #include <slimwire/core.h>
 
 SLW_BEGIN_DECLS
@@ -141,7 +139,6 @@ typedef struct slw_codebook_options {
     int32_t begin_code SLW_ZERO; /**< Stands for a codebook that has not started. Default 1024. */
     int32_t end_code SLW_ZERO;   /**< In codebook 0, starts the countdown to the end. Default 1025. */
     int32_t stop_code SLW_ZERO;  /**< Fills every step after the end. Default -1. */
-    int32_t reserved SLW_ZERO;   /**< Zero. Padding here could not become a field later. */
 } slw_codebook_options;
 
 #define SLW_CODEBOOK_OPTIONS_INIT                                                                            \
@@ -158,10 +155,10 @@ SLW_API void slw_codebooks_destroy(slw_codebooks *codebooks);
  *  gives its codes and sets `done`; later steps give stop codes. On failure nothing changes. */
 SLW_API slw_status slw_codebooks_step(slw_codebooks *codebooks, slw_sampler *sampler,
                                       const slw_logits *logits, const slw_sampling *settings, int32_t *codes,
-                                      bool *done);
+                                      int *done);
 
 /** The steps taken, the one that ended the stream included. */
-SLW_API uint64_t slw_codebooks_steps(const slw_codebooks *codebooks);
+SLW_API uint64_t slw_codebooks_step_count(const slw_codebooks *codebooks);
 
 /** The codes of the last step that did not end the stream, or zeros. They belong to `codebooks`. */
 SLW_API const int32_t *slw_codebooks_last(const slw_codebooks *codebooks);

@@ -8,8 +8,7 @@ SLW_BEGIN_DECLS
 
 /** How long a decode step takes. A step of R requests and b draft tokens in all has R + b batch tokens.
  *
- *  A table never changes, so threads may share it. Functions that make one set `*table` to NULL on failure.
- */
+ *  A table never changes, so threads may share it. */
 typedef struct slw_cost_table slw_cost_table;
 
 typedef enum slw_cost_kind {
@@ -68,15 +67,14 @@ SLW_API slw_status slw_cost_table_measure(slw_step_function step, void *context,
 SLW_API slw_status slw_cost_table_parse(const char *text, size_t size, slw_cost_table **table);
 SLW_API slw_status slw_cost_table_load(const char *path, slw_cost_table **table);
 
-/** Writes the table as JSON with a zero byte after it. `*size` gets the length without that byte, even if
+/** Writes the table as JSON with a zero byte after it. `*length` gets its length without that byte, even if
  *  `capacity` is too small, which is an error unless `text` is NULL. */
 SLW_API slw_status slw_cost_table_format(const slw_cost_table *table, char *text, size_t capacity,
-                                         size_t *size);
+                                         size_t *length);
 
 /** Replaces the file whole or not at all. */
 SLW_API slw_status slw_cost_table_save(const slw_cost_table *table, const char *path);
 
-/** Takes NULL. */
 SLW_API void slw_cost_table_destroy(slw_cost_table *table);
 
 SLW_API slw_cost_kind slw_cost_table_kind(const slw_cost_table *table);
@@ -166,7 +164,6 @@ typedef struct slw_forecast {
 
 SLW_API slw_status slw_scheduler_create(const slw_scheduler_options *options, slw_scheduler **scheduler);
 
-/** Takes NULL. */
 SLW_API void slw_scheduler_destroy(slw_scheduler *scheduler);
 
 /** Adds the link's price for `times` calls a step to the cost of every step.

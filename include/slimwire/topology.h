@@ -12,8 +12,7 @@ typedef struct slw_topology slw_topology;
 
 enum { SLW_TOPOLOGY_MAX_BYTES = 1 << 24, SLW_TOPOLOGY_MAX_CPUS = 8192, SLW_TOPOLOGY_MAX_RANKS = 4096 };
 
-/** This node, with the cores and GPUs that the process's cgroup or container allows, however the process is
- * bound. Like the other constructors, it leaves NULL if it fails. */
+/** This node, with the cores and GPUs that the process's cgroup or container allows, whatever its binding. */
 SLW_API slw_status slw_topology_detect(slw_topology **topology);
 
 /** A node from the XML that `lstopo node.xml` writes. hwloc reads it, and assumes that it is not hostile. */
@@ -23,9 +22,9 @@ SLW_API slw_status slw_topology_load(const char *path, slw_topology **topology);
 /** A node without devices, from hwloc's synthetic description, such as "package:2 core:16 pu:2". */
 SLW_API slw_status slw_topology_synthesize(const char *description, slw_topology **topology);
 
-/** Takes NULL. */
 SLW_API void slw_topology_destroy(slw_topology *topology);
 
+/** Start it as SLW_TOPOLOGY_INFO_INIT. */
 typedef struct slw_topology_info {
     size_t struct_size;
     int packages SLW_ZERO;
@@ -34,10 +33,13 @@ typedef struct slw_topology_info {
     int nics SLW_ZERO;
 } slw_topology_info;
 
+#define SLW_TOPOLOGY_INFO_INIT {.struct_size = sizeof(slw_topology_info)}
+
 SLW_API slw_status slw_topology_get_info(const slw_topology *topology, slw_topology_info *info);
 
 typedef enum slw_pci_kind { SLW_PCI_GPU = 0, SLW_PCI_NIC = 1 } slw_pci_kind;
 
+/** Start it as SLW_PCI_DEVICE_INIT. */
 typedef struct slw_pci_device {
     size_t struct_size;
     char bus_id[24] SLW_ZERO; /**< "0000:3b:00.0", as cudaDeviceGetByPCIBusId() takes it. */
@@ -46,9 +48,11 @@ typedef struct slw_pci_device {
     int rdma_port SLW_ZERO;   /**< The first active RDMA port, or 0. */
     int first_core SLW_ZERO;  /**< The cores near it, in hwloc's logical order. */
     int core_count SLW_ZERO;
-    double bandwidth
-        SLW_ZERO; /**< Bytes a second each way on its slowest PCIe link to the CPU. 0 if unknown. */
+    /** Bytes a second each way on its slowest PCIe link to the CPU. 0 if unknown. */
+    double bandwidth SLW_ZERO;
 } slw_pci_device;
+
+#define SLW_PCI_DEVICE_INIT {.struct_size = sizeof(slw_pci_device)}
 
 /** Each kind is numbered from 0 by bus id, which for GPUs is the order of nvidia-smi. */
 SLW_API slw_status slw_topology_get_device(const slw_topology *topology, slw_pci_kind kind, int index,
@@ -58,6 +62,7 @@ SLW_API slw_status slw_topology_get_device(const slw_topology *topology, slw_pci
 SLW_API slw_status slw_topology_keep(slw_topology *topology, slw_pci_kind kind, const int *indices,
                                      int count);
 
+/** Start it as SLW_PLACEMENT_INIT. */
 typedef struct slw_placement {
     size_t struct_size;
     int package SLW_ZERO;    /**< The package that holds its cores, or -1 if they span several. */
@@ -66,6 +71,8 @@ typedef struct slw_placement {
     int gpu SLW_ZERO; /**< An index for slw_topology_get_device(), or -1 if there is none. */
     int nic SLW_ZERO; /**< The same. */
 } slw_placement;
+
+#define SLW_PLACEMENT_INIT {.struct_size = sizeof(slw_placement)}
 
 /** Places `local_rank`, one of the node's `local_ranks`. Each rank works out the same layout by itself.
  *
@@ -90,8 +97,7 @@ typedef enum slw_proximity { SLW_SAME_PACKAGE = 0, SLW_SAME_NODE = 1, SLW_OTHER_
 SLW_API slw_status slw_topology_proximity(const slw_topology *topology, int rank, int peer, int local_ranks,
                                           slw_proximity *proximity);
 
-/** A first guess at a profile, from PCIe speeds. It knows nothing of NVLink, nor of the cable behind a NIC.
- */
+/** A first guess at a profile, from PCIe speeds. It sees neither NVLink nor the cable behind a NIC. */
 SLW_API slw_status slw_topology_guess_profile(const slw_topology *topology, slw_profile **profile);
 
 SLW_END_DECLS

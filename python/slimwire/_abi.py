@@ -56,7 +56,7 @@ Link = _struct(
 )
 Query = _struct("query", collective=Int, count=Size, dtype=Int, op=Int, nodes=Int, ranks_per_node=Int,
                 codec=Text, algorithm=Text, intra_codec=Text, feedback=Int, on_device=Int)
-CandidateVisitor = c.CFUNCTYPE(None, Pointer, Double, Int, Pointer)
+CandidateVisitor = c.CFUNCTYPE(None, Pointer, Pointer, Double, Int)
 
 CommOptions = _struct("comm_options", timeout_seconds=Double, profile=Pointer, profile_path=Text,
                       node_name=Text, chunk_bytes=Size)
@@ -88,9 +88,9 @@ Sampling = _struct("sampling", temperature=Float, top_p=Float, repetition_penalt
                    threads_per_multiprocessor=I32)
 Logits = _struct("logits", data=Pointer, rows=Size, dtype=Int, stride=Size)
 Drafts = _struct("drafts", requests=Size, lengths=Pointer, tokens=Pointer, probs=Pointer)
-CodebookOptions = _struct("codebook_options", begin_code=I32, end_code=I32, stop_code=I32, reserved=I32)
+CodebookOptions = _struct("codebook_options", begin_code=I32, end_code=I32, stop_code=I32)
 WorkerOptions = _struct("worker_options", vocab=Size, shard=Size, seed=U64, scheduler=Pointer, width=Size,
-                        codec=Text, dtype=Int, sends_per_step=Int, gathers_per_step=Int, reserved=Int)
+                        codec=Text, dtype=Int, sends_per_step=Int, gathers_per_step=Int)
 WorkerStats = _struct("worker_stats", activation_bytes=U64, decision_bytes=U64, exchanges=U64)
 
 _ENCODE = _status(src=Pointer, count=Size, dtype=Int, frame=Pointer, capacity=Size, size=Pointer, call=Pointer)
@@ -145,7 +145,7 @@ core = Library("slimwire", "a C compiler", dict(
     profile_save=_SAVE,
     profile_name=_returns(Text, profile=Pointer),
     profile_source=_returns(Text, profile=Pointer),
-    profile_describe=_status(profile=Pointer, name=Text, source=Text),
+    profile_set_description=_status(profile=Pointer, name=Text, source=Text),
     profile_has_link=_returns(Int, profile=Pointer, link_class=Int),
     profile_get_link=_status(profile=Pointer, link_class=Int, link=Pointer),
     profile_set_link=_status(profile=Pointer, link_class=Int, link=Pointer),
@@ -211,7 +211,7 @@ core = Library("slimwire", "a C compiler", dict(
     codebooks_create=_status(count=Size, options=Pointer, codebooks=Pointer),
     codebooks_destroy=_DESTROY,
     codebooks_step=_status(codebooks=Pointer, **_ROWS, codes=Pointer, done=Pointer),
-    codebooks_steps=_returns(U64, codebooks=Pointer),
+    codebooks_step_count=_returns(U64, codebooks=Pointer),
     codebooks_last=_returns(Pointer, codebooks=Pointer),
 
     worker_create=_status(comm=Pointer, options=Pointer, worker=Pointer),

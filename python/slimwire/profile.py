@@ -45,7 +45,7 @@ class Profile:
         if not links:
             raise ArgumentError("a profile needs at least one link")
         self._handle = Handle("profile", core.profile_destroy, core.profile_create)
-        core.profile_describe(self._handle, name, source)
+        core.profile_set_description(self._handle, name, source)
         for link_class, link in links.items():
             core.profile_set_link(self._handle, _link_class(link_class), _abi.Link(**asdict(link)))
 

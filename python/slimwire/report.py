@@ -81,7 +81,7 @@ def explain(profile: Profile, count: int, **options: Unpack[QueryOptions]) -> li
     """Prices every codec and algorithm that a call allows, as a communicator with this profile would."""
     candidates: list[Candidate] = []
 
-    def visit(address: int, error_bound: float, chosen: int, context: None) -> None:
+    def visit(context: None, address: int, error_bound: float, chosen: int) -> None:
         report = _convert.read(Report, _abi.Report.from_address(address))
         candidates.append(Candidate(**asdict(report), error_bound=error_bound, chosen=bool(chosen)))
 

@@ -101,7 +101,7 @@ class Codebooks:
         self._handle = Handle("stream", core.codebooks_destroy, core.codebooks_create, count, options)
         self._count = int(count)
         self._sampler = Sampler(vocab)
-        self._done = np.zeros(1, bool)
+        self._done = np.zeros(1, np.intc)
 
     def step(self, logits: Any, settings: Settings = None) -> NDArray[np.int32]:
         """Samples a row for each codebook. After the step that sets `done`, it gives stop codes.
@@ -120,7 +120,7 @@ class Codebooks:
 
     @property
     def steps(self) -> int:
-        return int(core.codebooks_steps(self._handle))
+        return int(core.codebooks_step_count(self._handle))
 
     @property
     def last(self) -> NDArray[np.int32]:

@@ -201,7 +201,7 @@ static slw_status set_nic(const binder *self, const slw_pci_device *nic)
 
 static slw_status bind_rank(const binder *self, long rank, long ranks)
 {
-    slw_placement place = {.struct_size = sizeof place};
+    slw_placement place = SLW_PLACEMENT_INIT;
     SLW_TRY(slw_topology_place(self->topology, (int)rank, (int)ranks, &place));
     if (self->dry_run) {
         static char cpus[8 * SLW_TOPOLOGY_MAX_CPUS];

@@ -33,7 +33,7 @@ typedef struct settings {
     const char *size_text, *profile_path;
 } settings;
 
-static void print_candidate(const slw_report *report, double error_bound, int chosen, void *context)
+static void print_candidate(void *context, const slw_report *report, double error_bound, int chosen)
 {
     if ((*(int *)context)++ == 0)
         printf("\n  %-24s %-13s %12s %12s %12s %12s\n", "codec", "algorithm", "predicted", "sent a rank",

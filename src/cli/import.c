@@ -41,7 +41,7 @@ static slw_status import(const settings *given, char **paths, int count, slw_pro
     if (count == 0)
         return slw_fail(SLW_ERR_ARG, "import needs at least one file; see --help");
     SLW_TRY(given->base ? slw_profile_load(given->base, profile) : slw_profile_create(profile));
-    SLW_TRY(slw_profile_describe(*profile, given->name, NULL));
+    SLW_TRY(slw_profile_set_description(*profile, given->name, NULL));
     SLW_TRY(slw_profile_import_files(*profile, (const char *const *)paths, (size_t)count, given->link_class));
     return given->output ? slw_profile_save(*profile, given->output) : print_profile(*profile);
 }

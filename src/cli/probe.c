@@ -94,7 +94,7 @@ static slw_status print_break_even_speed(slw_profile profile, const slw_comm *co
 static slw_status report(const settings *given, const slw_comm *comm)
 {
     slw_profile profile = *slw_comm_profile(comm);
-    SLW_TRY(slw_profile_describe(&profile, given->name, NULL));
+    SLW_TRY(slw_profile_set_description(&profile, given->name, NULL));
     printf("Profile: %s, with %s\n", profile.source, slw_cpu_name());
     for (int link_class = SLW_LINK_CLASS_COUNT - 1; link_class >= 0; link_class--)
         if (slw_profile_has_link(&profile, link_class))

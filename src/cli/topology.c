@@ -19,7 +19,7 @@ static const char usage[] =
 static slw_status print_devices(const slw_topology *topology, slw_pci_kind kind, int count)
 {
     for (int i = 0; i < count; i++) {
-        slw_pci_device device = {.struct_size = sizeof device};
+        slw_pci_device device = SLW_PCI_DEVICE_INIT;
         SLW_TRY(slw_topology_get_device(topology, kind, i, &device));
         slw_quantity_text speed =
             slw_quantity_format(slw_round_digits(device.bandwidth, 3), SLW_UNIT_BYTE_RATE);
@@ -37,7 +37,7 @@ static slw_status print_devices(const slw_topology *topology, slw_pci_kind kind,
 
 static slw_status show(const slw_topology *topology, const char *output)
 {
-    slw_topology_info info = {.struct_size = sizeof info};
+    slw_topology_info info = SLW_TOPOLOGY_INFO_INIT;
     SLW_TRY(slw_topology_get_info(topology, &info));
     printf("packages: %d, cores: %d, GPUs: %d, NICs: %d\n", info.packages, info.cores, info.gpus, info.nics);
     SLW_TRY(print_devices(topology, SLW_PCI_GPU, info.gpus));

@@ -40,7 +40,7 @@ static slw_status explain(const slw_profile *profile, const slw_query *query, co
         slw_report report = SLW_REPORT_INIT;
         slw_choice_report(choice, choice->wire_bytes, &report);
         if (visit)
-            visit(&report, error_bound(&wish.shape, choice, layout), i == candidates.chosen, context);
+            visit(context, &report, error_bound(&wish.shape, choice, layout), i == candidates.chosen);
         if (i == candidates.chosen)
             slw_options_write(chosen, &report, sizeof report);
     }

@@ -2,6 +2,7 @@
 #ifndef SLW_CORE_UTIL_H
 #define SLW_CORE_UTIL_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <time.h>
 

@@ -46,8 +46,6 @@ static slw_status set_up(slw_worker *worker, const slw_worker_options *given, st
 {
     slw_worker_options options = {0};
     SLW_TRY(slw_options_read(given, &options, sizeof options, "slw_worker_options"));
-    if (options.reserved)
-        return slw_fail(SLW_ERR_ARG, "slw_worker_options.reserved is %d, but must be 0", options.reserved);
     SLW_TRY(slw_sampler_create(options.vocab, &worker->sampler));
     if (options.shard > options.vocab)
         return slw_fail(SLW_ERR_ARG, "shard is %zu, but vocab is only %zu", options.shard, options.vocab);

@@ -68,7 +68,7 @@ static void set_text(char *field, size_t capacity, const char *text)
     memset(field + length, 0, capacity - length);
 }
 
-slw_status slw_profile_describe(slw_profile *profile, const char *name, const char *source)
+slw_status slw_profile_set_description(slw_profile *profile, const char *name, const char *source)
 {
     SLW_REQUIRE(profile);
     SLW_TRY(check_text("name", name, sizeof profile->name));

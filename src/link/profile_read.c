@@ -94,7 +94,7 @@ static slw_status read_link(const field *at, slw_link *link)
     SLW_TRY(read_object(at, keys, SLW_COUNT_OF(keys), fields));
     if (!fields[0].json)
         return slw_fail(SLW_ERR_FORMAT, "%s is missing", fields[0].path);
-    slw_link given = {.struct_size = sizeof given, .rate = 1};
+    slw_link given = SLW_LINK_INIT;
     SLW_TRY(read_quantity(&fields[0], SLW_UNIT_BYTE_RATE, &given.bandwidth));
     SLW_TRY(read_quantity(&fields[1], SLW_UNIT_FRACTION, &given.rate));
     SLW_TRY(read_quantity(&fields[2], SLW_UNIT_SECONDS, &given.latency));
@@ -135,7 +135,7 @@ static slw_status read_codec(const field *at, const char *name, slw_processor_ki
     static const char *const keys[] = {"encode", "decode", "accumulate"};
     field fields[SLW_COUNT_OF(keys)];
     SLW_TRY(read_object(at, keys, SLW_COUNT_OF(keys), fields));
-    slw_speed speed = {.struct_size = sizeof speed};
+    slw_speed speed = SLW_SPEED_INIT;
     double *values[] = {&speed.encode, &speed.decode, &speed.accumulate};
     for (size_t i = 0; i < SLW_COUNT_OF(keys); i++) {
         SLW_TRY(read_quantity(&fields[i], SLW_UNIT_VALUE_RATE, values[i]));
@@ -197,8 +197,8 @@ static slw_status read_profile(json_t *json, slw_profile *profile)
         if (fields[i].json && !json_is_string(fields[i].json))
             return fail_type(&fields[i], "text");
     slw_profile_init(profile);
-    SLW_TRY(slw_profile_describe(profile, json_string_value(fields[NAME].json),
-                                 json_string_value(fields[SOURCE].json)));
+    SLW_TRY(slw_profile_set_description(profile, json_string_value(fields[NAME].json),
+                                        json_string_value(fields[SOURCE].json)));
     SLW_TRY(read_links(&fields[LINKS], profile));
     SLW_TRY(read_processor(&fields[CPU], SLW_PROCESSOR_CPU, profile));
     return read_processor(&fields[GPU], SLW_PROCESSOR_GPU, profile);

@@ -95,7 +95,7 @@ static void call(slw_sim *sim, const char *role, slw_sim_function function, void
 {
     /* Otherwise a function that fails without a sentence would be blamed for an older one. */
     slw_set_error(SLW_OK, "no reason was given");
-    slw_status status = function(sim, context);
+    slw_status status = function(context, sim);
     if (status != SLW_OK && sim->failure == SLW_OK) {
         sim->failure = status;
         snprintf(sim->failure_text, sizeof sim->failure_text, "a %s failed at %g s: %.900s", role, sim->now,

@@ -243,7 +243,7 @@ slw_status slw_topology_guess_profile(const slw_topology *topology, slw_profile 
     SLW_REQUIRE(topology);
     slw_profile guess;
     slw_profile_init(&guess);
-    SLW_TRY(slw_profile_describe(&guess, NULL, "A first guess from PCIe speeds, not measured"));
+    SLW_TRY(slw_profile_set_description(&guess, NULL, "A first guess from PCIe speeds, not measured"));
     guess.links[SLW_LINK_INTRA_NODE] = slw_profile_link_or_default(NULL, SLW_LINK_INTRA_NODE);
 
     const slw_device_list *gpus = &topology->devices[SLW_PCI_GPU];

@@ -21,8 +21,6 @@ slw_status slw_codebooks_create(size_t count, const slw_codebook_options *option
     *codebooks = NULL;
     slw_codebook_options ours = SLW_CODEBOOK_OPTIONS_INIT;
     SLW_TRY(slw_options_read(options, &ours, sizeof ours, "slw_codebook_options"));
-    if (ours.reserved)
-        return slw_fail(SLW_ERR_ARG, "slw_codebook_options.reserved is %d, but must be 0", ours.reserved);
     if (count < 1 || count > MAX_CODEBOOKS)
         return slw_fail(SLW_ERR_ARG, "there are %zu codebooks, but must be 1 to %d", count, MAX_CODEBOOKS);
 
@@ -74,7 +72,7 @@ static void advance(slw_codebooks *codebooks)
 }
 
 slw_status slw_codebooks_step(slw_codebooks *codebooks, slw_sampler *sampler, const slw_logits *logits,
-                              const slw_sampling *settings, int32_t *codes, bool *done)
+                              const slw_sampling *settings, int32_t *codes, int *done)
 {
     SLW_REQUIRE(codebooks);
     SLW_REQUIRE(codes);
@@ -96,7 +94,7 @@ slw_status slw_codebooks_step(slw_codebooks *codebooks, slw_sampler *sampler, co
     return SLW_OK;
 }
 
-uint64_t slw_codebooks_steps(const slw_codebooks *codebooks)
+uint64_t slw_codebooks_step_count(const slw_codebooks *codebooks)
 {
     return codebooks ? codebooks->steps : 0;
 }

@@ -3,6 +3,7 @@
 usage: check.py BUILD_FOLDER [--update]
 """
 
+import re
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -24,8 +25,8 @@ def struct_facts(node: Cursor) -> Iterator[str]:
     for field in fields:
         offset = node.type.get_offset(field.spelling) // 8
         yield f"field {node.spelling}.{field.spelling} at {offset}: {field.type.spelling}"
-    if fields[0].spelling != "struct_size":
-        yield f"size {node.spelling}: {node.type.get_size()}"
+    kind = "least size" if fields[0].spelling == "struct_size" else "size"
+    yield f"{kind} {node.spelling}: {node.type.get_size()}"
 
 
 def facts_of(node: Cursor) -> Iterator[str]:
@@ -59,7 +60,17 @@ def library_facts(libraries: list[Path]) -> set[str]:
         f"export {library.name} {line.split()[-1]}"
         for library in libraries
         for line in output_of("nm", "--dynamic", "--defined-only", str(library)).splitlines()
+        if "slw_private_table" not in line  # Its name changes with each release.
     }
+
+
+def fields_in_padding(listed: set[str], present: set[str]) -> Iterator[str]:
+    """The new fields that lie where compiled programs have padding, which may hold anything."""
+    sizes = re.findall(r"least size (\w+): (\d+)", "\n".join(listed))
+    for fact in present - listed:
+        field = re.match(r"field (\w+)\.\w+ at (\d+)", fact)
+        if field and any(name == field[1] and int(field[2]) < int(size) for name, size in sizes):
+            yield fact
 
 
 def main() -> int:
@@ -68,7 +79,11 @@ def main() -> int:
     present = header_facts() | library_facts(libraries)
     if not any("cuda" in library.name for library in libraries):
         present |= {fact for fact in listed if fact.startswith("export libslimwire_cuda")}
+    present |= {fact for fact in listed if fact.startswith("least size")}
 
+    if misplaced := sorted(fields_in_padding(listed, present)):
+        print("These lie within the struct's earlier size:", *misplaced, sep="\n  ")
+        return 1
     if lost := sorted(listed - present):
         print("Programs that use these would break:", *lost, sep="\n  ")
         return 1

@@ -139,7 +139,7 @@ static void choices_follow_the_link(void **state)
     }
 }
 
-static void check_bound(const slw_report *report, double error_bound, int chosen, void *context)
+static void check_bound(void *context, const slw_report *report, double error_bound, int chosen)
 {
     int *counts = context, roundings = strcmp(report->algorithm, "gather") == 0 ? 1 : 2;
     double each = report->codec[0] == 'n' ? 0 : report->codec[0] == 'b' ? 0x1p-8 : 1.0 / 254;

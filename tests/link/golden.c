@@ -34,7 +34,7 @@ static void check_transfer(const golden_case *test)
         assert_time(seconds, json_object_get(test->want, "seconds"));
 }
 
-static slw_status note_time(slw_sim *sim, void *time)
+static slw_status note_time(void *time, slw_sim *sim)
 {
     *(double *)time = slw_sim_now(sim);
     return SLW_OK;
@@ -45,7 +45,7 @@ static slw_status act(slw_sim *sim, const json_t *action, double *done)
     const char *verb = json_string_value(json_array_get(action, 0));
     if (strcmp(verb, "sleep") == 0) {
         SLW_TRY(slw_sim_sleep(sim, golden_real(json_array_get(action, 1))));
-        return note_time(sim, done);
+        return note_time(done, sim);
     }
     bool from_host = strcmp(json_string_value(json_array_get(action, 1)), "h2d") == 0;
     slw_link_class channel = from_host ? SLW_LINK_HOST_DEVICE : SLW_LINK_DEVICE_DEVICE;
@@ -53,15 +53,15 @@ static slw_status act(slw_sim *sim, const json_t *action, double *done)
     if (strcmp(verb, "async") == 0)
         return slw_sim_send_async(sim, channel, bytes, note_time, done);
     SLW_TRY(slw_sim_send(sim, channel, bytes));
-    return note_time(sim, done);
+    return note_time(done, sim);
 }
 
-static slw_status run_sender(slw_sim *sim, void *context)
+static slw_status run_sender(void *context, slw_sim *sim)
 {
     sender *self = context;
     for (size_t i = 0; i < json_array_size(self->actions); i++)
         SLW_TRY(act(sim, json_array_get(self->actions, i), &self->done[i]));
-    return note_time(sim, &self->end);
+    return note_time(&self->end, sim);
 }
 
 static slw_status simulate(const json_t *in, slw_profile *profile, slw_sim **sim, sender *senders,

@@ -153,7 +153,7 @@ static void a_run_keeps_what_it_does_not_measure(void **state)
     slw_link link = {sizeof link, .latency = 1,  .bandwidth = 2,
                      .rate = 0.5, .overhead = 3, .cpu_bandwidth = 4};
     assert_ok(slw_profile_set_link(&profile, SLW_LINK_INTER_NODE, &link));
-    assert_ok(slw_profile_describe(&profile, NULL, "Guessed"));
+    assert_ok(slw_profile_set_description(&profile, NULL, "Guessed"));
     assert_ok(slw_profile_import(&profile, text, strlen(text), "inter_node"));
     link.latency = 1.6e-6;
     assert_memory_equal(&profile.links[SLW_LINK_INTER_NODE], &link, sizeof link);

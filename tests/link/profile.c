@@ -22,14 +22,14 @@ static slw_profile *parse(const char *text)
 
 static slw_link link_of(const slw_profile *profile, slw_link_class link_class)
 {
-    slw_link link = {.struct_size = sizeof link};
+    slw_link link = SLW_LINK_INIT;
     assert_ok(slw_profile_get_link(profile, link_class, &link));
     return link;
 }
 
 static slw_speed speed_of(const slw_profile *profile, slw_processor_kind kind, const char *codec)
 {
-    slw_speed speed = {.struct_size = sizeof speed};
+    slw_speed speed = SLW_SPEED_INIT;
     assert_ok(slw_profile_get_speed(profile, kind, codec, &speed));
     return speed;
 }
@@ -196,7 +196,7 @@ static void a_refused_change_changes_nothing(void **state)
         slw_profile_set_speed(profile, SLW_PROCESSOR_CPU, "int8", SLW_OPTIONS(slw_speed, .decode = INFINITY)),
         SLW_ERR_ARG, "int8.decode is inf");
     assert_fails(slw_profile_set_launch(profile, SLW_PROCESSOR_GPU, -1), SLW_ERR_ARG, "gpu.launch is -1");
-    assert_fails(slw_profile_describe(profile, "fine", "\xff"), SLW_ERR_ARG, "source is not UTF-8");
+    assert_fails(slw_profile_set_description(profile, "fine", "\xff"), SLW_ERR_ARG, "source is not UTF-8");
     assert_memory_equal(profile, before, sizeof *profile);
 
     size_t length;
@@ -219,9 +219,9 @@ static void any_doubles_come_back_exactly(void **state)
     for (int round = 0; round < 400; round++) {
         slw_profile *profile, *back;
         assert_ok(slw_profile_create(&profile));
-        assert_ok(slw_profile_describe(profile, "Z\xc3\xbcrich \"B\"", "a\nb"));
+        assert_ok(slw_profile_set_description(profile, "Z\xc3\xbcrich \"B\"", "a\nb"));
         slw_link link = {.struct_size = sizeof link, .rate = 1 - test_uniform(&seed)};
-        slw_speed speed = {.struct_size = sizeof speed};
+        slw_speed speed = SLW_SPEED_INIT;
         double *figures[] = {&link.latency,    &link.bandwidth, &link.overhead, &link.cpu_bandwidth,
                              &link.long_delay, &speed.encode,   &speed.decode,  &speed.accumulate};
         for (size_t i = 0; i < sizeof figures / sizeof *figures; i++)

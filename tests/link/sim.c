@@ -32,32 +32,32 @@ static int destroy(void **state)
     return 0;
 }
 
-static slw_status note(slw_sim *sim, void *name)
+static slw_status note(void *name, slw_sim *sim)
 {
     size_t used = strlen(history);
     snprintf(history + used, sizeof history - used, "%s@%g ", (const char *)name, slw_sim_now(sim));
     return SLW_OK;
 }
 
-static slw_status send_and_note(slw_sim *sim, void *name)
+static slw_status send_and_note(void *name, slw_sim *sim)
 {
     slw_status status = slw_sim_send(sim, FAST, 2);
-    note(sim, status == SLW_OK ? name : "refused");
+    note(status == SLW_OK ? name : "refused", sim);
     return status;
 }
 
-static slw_status send_more(slw_sim *sim, void *name)
+static slw_status send_more(void *name, slw_sim *sim)
 {
     return slw_sim_send_async(sim, FAST, 1, note, name);
 }
 
-static slw_status give_up(slw_sim *sim, void *reason)
+static slw_status give_up(void *reason, slw_sim *sim)
 {
     (void)sim;
     return slw_set_error(SLW_ERR_IO, "%s", (const char *)reason);
 }
 
-static slw_status run_inside(slw_sim *sim, void *context)
+static slw_status run_inside(void *context, slw_sim *sim)
 {
     (void)context;
     return slw_sim_run(sim);
@@ -80,7 +80,7 @@ static void a_blocking_send_ends_at_its_own_finish(void **state)
     assert_ok(slw_sim_send_async(sim, SLOW, 1, NULL, NULL));
     assert_ok(slw_sim_spawn(sim, send_and_note, "sender"));
     assert_ok(slw_sim_send(sim, SLOW, 1));
-    note(sim, "owner");
+    note("owner", sim);
     assert_string_equal(history, "sender@3 early@4 owner@10 ");
 }
 
@@ -104,7 +104,7 @@ static void a_failing_callback_is_reported_and_the_channel_lives(void **state)
     assert_ok(slw_sim_send_async(sim, FAST, 1, give_up, "later"));
     assert_ok(slw_sim_send_async(sim, FAST, 1, note, "a"));
     assert_fails(slw_sim_send(sim, FAST, 1), SLW_ERR_IO, "a callback failed at 1 s: disk full");
-    assert_ok(send_and_note(sim, "owner"));
+    assert_ok(send_and_note("owner", sim));
     assert_string_equal(history, "a@3 owner@6 ");
     assert_ok(slw_sim_spawn(sim, give_up, "on another thread"));
     assert_fails(slw_sim_run(sim), SLW_ERR_IO, "a sender failed at 6 s: on another thread");
@@ -115,7 +115,7 @@ static void a_callback_cannot_wait(void **state)
     slw_sim *sim = *state;
     assert_ok(slw_sim_send_async(sim, FAST, 1, send_and_note, "never"));
     assert_fails(slw_sim_run(sim), SLW_ERR_ARG, "a callback cannot wait");
-    assert_ok(send_and_note(sim, "owner"));
+    assert_ok(send_and_note("owner", sim));
     assert_string_equal(history, "refused@1 owner@3 ");
     assert_ok(slw_sim_spawn(sim, run_inside, NULL));
     assert_fails(slw_sim_run(sim), SLW_ERR_ARG, "for the simulation's owner");
@@ -127,7 +127,7 @@ static void bad_calls_queue_nothing(void **state)
     assert_fails(slw_sim_send(sim, (slw_link_class)-1, 1), SLW_ERR_ARG, "not a link class");
     assert_fails(slw_sim_send_async(sim, FAST, (uint64_t)-8, note, "a"), SLW_ERR_ARG, "-8 bytes");
     assert_fails(slw_sim_sleep(sim, NAN), SLW_ERR_ARG, "cannot sleep");
-    assert_ok(send_and_note(sim, "owner"));
+    assert_ok(send_and_note("owner", sim));
     assert_string_equal(history, "owner@2 ");
     assert_ok(slw_sim_sleep(sim, 1e308));
     assert_fails(slw_sim_sleep(sim, 1e308), SLW_ERR_ARG, "overflow");
@@ -145,7 +145,7 @@ static void destroying_ends_the_senders(void **state)
     assert_string_equal(history, "refused@1 ");
 }
 
-static slw_status check_time(slw_sim *sim, void *want)
+static slw_status check_time(void *want, slw_sim *sim)
 {
     assert_true(slw_sim_now(sim) == *(double *)want);
     *(double *)want = -1;

@@ -25,14 +25,14 @@ static slw_topology *load(const char *synthetic)
 
 static slw_placement place(const slw_topology *topology, int rank, int ranks)
 {
-    slw_placement placement = {.struct_size = sizeof placement};
+    slw_placement placement = SLW_PLACEMENT_INIT;
     assert_ok(slw_topology_place(topology, rank, ranks, &placement));
     return placement;
 }
 
 static slw_pci_device device_at(const slw_topology *topology, slw_pci_kind kind, int index)
 {
-    slw_pci_device device = {.struct_size = sizeof device};
+    slw_pci_device device = SLW_PCI_DEVICE_INIT;
     assert_ok(slw_topology_get_device(topology, kind, index, &device));
     return device;
 }
@@ -84,7 +84,7 @@ static void devices_are_listed_by_bus_id(void **state)
 {
     (void)state;
     slw_topology *topology = load(NULL);
-    slw_topology_info info = {.struct_size = sizeof info};
+    slw_topology_info info = SLW_TOPOLOGY_INFO_INIT;
     assert_ok(slw_topology_get_info(topology, &info));
     assert_true(info.packages == 2 && info.cores == 16 && info.gpus == 8 && info.nics == 10);
     slw_pci_device first = device_at(topology, SLW_PCI_GPU, 0), last = device_at(topology, SLW_PCI_GPU, 7);
@@ -201,7 +201,7 @@ static void pcie_speeds_make_a_first_profile(void **state)
     slw_topology *topology = load(NULL);
     slw_profile *profile;
     assert_ok(slw_topology_guess_profile(topology, &profile));
-    slw_link link = {.struct_size = sizeof link};
+    slw_link link = SLW_LINK_INIT;
     assert_ok(slw_profile_get_link(profile, SLW_LINK_HOST_DEVICE, &link));
     assert_true(link.bandwidth == 15.8e9);
     assert_ok(slw_profile_get_link(profile, SLW_LINK_INTER_NODE, &link));

@@ -162,14 +162,14 @@ static void failures_leave_generators_and_codebooks_as_they_were(void **unused)
     assert_ok(slw_mt19937_create(1, &fresh.generator));
 
     int32_t counts[2], codes[ROWS] = {5, 5, 5};
-    bool done;
+    int done;
     f->values[1][0] = NAN;
     assert_fails(slw_sample(f->sampler, SLW_LOGITS(.data = f->values[1], .rows = 1), used, f->tokens),
                  SLW_ERR_ARG, "row 0");
     assert_fails(verify_two(1, 10, NULL, counts), SLW_ERR_ARG, "row 1");
     assert_fails(slw_codebooks_step(codebooks, f->sampler, &f->logits, used, codes, &done), SLW_ERR_ARG,
                  "row 1");
-    assert_true(slw_codebooks_steps(codebooks) == 0 && slw_codebooks_last(codebooks)[0] == 0 &&
+    assert_true(slw_codebooks_step_count(codebooks) == 0 && slw_codebooks_last(codebooks)[0] == 0 &&
                 codes[0] == 5);
 
     f->values[0][10] = 0;

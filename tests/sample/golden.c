@@ -172,7 +172,7 @@ static slw_status run_steps(const golden_case *test, slw_codebooks *codebooks, s
         size_t count;
         float *logits = logits_of(json_array_get(steps, step), &count);
         int32_t codes[MOST_CODEBOOKS];
-        bool done;
+        int done;
         size_t rows = count % sampler->vocab ? 0 : count / sampler->vocab; /* The API has no part of a row. */
         slw_status status = slw_codebooks_step(codebooks, sampler, SLW_LOGITS(.data = logits, .rows = rows),
                                                settings, codes, &done);
@@ -201,7 +201,7 @@ static void check_stream(const golden_case *test)
         status = run_steps(test, codebooks, sampler, settings);
     if (golden_succeeded(test, status)) {
         expect_integers(json_object_get(test->want, "last_codes"), slw_codebooks_last(codebooks), count);
-        assert_int_equal(slw_codebooks_steps(codebooks), integer(test->want, "steps"));
+        assert_int_equal(slw_codebooks_step_count(codebooks), integer(test->want, "steps"));
     }
     slw_codebooks_destroy(codebooks);
     slw_sampler_destroy(sampler);

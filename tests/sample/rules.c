@@ -200,7 +200,7 @@ static void special_codes_are_options(void **state)
     static const int32_t want[][3] = {{0, 9, 9}, {0, 1, 9}, {0, 1, 2}, {0, 1, 2}, {0, 1, 2}, {7, 7, 7}};
     for (size_t step = 0; step < SLW_COUNT_OF(want); step++) {
         int32_t codes[3];
-        bool done;
+        int done;
         assert_ok(
             slw_codebooks_step(codebooks, *state, SLW_LOGITS(.data = logits, .rows = 3), NULL, codes, &done));
         assert_memory_equal(codes, want[step], sizeof codes);
