@@ -33,6 +33,8 @@ def compress_ddp(
         raise UnsupportedError(f"the parameters must be on one device, but are on {devices}")
     if ddp.skip_all_reduce_unused_params:
         raise ArgumentError("DDP's skip_all_reduce_unused_params hides the end of a step from its hook")
+    if ddp._use_python_reducer:
+        raise UnsupportedError('under optimize_ddp="python_reducer", DDP gives its hook no buckets')
 
     rollback = scaler is not None or ddp.find_unused_parameters or ddp.static_graph
     lossy = CallOptions(codec=policy.codec, algorithm=policy.algorithm, intra_codec=policy.intra_codec)

@@ -133,9 +133,13 @@ class _Collective:
 
     def __init__(self, unit: Any, comm: Comm, routes: Sequence[Route]) -> None:
         self._unit, self._comm, self._routes = unit, comm, routes
+        self._whole_buffer = Route("", {})
 
     def _gradient_layout(self, shard: torch.Tensor) -> tuple[list[Route], list[int]]:
         self.state._enter_backward()
+        if torch._C._current_graph_task_id() >= 0:
+            # On a GPU, nothing else would notice a timeout.
+            torch.autograd.Variable._execution_engine.queue_callback(self._comm.synchronize)
         pairs = zip(self._routes, self._unit.fsdp_params, strict=True)
         trained = [(route, _shard_size(p)) for route, p in pairs if p.sharded_param.requires_grad]
         if sum(size for _, size in trained) == shard.numel():
@@ -145,7 +149,7 @@ class _Collective:
             "travel exact; freeze that parameter, or call set_reduce_scatter_unused_params(True)",
             stacklevel=1,
         )
-        return [Route("", {})], [shard.numel()]
+        return [self._whole_buffer], [shard.numel()]
 
 
 class _ReduceScatter(_Collective, DefaultReduceScatter):
@@ -171,6 +175,9 @@ class _ReduceScatter(_Collective, DefaultReduceScatter):
 
 class _AllReduce(_Collective):
     def __call__(self, shard: torch.Tensor) -> None:
+        if shard.is_cuda:
+            # It belongs to the reduce-scatter's stream, and FSDP holds it only for its own all-reduce.
+            shard.record_stream(torch.cuda.current_stream(shard.device))
         routes, sizes = self._gradient_layout(shard)
         # FSDP divides by a factor that it is given, or else by the ranks that it knows of.
         op = "avg" if self._unit.gradient_divide_factor is None else "sum"

@@ -5,6 +5,8 @@ from unittest import mock
 
 import pytest
 import torch
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel as DDP
 from torch_ranks import SLOW, Weights, assert_same_bits, on_ranks
 
@@ -26,7 +28,7 @@ def test_each_communicator_gets_its_own_id_through_the_store(rank):
     select.assert_called_with(torch.device("cuda", rank))
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+@pytest.mark.skipif(torch.cuda.device_count() > 0, reason="needs a machine without a GPU")
 @on_ranks(2)
 def test_without_a_gpu_every_rank_is_told_why(rank):
     with pytest.raises(slimwire.UnsupportedError, match="on rank 0: " if rank else None):
@@ -69,3 +71,18 @@ def test_buckets_wait_for_the_backward_stream_and_the_step_waits_once(rank):
     ]
     assert events == [*buckets[0], *buckets[1], 7]
     assert_same_bits(ddp.module.a.grad, torch.full((5000,), 0.5))
+
+
+@on_ranks(2)
+def test_hsdp_holds_its_shard_for_the_hook_s_stream_and_waits_at_the_end(rank):
+    mesh = init_device_mesh("cpu", (2, 1), mesh_dim_names=("replicate", "shard"))
+    model, calls = fully_shard(Weights({"a": (5000,)}), mesh=mesh), mock.Mock()
+    state = compress(model, "bfloat16", profile=SLOW)
+    with (
+        mock.patch.multiple(torch.Tensor, is_cuda=True, record_stream=calls.record_stream),
+        mock.patch("torch.cuda.current_stream", return_value="all-reduce"),
+        mock.patch.object(state, "_average", calls.average),
+        mock.patch("slimwire.Comm.synchronize", calls.synchronize),
+    ):
+        model({"a": torch.ones(5000)}).backward()
+    assert calls.mock_calls == [mock.call.record_stream("all-reduce"), mock.ANY, mock.call.synchronize()]

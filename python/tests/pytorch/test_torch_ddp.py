@@ -24,6 +24,10 @@ from slimwire.torch import compress
 SHAPES = {"a": (50, 100), "b": (100, 50), "c": (5000,)}
 TOPK = dict(codec="topk:ratio=0.1", algorithm="gather", profile=SLOW)
 KEPT = 500
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")),
+]
 
 
 def gradients(rank, step, names="cab"):
@@ -32,7 +36,7 @@ def gradients(rank, step, names="cab"):
 
 def backward(ddp, inputs, scaler=None):
     ddp.zero_grad()
-    loss = ddp(inputs)
+    loss = ddp({name: gradient.to(ddp.device) for name, gradient in inputs.items()})
     (scaler.scale(loss) if scaler else loss).backward()
     return {name: parameter.grad for name, parameter in ddp.module.named_parameters()}
 
@@ -58,9 +62,10 @@ class Oracle:
 
 
 @pytest.mark.parametrize("as_view", [False, True])
+@pytest.mark.parametrize("device", DEVICES)
 @on_ranks(2)
-def test_residuals_stay_with_their_parameters_when_buckets_are_rebuilt(rank, as_view):
-    ddp = DDP(Weights(SHAPES), bucket_cap_mb=0.03, gradient_as_bucket_view=as_view)
+def test_residuals_stay_with_their_parameters_when_buckets_are_rebuilt(rank, as_view, device):
+    ddp = DDP(Weights(SHAPES).to(f"{device}:{rank}"), bucket_cap_mb=0.03, gradient_as_bucket_view=as_view)
     state, oracle, layouts = compress(ddp, **TOPK), Oracle(), []
     for step in range(4):
         got = backward(ddp, gradients(rank, step))
@@ -153,10 +158,11 @@ def test_a_bucket_travels_while_the_backward_pass_goes_on(rank):
     assert before < during[0] < state.wire_bytes
 
 
+@pytest.mark.parametrize("device", DEVICES)
 @on_ranks(2)
-def test_residuals_follow_a_grad_scaler(rank):
-    ddp = DDP(Weights(SHAPES), bucket_cap_mb=0.03)
-    scaler = torch.amp.GradScaler("cpu", init_scale=1024, growth_interval=3)
+def test_residuals_follow_a_grad_scaler(rank, device):
+    ddp = DDP(Weights(SHAPES).to(f"{device}:{rank}"), bucket_cap_mb=0.03)
+    scaler = torch.amp.GradScaler(device, init_scale=1024, growth_interval=3)
     optimizer = torch.optim.SGD(ddp.parameters(), lr=1)
     state, oracle, scales = compress(ddp, scaler=scaler, **TOPK), Oracle(), []
     for step in range(11):
@@ -283,3 +289,6 @@ def test_bad_arguments_name_their_cause(rank):
         compress(Weights(SHAPES))
     with pytest.raises(slimwire.ArgumentError, match="skip_all_reduce_unused_params"):
         compress(DDP(Weights(SHAPES), find_unused_parameters=True, skip_all_reduce_unused_params=True))
+    with torch._dynamo.config.patch(optimize_ddp="python_reducer"):
+        with pytest.raises(slimwire.UnsupportedError, match="python_reducer"):
+            compress(DDP(Weights(SHAPES)))

@@ -86,7 +86,7 @@ def top(values, k):
 
 
 def assert_same_bits(got, want):
-    torch.testing.assert_close(got, want, rtol=0, atol=0)
+    torch.testing.assert_close(got, want, rtol=0, atol=0, check_device=False)
 
 
 def assert_same_on_all_ranks(tensor):
