@@ -6,6 +6,7 @@
 #include "codec/feedback.h"
 #include "core/util.h"
 #include "cuda/executor/mirror.h"
+#include "cuda/kernels/combine.h"
 
 static slw_status connect_fabric(void *context, slw_comm *comm)
 {
@@ -181,6 +182,8 @@ static slw_status open_executor(slw_executor *executor)
 {
     SLW_TRY_CUDA(cudaGetDevice(&executor->device), "tell the current device");
     executor->work = (slw_workspace){.pool = &executor->pool, .device = executor->device};
+    SLW_TRY(slw_cuda_combine_load());
+    SLW_TRY(slw_cuda_move_load());
     SLW_TRY(slw_cuda_make_stream(&executor->own_stream));
     SLW_TRY(slw_cuda_make_stream(&executor->side_stream));
     SLW_TRY(slw_cuda_make_stream(&executor->captured_side_stream));

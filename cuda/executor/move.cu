@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/util.h"
+#include "cuda/kernels/load.cuh"
 #include "cuda/kernels/status.h"
 
 namespace
@@ -51,4 +52,9 @@ slw_status slw_cuda_move(const slw_move *moves, size_t count, const int *conditi
         SLW_TRY(slw_cuda_status(cudaLaunchKernelEx(&config, move, batch, condition), "launch a copy"));
     }
     return SLW_OK;
+}
+
+slw_status slw_cuda_move_load(void)
+{
+    return slw_cuda_status(load_kernels(move), "load a kernel");
 }

@@ -18,6 +18,9 @@ typedef struct slw_move {
 /* If there is a `condition`, on the device, the moves happen only if it is not 0 when their turn comes. */
 slw_status slw_cuda_move(const slw_move *moves, size_t count, const int *condition, cudaStream_t stream);
 
+/* Loads its kernel on the current device. See cuda/kernels/load.cuh. */
+slw_status slw_cuda_move_load(void);
+
 SLW_END_DECLS
 
 #endif

@@ -141,3 +141,13 @@ slw_status slw_cuda_combine(const slw_combination *batch, size_t count, void *sc
     SLW_TRY(check(batch, count, &needed, scratch, scratch_size));
     return slw_cuda_status(enqueue(batch, count, &needed, scratch, stream), "launch a kernel");
 }
+
+slw_status slw_cuda_combine_load(void)
+{
+    static cudaError_t (*const loaders[])(void) = {slw_cuda_load_upload, slw_cuda_load_exact,
+                                                   slw_cuda_load_expand, slw_cuda_load_dense,
+                                                   slw_cuda_load_select, slw_cuda_load_pack};
+    for (size_t i = 0; i < SLW_COUNT_OF(loaders); i++)
+        SLW_TRY(slw_cuda_status(loaders[i](), "load a kernel"));
+    return SLW_OK;
+}

@@ -24,6 +24,9 @@ size_t slw_cuda_combine_scratch_size(const slw_combination *batch, size_t count)
 slw_status slw_cuda_combine(const slw_combination *batch, size_t count, void *scratch, size_t scratch_size,
                             void *stream);
 
+/* Loads every kernel of slw_cuda_combine() on the current device. See load.cuh. */
+slw_status slw_cuda_combine_load(void);
+
 SLW_END_DECLS
 
 #endif

@@ -56,14 +56,16 @@ struct Direct {
 
 template <slw_form FROM, slw_form TO> constexpr Direct DIRECT = {FROM, TO, dense_direct_kernel<FROM, TO>};
 
-/* One that suits every job of the table, or NULL. They cover the codecs that "auto" chooses from. */
+/* They cover the codecs that "auto" chooses from. */
+static const Direct directs[] = {
+    DIRECT<SLW_FORM_FLOAT32, SLW_FORM_INT8>,     DIRECT<SLW_FORM_INT8, SLW_FORM_FLOAT32>,
+    DIRECT<SLW_FORM_FLOAT16, SLW_FORM_INT8>,     DIRECT<SLW_FORM_INT8, SLW_FORM_FLOAT16>,
+    DIRECT<SLW_FORM_BFLOAT16, SLW_FORM_INT8>,    DIRECT<SLW_FORM_INT8, SLW_FORM_BFLOAT16>,
+    DIRECT<SLW_FORM_FLOAT32, SLW_FORM_BFLOAT16>, DIRECT<SLW_FORM_BFLOAT16, SLW_FORM_FLOAT32>};
+
+/* One that suits every job of the table, or NULL. */
 static page_kernel *find_direct_kernel(const slw_small_page &table, uint32_t job_count)
 {
-    static const Direct directs[] = {
-        DIRECT<SLW_FORM_FLOAT32, SLW_FORM_INT8>,     DIRECT<SLW_FORM_INT8, SLW_FORM_FLOAT32>,
-        DIRECT<SLW_FORM_FLOAT16, SLW_FORM_INT8>,     DIRECT<SLW_FORM_INT8, SLW_FORM_FLOAT16>,
-        DIRECT<SLW_FORM_BFLOAT16, SLW_FORM_INT8>,    DIRECT<SLW_FORM_INT8, SLW_FORM_BFLOAT16>,
-        DIRECT<SLW_FORM_FLOAT32, SLW_FORM_BFLOAT16>, DIRECT<SLW_FORM_BFLOAT16, SLW_FORM_FLOAT32>};
     const slw_job *jobs = (const slw_job *)table.words;
     for (const Direct &direct : directs) {
         uint32_t suited = 0;
@@ -86,4 +88,12 @@ cudaError_t slw_cuda_launch_dense_page(const slw_small_page *table, uint32_t job
 {
     page_kernel *direct = find_direct_kernel(*table, job_count);
     return launch_kernel(direct ? direct : dense_page_kernel, blocks, stream, *table, job_count);
+}
+
+cudaError_t slw_cuda_load_dense(void)
+{
+    for (const Direct &direct : directs)
+        if (cudaError_t error = load_kernels(direct.kernel))
+            return error;
+    return load_kernels(dense_kernel, dense_page_kernel);
 }

@@ -139,3 +139,8 @@ cudaError_t slw_cuda_launch_exact(slw_launch launch, uint32_t blocks, cudaStream
 {
     return launch_kernel(exact_kernel, blocks, stream, launch);
 }
+
+cudaError_t slw_cuda_load_exact(void)
+{
+    return load_kernels(exact_kernel);
+}

@@ -119,3 +119,8 @@ cudaError_t slw_cuda_launch_expand(slw_launch launch, uint32_t blocks, cudaStrea
 {
     return launch_kernel(expand_kernel, blocks, stream, launch);
 }
+
+cudaError_t slw_cuda_load_expand(void)
+{
+    return load_kernels(expand_kernel);
+}

@@ -182,6 +182,14 @@ cudaError_t slw_cuda_launch_dense(slw_launch launch, uint32_t blocks, cudaStream
 cudaError_t slw_cuda_launch_select(slw_launch launch, uint32_t blocks, cudaStream_t stream);
 cudaError_t slw_cuda_launch_pack(slw_launch launch, uint32_t blocks, cudaStream_t stream);
 
+/* See load.cuh. */
+cudaError_t slw_cuda_load_upload(void);
+cudaError_t slw_cuda_load_exact(void);
+cudaError_t slw_cuda_load_expand(void);
+cudaError_t slw_cuda_load_dense(void);
+cudaError_t slw_cuda_load_select(void);
+cudaError_t slw_cuda_load_pack(void);
+
 SLW_END_DECLS
 
 #endif

@@ -101,3 +101,8 @@ cudaError_t slw_cuda_launch_pack(slw_launch launch, uint32_t blocks, cudaStream_
 {
     return launch_kernel(pack_kernel, blocks, stream, launch);
 }
+
+cudaError_t slw_cuda_load_pack(void)
+{
+    return load_kernels(pack_kernel);
+}

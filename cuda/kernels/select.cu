@@ -169,3 +169,9 @@ cudaError_t slw_cuda_launch_select(slw_launch launch, uint32_t blocks, cudaStrea
         return launch_kernel(select_candidates_kernel, blocks, stream, launch);
     }
 }
+
+cudaError_t slw_cuda_load_select(void)
+{
+    return load_kernels(select_short_kernel<SLW_WARP>, select_short_kernel<SLW_THREADS>, select_input_kernel,
+                        select_candidates_kernel);
+}

@@ -5,6 +5,7 @@
 #include <cuda_runtime.h>
 
 #include "cuda/kernels/job.h"
+#include "cuda/kernels/load.cuh"
 
 #define SLW_DEVICE static __device__ __forceinline__
 #define SLW_HOST_DEVICE static __host__ __device__ __forceinline__

@@ -16,3 +16,8 @@ cudaError_t slw_cuda_upload(void *to, const slw_page *page, size_t size, cudaStr
                              words);
     return launch_kernel(upload_kernel<slw_page>, blocks, stream, (uint64_t *)to, *page, words);
 }
+
+cudaError_t slw_cuda_load_upload(void)
+{
+    return load_kernels(upload_kernel<slw_small_page>, upload_kernel<slw_page>);
+}

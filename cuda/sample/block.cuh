@@ -5,6 +5,7 @@
 
 #include <cuda_runtime.h>
 
+#include "cuda/kernels/load.cuh"
 #include "cuda/sample/launch.h"
 
 #define SLW_DEVICE static __device__ __forceinline__

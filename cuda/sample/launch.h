@@ -47,6 +47,10 @@ cudaError_t slw_launch_rows(const slw_sample_call *call, uint32_t blocks, cudaSt
 /* Ends each request at its first rejection, and reports the faults that were reached. */
 cudaError_t slw_launch_settle(const slw_sample_call *call, cudaStream_t stream);
 
+/* See cuda/kernels/load.cuh. */
+cudaError_t slw_load_rows(void);
+cudaError_t slw_load_requests(void);
+
 SLW_END_DECLS
 
 #endif

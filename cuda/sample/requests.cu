@@ -95,3 +95,8 @@ cudaError_t slw_launch_settle(const slw_sample_call *call, cudaStream_t stream)
 {
     return launch_blocks(settle_requests, call, 1, stream);
 }
+
+cudaError_t slw_load_requests(void)
+{
+    return load_kernels(locate_rows, settle_requests);
+}

@@ -221,3 +221,8 @@ cudaError_t slw_launch_rows(const slw_sample_call *call, uint32_t blocks, cudaSt
 {
     return launch_blocks(sample_rows, call, blocks, stream);
 }
+
+cudaError_t slw_load_rows(void)
+{
+    return load_kernels(sample_rows);
+}

@@ -45,6 +45,8 @@ static slw_status set_up(slw_cuda_sampler *sampler)
     SLW_TRY_CUDA(cudaGetDevice(&sampler->device), "tell the current device");
     SLW_TRY_CUDA(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, sampler->device),
                  "count the multiprocessors");
+    SLW_TRY_CUDA(slw_load_rows(), "load a kernel");
+    SLW_TRY_CUDA(slw_load_requests(), "load a kernel");
     sampler->blocks = slw_min(sampler->max_rows, (size_t)multiprocessors);
     SLW_TRY(slw_cuda_allocate(lay_out(sampler), &sampler->allocation));
     lay_out(sampler);

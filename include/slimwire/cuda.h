@@ -5,6 +5,8 @@
  *  once, and slw_comm_synchronize() or its request tells how it ended. It cannot sit between the caller's own
  *  ncclGroupStart() and ncclGroupEnd(). A feedback that it is given moves to that GPU for good.
  *
+ *  As with NCCL, a thread should call cudaSetDevice() first. Otherwise CUDA makes it a context on GPU 0.
+ *
  *  With no driver, no device or no NCCL library, these functions give SLW_ERR_UNSUPPORTED and say which.
  *  This header needs neither CUDA's nor NCCL's.
  *  For slw_comm_from_mpi_cuda(), include <slimwire/mpi.h> first. */

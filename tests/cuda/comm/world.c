@@ -8,6 +8,7 @@
 #include <nccl.h>
 
 #include "comm/comm.h"
+#include "cuda/emu/emu.h"
 
 static const char slow_links[] = "{\"version\": 1, \"links\": {"
                                  "\"inter_node\": {\"bandwidth\": \"1 Gbit/s\", \"latency\": \"20 us\"},"
@@ -83,6 +84,9 @@ static void run_member(const gpu_rank *process)
     assert_cuda(cudaStreamCreateWithFlags(&self.stream, cudaStreamNonBlocking));
 
     setting->body(&self);
+#ifdef SLW_EMULATED
+    rank_assert(world->way == GPU_NOT_YET || emu_count().lazy_loads == 0);
+#endif
 
     gpu_barrier(process);
     slw_comm_destroy(self.comm);

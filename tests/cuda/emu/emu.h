@@ -19,6 +19,7 @@ typedef struct emu_counters {
     uint64_t allocations;      /* Memory, streams and events, made or freed. */
     uint64_t synchronisations; /* Calls that wait for a device or ask how far it is. */
     uint64_t launches;
+    uint64_t lazy_loads; /* First launches of kernels that were not loaded, which may wait for the device. */
     uint64_t nccl_launches; /* Groups, and operations outside one. */
     uint64_t bytes_to_host, bytes_to_device;
 } emu_counters;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <numeric>
+#include <set>
 #include <vector>
 
 #include <link.h>
@@ -22,6 +23,8 @@ unsigned lane;
 
 namespace
 {
+
+std::set<std::pair<int, const void *>> loaded; /* Devices and kernels. */
 
 constexpr unsigned LANES = 32, MOST_THREADS = 1024;
 constexpr int64_t GARBAGE = 0x7badbad57badbad5;
@@ -295,6 +298,7 @@ cudaError_t launch(const cudaLaunchConfig_t *config, const void *kernel, void (*
         breach("a launch on a stream of device %d while device %d is current", device_of(config->stream),
                current_device());
     counters.launches++;
+    counters.lazy_loads += loaded.emplace(current_device(), kernel).second;
     enqueue(config->stream, "a kernel", [=] {
         gridDim = grid;
         blockDim = block;
@@ -307,6 +311,14 @@ cudaError_t launch(const cudaLaunchConfig_t *config, const void *kernel, void (*
 }
 
 } // namespace emu
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attr, const void *func)
+{
+    EMU_LOCK;
+    *attr = {};
+    emu::loaded.emplace(emu::current_device(), func);
+    return emu::check_driver();
+}
 
 void emu_remove_barrier(const char *file, int line)
 {

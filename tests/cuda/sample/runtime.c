@@ -70,6 +70,7 @@ static void a_replayed_graph_sees_new_seeds_and_lengths(void **unused)
         assert_int_equal(pinned->verified[2], seed % 2 ? 3 : SLW_NO_TOKEN);
     }
     assert_int_equal(emu_count().bytes_to_host, before.bytes_to_host);
+    assert_int_equal(emu_count().lazy_loads, 0);
     assert_cuda(cudaGraphExecDestroy(replay));
     assert_cuda(cudaGraphDestroy(graph));
 }
