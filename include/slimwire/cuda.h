@@ -101,7 +101,10 @@ static inline slw_status slw_comm_from_mpi_cuda(MPI_Comm mpi, const slw_comm_opt
                                                 const slw_cuda_options *cuda_options, slw_comm **comm)
 {
     slw_status status = slw_comm_from_mpi(mpi, options, comm);
-    if (status == SLW_OK && (status = slw_comm_attach_cuda(*comm, cuda_options)) != SLW_OK) {
+    if (status != SLW_OK)
+        return status;
+    status = slw_comm_attach_cuda(*comm, cuda_options);
+    if (status != SLW_OK) {
         slw_comm_destroy(*comm);
         *comm = NULL;
     }

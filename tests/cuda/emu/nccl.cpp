@@ -260,10 +260,11 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError)
         *asyncError = try_to_join(*comm);
         return ncclSuccess;
     }
-    if (comm->polls_left && --comm->polls_left == 0) {
+    if (comm->polls_left == 1) {
         launch_group(comm->deferred);
         comm->deferred.clear();
     }
+    comm->polls_left = std::max(comm->polls_left - 1, 0);
     *asyncError = comm->polls_left ? ncclInProgress : comm->endpoint->error;
     return ncclSuccess;
 }
