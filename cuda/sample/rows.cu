@@ -18,11 +18,11 @@ struct List {
 /* Replaces each weight by change(weight), and scales the list to a total of 1. */
 template <typename Change> SLW_DEVICE void reweigh(List &list, Change change)
 {
-    slw_sum own = {0, 0};
+    slw_exact_sum own = {0, 0};
     for (uint32_t i = threadIdx.x; i < list.count; i += THREADS)
-        slw_sum_add(&own, list.weights[i] = change(list.weights[i]));
-    list.scale = slw_sum_inverse(
-        block_reduce(own, [](slw_sum a, slw_sum b) { return slw_sum{a.high + b.high, a.low + b.low}; }));
+        slw_exact_sum_add(&own, list.weights[i] = change(list.weights[i]));
+    list.scale = slw_exact_sum_inverse(block_reduce(
+        own, [](slw_exact_sum a, slw_exact_sum b) { return slw_exact_sum{a.high + b.high, a.low + b.low}; }));
 }
 
 /* Lists the logits that top-k and min-p may keep. Gives the lowest that top-k does keep. */

@@ -6,7 +6,7 @@
 
 #include "comm/plan/plan.h"
 
-/* The GPU's side of one worker of the host executor. It starts as NULL, and belongs to the device. */
+/* The GPU's side of one runner of the host executor. It starts as NULL, and belongs to the device. */
 typedef struct slw_staging slw_staging;
 
 /* For staged jobs, the host executor moves the messages, and these do the rest. */

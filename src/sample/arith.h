@@ -107,21 +107,21 @@ SLW_PORTABLE double slw_ln(double x)
 
 /* A sum of up to 2^24 values in [0, 1] that is the same in any order. Each value is cut into a multiple of
  * 2^-26 and a multiple of 2^-52, and doubles add either kind exactly. */
-typedef struct slw_sum {
+typedef struct slw_exact_sum {
     double high, low;
-} slw_sum;
+} slw_exact_sum;
 
 #define SLW_SUM_HIGH 0x1.8p26
 #define SLW_SUM_LOW 1.5
 
-SLW_PORTABLE void slw_sum_add(slw_sum *sum, float value)
+SLW_PORTABLE void slw_exact_sum_add(slw_exact_sum *sum, float value)
 {
     double high = (value + SLW_SUM_HIGH) - SLW_SUM_HIGH;
     sum->high += high;
     sum->low += ((value - high) + SLW_SUM_LOW) - SLW_SUM_LOW;
 }
 
-SLW_PORTABLE float slw_sum_inverse(slw_sum sum)
+SLW_PORTABLE float slw_exact_sum_inverse(slw_exact_sum sum)
 {
     return (float)(1 / (sum.high + sum.low));
 }

@@ -10,7 +10,7 @@ static void cut_nucleus(slw_sampler *sampler, const slw_sampling *settings, slw_
     kernels->scale(values, out->count, out->scale, values);
     out->count = kernels->collect(values, SLW_FLOAT32, out->tokens, out->count, cut, values, sampler->tokens);
     out->tokens = sampler->tokens;
-    out->scale = slw_sum_inverse(kernels->sum(values, out->count));
+    out->scale = slw_exact_sum_inverse(kernels->sum(values, out->count));
     out->norm *= out->scale;
     out->is_cut = out->ordered = true;
 }
@@ -54,7 +54,7 @@ slw_status slw_row_distribution(slw_sampler *sampler, const slw_row *row, const 
     if (slw_min_p_goes_first(settings))
         list.count = sampler->kernels.collect(sampler->values, SLW_FLOAT32, list.tokens, list.count,
                                               settings->min_p, sampler->values, sampler->tokens);
-    float scale = slw_sum_inverse(sampler->kernels.sum(sampler->values, list.count));
+    float scale = slw_exact_sum_inverse(sampler->kernels.sum(sampler->values, list.count));
     *distribution = (slw_distribution){list.tokens, list.count,   scale, .is_cut = list.tokens != row->tokens,
                                        .top = top,  .norm = scale};
     if (settings->top_p < 1)

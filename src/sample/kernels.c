@@ -61,11 +61,11 @@ static void exponentiate(const void *logits, slw_dtype dtype, size_t count, floa
         weights[i] = slw_exp(slw_logit_at(logits, dtype, i) / temperature - top);
 }
 
-static slw_sum sum(const float *values, size_t count)
+static slw_exact_sum sum(const float *values, size_t count)
 {
-    slw_sum total = {0, 0};
+    slw_exact_sum total = {0, 0};
     for (size_t i = 0; i < count; i++)
-        slw_sum_add(&total, values[i]);
+        slw_exact_sum_add(&total, values[i]);
     return total;
 }
 

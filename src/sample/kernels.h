@@ -25,7 +25,7 @@ typedef struct slw_sample_kernels {
     /* weight = exp(logit / temperature - top). It can work in place. */
     void (*exponentiate)(const void *logits, slw_dtype dtype, size_t count, float temperature, float top,
                          float *weights);
-    slw_sum (*sum)(const float *values, size_t count);
+    slw_exact_sum (*sum)(const float *values, size_t count);
     void (*scale)(const float *values, size_t count, float factor, float *scaled);
     slw_survey (*survey)(const float *values, size_t count, float total);
     /* Moves the values above `pivot` to `above`, and counts them. The others close up. */

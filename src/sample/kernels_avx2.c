@@ -191,7 +191,7 @@ static void exponentiate(const void *logits, slw_dtype dtype, size_t count, floa
                                    top, weights + whole);
 }
 
-static slw_sum sum(const float *values, size_t count)
+static slw_exact_sum sum(const float *values, size_t count)
 {
     __m256d highs = _mm256_setzero_pd(), lows = highs;
     size_t i = 0;
@@ -201,7 +201,7 @@ static slw_sum sum(const float *values, size_t count)
         highs += high;
         lows += ((value - high) + SLW_SUM_LOW) - SLW_SUM_LOW;
     }
-    slw_sum total = slw_sample_scalar.sum(values + i, count - i);
+    slw_exact_sum total = slw_sample_scalar.sum(values + i, count - i);
     for (int lane = 0; lane < 4; lane++) {
         total.high += highs[lane];
         total.low += lows[lane];

@@ -138,7 +138,7 @@ static void exponentiate(const void *logits, slw_dtype dtype, size_t count, floa
     }
 }
 
-static slw_sum sum(const float *values, size_t count)
+static slw_exact_sum sum(const float *values, size_t count)
 {
     __m512d highs = _mm512_setzero_pd(), lows = highs;
     for (size_t i = 0; i < count; i += 8) {
@@ -147,7 +147,7 @@ static slw_sum sum(const float *values, size_t count)
         highs += high;
         lows += ((value - high) + SLW_SUM_LOW) - SLW_SUM_LOW;
     }
-    return (slw_sum){_mm512_reduce_add_pd(highs), _mm512_reduce_add_pd(lows)};
+    return (slw_exact_sum){_mm512_reduce_add_pd(highs), _mm512_reduce_add_pd(lows)};
 }
 
 static slw_survey survey(const float *values, size_t count, float total)

@@ -53,7 +53,7 @@ static void send_notices(slw_queue *queue)
     for (int peer = 0; peer < transport->ranks; peer++) {
         bool expects_data = false;
         for (const slw_task *task = queue->head; task; task = task->next)
-            expects_data |= task->worker && slw_run_has_greeted(&task->worker->run, peer);
+            expects_data |= task->runner && slw_run_has_greeted(&task->runner->run, peer);
         for (int tag = expects_data ? SLW_TAG_READY : SLW_TAG_DATA;
              peer != transport->rank && tag <= SLW_TAG_READY; tag++)
             sent += transport->send(transport->context, notice, notice->size, peer, tag, &handles[sent]) ==
@@ -105,7 +105,7 @@ static bool may_start(const slw_queue *queue, const slw_task *task)
 
 static slw_status start(slw_queue *queue, slw_task *task)
 {
-    slw_worker **link = &queue->workers;
+    slw_runner **link = &queue->runners;
     while (*link && (*link)->is_busy)
         link = &(*link)->next;
     if (!*link) {
@@ -124,11 +124,11 @@ static slw_status advance(slw_queue *queue)
 {
     for (slw_task **link = &queue->head; *link;) {
         slw_task *task = *link;
-        if (!task->worker && may_start(queue, task))
+        if (!task->runner && may_start(queue, task))
             SLW_TRY(start(queue, task));
-        if (task->worker && (!task->needed || task->needed->is_done))
+        if (task->runner && (!task->needed || task->needed->is_done))
             SLW_TRY(slw_task_advance(task));
-        if (task->worker && !task->needed)
+        if (task->runner && !task->needed)
             remove_task(queue, link, SLW_OK);
         else if (shape_of(task)->collective != SLW_SENDRECV)
             break;
@@ -357,11 +357,11 @@ bool slw_queue_free(slw_queue *queue)
         slw_buffer_free(&task->jobs.buffer);
         free(task);
     }
-    for (slw_worker *worker = queue->workers, *next; worker; worker = next) {
-        next = worker->next;
-        slw_run_free(&worker->run, worker->is_busy);
-        slw_buffer_free(&worker->undo);
-        free(worker);
+    for (slw_runner *runner = queue->runners, *next; runner; runner = next) {
+        next = runner->next;
+        slw_run_free(&runner->run, runner->is_busy);
+        slw_buffer_free(&runner->undo);
+        free(runner);
     }
     for (slw_request *request = queue->requests, *next; request; request = next) {
         next = request->next;

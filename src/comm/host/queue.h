@@ -6,7 +6,7 @@
 #include "core/error.h"
 
 typedef struct slw_task slw_task;
-typedef struct slw_worker slw_worker;
+typedef struct slw_runner slw_runner;
 
 /* Starts zeroed but for the first four fields. All its lists keep their items for reuse. */
 typedef struct slw_queue {
@@ -16,7 +16,7 @@ typedef struct slw_queue {
     double timeout;
 
     slw_task *head, *spare_tasks;
-    slw_worker *workers;
+    slw_runner *runners;
     slw_request *requests;
 
     slw_status failure;

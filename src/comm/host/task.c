@@ -29,44 +29,44 @@ static bool is_staged(const slw_task *task)
            SLW_MEMORY_STAGED;
 }
 
-slw_status slw_task_start(slw_task *task, slw_worker *worker)
+slw_status slw_task_start(slw_task *task, slw_runner *runner)
 {
     slw_job *jobs = SLW_ITEMS(task->jobs, slw_job);
-    const slw_layout *layout = worker->run.cluster->layout;
-    slw_greeting_make(&worker->greeting, jobs, task->jobs.count, task->sequence);
-    slw_pipeline_init(&worker->pipeline, jobs, task->jobs.count, layout);
-    slw_pipeline first = worker->pipeline;
-    worker->is_agreeing = first.agreement == SLW_AGREE_BEFORE;
-    if (worker->is_agreeing) {
-        worker->agreement = slw_pipeline_agreement_job();
-        slw_pipeline_init(&first, &worker->agreement, 1, layout);
+    const slw_layout *layout = runner->run.cluster->layout;
+    slw_greeting_make(&runner->greeting, jobs, task->jobs.count, task->sequence);
+    slw_pipeline_init(&runner->pipeline, jobs, task->jobs.count, layout);
+    slw_pipeline first = runner->pipeline;
+    runner->is_agreeing = first.agreement == SLW_AGREE_BEFORE;
+    if (runner->is_agreeing) {
+        runner->agreement = slw_pipeline_agreement_job();
+        slw_pipeline_init(&first, &runner->agreement, 1, layout);
     }
-    SLW_TRY(slw_run_start(&worker->run, &first, &worker->greeting));
-    const slw_device *device = worker->run.device;
+    SLW_TRY(slw_run_start(&runner->run, &first, &runner->greeting));
+    const slw_device *device = runner->run.device;
     SLW_TRY(is_staged(task)
-                ? device->stager->begin(device->context, &worker->run.staging, jobs, task->jobs.count)
-                : begin_residuals(jobs, task->jobs.count, &worker->undo));
-    task->worker = worker;
-    worker->is_busy = true;
+                ? device->stager->begin(device->context, &runner->run.staging, jobs, task->jobs.count)
+                : begin_residuals(jobs, task->jobs.count, &runner->undo));
+    task->runner = runner;
+    runner->is_busy = true;
     return SLW_OK;
 }
 
 slw_status slw_task_advance(slw_task *task)
 {
-    slw_worker *worker = task->worker;
-    SLW_TRY(slw_run_advance(&worker->run, &task->needed));
-    if (task->needed || !worker->is_agreeing)
+    slw_runner *runner = task->runner;
+    SLW_TRY(slw_run_advance(&runner->run, &task->needed));
+    if (task->needed || !runner->is_agreeing)
         return SLW_OK;
-    worker->is_agreeing = false;
-    SLW_TRY(slw_run_start(&worker->run, &worker->pipeline, NULL));
-    return slw_run_advance(&worker->run, &task->needed);
+    runner->is_agreeing = false;
+    SLW_TRY(slw_run_start(&runner->run, &runner->pipeline, NULL));
+    return slw_run_advance(&runner->run, &task->needed);
 }
 
 void slw_task_end(slw_task *task, bool succeeded)
 {
-    bool was_staged = task->worker && is_staged(task);
+    bool was_staged = task->runner && is_staged(task);
     if (was_staged)
-        task->worker->run.device->stager->end(task->worker->run.staging, succeeded);
+        task->runner->run.device->stager->end(task->runner->run.staging, succeeded);
     size_t undo = 0;
     for (size_t i = 0; i < task->jobs.count; i++) {
         const slw_job *job = SLW_ITEMS(task->jobs, slw_job) + i;
@@ -74,12 +74,12 @@ void slw_task_end(slw_task *task, bool succeeded)
             slw_choice_report(&job->choice, job->wire_bytes, job->report);
         if (!job->feedback)
             continue;
-        if (task->worker && !was_staged && !slw_choice_is_exact(&job->choice))
+        if (task->runner && !was_staged && !slw_choice_is_exact(&job->choice))
             (succeeded ? slw_feedback_commit : slw_feedback_abort)(job->feedback,
-                                                                   (char *)task->worker->undo.data + undo);
+                                                                   (char *)task->runner->undo.data + undo);
         undo += undo_size(job);
         slw_feedback_release(job->feedback);
     }
-    if (task->worker && succeeded)
-        task->worker->is_busy = false;
+    if (task->runner && succeeded)
+        task->runner->is_busy = false;
 }

@@ -1,11 +1,11 @@
-/* A task is a group's collectives, or one send or receive. A worker has the memory to run one. */
+/* A task is a group's collectives, or one send or receive. A runner has the memory to run one. */
 #ifndef SLW_COMM_HOST_TASK_H
 #define SLW_COMM_HOST_TASK_H
 
 #include "comm/host/queue.h"
 
-struct slw_worker {
-    slw_worker *next;
+struct slw_runner {
+    slw_runner *next;
     bool is_busy, is_agreeing;
     slw_run run;
     slw_pipeline pipeline;
@@ -20,11 +20,11 @@ struct slw_task {
     slw_array jobs;
     uint32_t sequence;
     size_t turn;          /* How many queued sends or receives along the same way came before it. */
-    slw_worker *worker;   /* NULL until it starts. */
+    slw_runner *runner;   /* NULL until it starts. */
     slw_transfer *needed; /* What it is waiting for. */
 };
 
-slw_status slw_task_start(slw_task *task, slw_worker *worker);
+slw_status slw_task_start(slw_task *task, slw_runner *runner);
 
 /* When the task has finished, `task->needed` is NULL. */
 slw_status slw_task_advance(slw_task *task);
