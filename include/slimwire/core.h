@@ -1,6 +1,7 @@
 /** @file Status codes, error text and data types, and the conventions of every header.
  *
  *  A function that makes a handle leaves it NULL on failure, and one that destroys a handle takes NULL.
+ *  One that returns no status needs a valid handle.
  *  A callback gets its `context` first. A flag is an int, and is set if it is not 0. */
 #ifndef SLIMWIRE_CORE_H
 #define SLIMWIRE_CORE_H

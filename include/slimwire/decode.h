@@ -42,7 +42,8 @@ typedef struct slw_worker_options {
 
 #define SLW_WORKER_OPTIONS(...) SLW_OPTIONS(slw_worker_options, __VA_ARGS__)
 
-/** `comm` is borrowed, and must outlive the worker. The caller may go on using it, outside groups. */
+/** `comm` is borrowed, and must outlive the worker. The caller may go on using it, but while it is in a
+ *  group, the worker's calls give SLW_ERR_ARG. */
 SLW_API slw_status slw_worker_create(slw_comm *comm, const slw_worker_options *options, slw_worker **worker);
 
 /** Never waits. */

@@ -246,11 +246,15 @@ void slw_comm_destroy(slw_comm *comm)
     free(comm);
 }
 
+slw_status slw_comm_check_ungrouped(const slw_comm *comm, const char *what)
+{
+    return comm->group.depth > 0 ? slw_fail(SLW_ERR_ARG, "%s inside a group", what) : SLW_OK;
+}
+
 slw_status slw_comm_settle(slw_comm *comm)
 {
     SLW_REQUIRE(comm);
-    if (comm->group.depth > 0)
-        return slw_fail(SLW_ERR_ARG, "the profile cannot change inside a group");
+    SLW_TRY(slw_comm_check_ungrouped(comm, "the profile cannot change"));
     return slw_queue_drain(&comm->queue);
 }
 

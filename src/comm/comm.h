@@ -44,6 +44,9 @@ slw_status slw_comm_share_profile(slw_comm *comm, const slw_profile *profile, in
 /* Takes a profile that some rank's process has measured on these nodes, or else measures. Collective. */
 slw_status slw_comm_probe_once(slw_comm *comm);
 
+/* For callers that need each result at once. In a group it would come later, through their stale pointers. */
+slw_status slw_comm_check_ungrouped(const slw_comm *comm, const char *what);
+
 /* Refuses a communicator that is NULL, has failed or is in a group, and finishes its requests. */
 slw_status slw_comm_settle(slw_comm *comm);
 

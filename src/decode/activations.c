@@ -3,8 +3,9 @@
 #include "core/error.h"
 #include "decode/worker.h"
 
-static slw_status check_tokens(const slw_worker *worker, size_t tokens)
+static slw_status check_call(const slw_worker *worker, size_t tokens)
 {
+    SLW_TRY(slw_peers_check(&worker->peers));
     if (worker->width == 0)
         return slw_fail(SLW_ERR_ARG, "the worker was made with a width of 0, so it has no activations");
     if (tokens > SLW_MAX_COUNT / worker->width)
@@ -16,7 +17,7 @@ static slw_status check_tokens(const slw_worker *worker, size_t tokens)
 slw_status slw_worker_send(slw_worker *worker, const void *activations, size_t tokens, int peer)
 {
     SLW_REQUIRE(worker);
-    SLW_TRY(check_tokens(worker, tokens));
+    SLW_TRY(check_call(worker, tokens));
     slw_report report = SLW_REPORT_INIT;
     SLW_TRY(slw_send(activations, tokens * worker->width, worker->dtype, peer, worker->peers.comm,
                      SLW_CALL(.codec = worker->codec, .report = &report)));
@@ -27,7 +28,7 @@ slw_status slw_worker_send(slw_worker *worker, const void *activations, size_t t
 slw_status slw_worker_recv(slw_worker *worker, void *activations, size_t tokens, int peer)
 {
     SLW_REQUIRE(worker);
-    SLW_TRY(check_tokens(worker, tokens));
+    SLW_TRY(check_call(worker, tokens));
     return slw_recv(activations, tokens * worker->width, worker->dtype, peer, worker->peers.comm,
                     SLW_CALL(.codec = worker->codec));
 }
@@ -35,7 +36,7 @@ slw_status slw_worker_recv(slw_worker *worker, void *activations, size_t tokens,
 slw_status slw_worker_allgather(slw_worker *worker, const void *send, void *recv, size_t tokens)
 {
     SLW_REQUIRE(worker);
-    SLW_TRY(check_tokens(worker, tokens));
+    SLW_TRY(check_call(worker, tokens));
     slw_report report = SLW_REPORT_INIT;
     SLW_TRY(slw_allgather(send, recv, tokens * worker->width, worker->dtype, worker->peers.comm,
                           SLW_CALL(.codec = worker->codec, .report = &report)));

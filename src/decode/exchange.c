@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "comm/comm.h"
 #include "core/error.h"
 #include "core/util.h"
 
@@ -44,8 +45,14 @@ static slw_status fail_together(slw_peers *peers, int culprit, struct outcome *o
     return slw_fail(own->status, "rank %d: %.*s", culprit, (int)sizeof own->text, own->text);
 }
 
+slw_status slw_peers_check(const slw_peers *peers)
+{
+    return slw_comm_check_ungrouped(peers->comm, "a worker cannot be used");
+}
+
 slw_status slw_agree(slw_peers *peers, slw_status status)
 {
+    SLW_TRY(slw_peers_check(peers));
     struct outcome own = {0};
     keep(&own, status);
     slw_report report = SLW_REPORT_INIT;
@@ -75,6 +82,7 @@ slw_status slw_exchange_open(slw_exchange *exchange, slw_status status, size_t s
 {
     slw_peers *peers = exchange->peers;
     exchange->complete = false;
+    SLW_TRY(slw_peers_check(peers));
     exchange->stride = sizeof(struct header) + slw_round_up(size, sizeof(struct header));
     size_t total = exchange->stride <= SIZE_MAX / 4 / (size_t)peers->ranks
                        ? exchange->stride * (size_t)peers->ranks + spare

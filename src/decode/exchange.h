@@ -18,6 +18,9 @@ typedef struct slw_peers {
     uint64_t bytes, exchanges;
 } slw_peers;
 
+/* Refuses a communicator that is in a group. */
+slw_status slw_peers_check(const slw_peers *peers);
+
 slw_status slw_agree(slw_peers *peers, slw_status status);
 
 /* Starts zeroed, but for `peers`. */

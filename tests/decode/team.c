@@ -16,6 +16,7 @@ static void run_member(slw_comm *comm, void *arg)
     options.shard = member->shard;
     if (team->adjust)
         team->adjust(rank, &options);
+    member->comm = comm;
     member->status = slw_worker_create(comm, &options, &member->worker);
     if (member->status == SLW_OK && team->body)
         member->status = team->body(member);

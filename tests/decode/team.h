@@ -11,6 +11,7 @@ enum { TEAM_MAX_RANKS = 8 };
 
 struct member {
     int rank;
+    slw_comm *comm;
     slw_worker *worker;
     size_t first, shard; /* Its tokens. */
     const void *context;

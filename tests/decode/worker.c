@@ -175,6 +175,32 @@ static void activations_go_through_the_codec(void **state)
         .ranks = 2, .options = {.vocab = 2, .width = WIDTH, .codec = "int8"}, .body = move_activations});
 }
 
+static slw_status work_inside_a_group(struct member *member)
+{
+    float own[VALUES] = {0}, got[2][VALUES];
+    const slw_logits *logits = SLW_LOGITS(.data = (float[]){0, 1}, .rows = 1);
+    int32_t token;
+    slw_worker *worker = member->worker, *other;
+    SLW_TRY(slw_group_start(member->comm));
+    rank_fails(slw_worker_send(worker, own, TOKENS, 1 - member->rank), SLW_ERR_ARG, "inside a group");
+    rank_fails(slw_worker_recv(worker, own, TOKENS, 1 - member->rank), SLW_ERR_ARG, "inside a group");
+    rank_fails(slw_worker_allgather(worker, own, got, TOKENS), SLW_ERR_ARG, "inside a group");
+    rank_fails(slw_worker_sample(worker, logits, NULL, &token), SLW_ERR_ARG, "inside a group");
+    rank_fails(slw_worker_schedule(worker, SLW_CONFIDENCES(.requests = 0), NULL, NULL), SLW_ERR_ARG,
+               "inside a group");
+    rank_fails(slw_worker_create(member->comm, SLW_WORKER_OPTIONS(.vocab = 2), &other), SLW_ERR_ARG,
+               "inside a group");
+    SLW_TRY(slw_group_end(member->comm, NULL));
+    return slw_worker_sample(worker, logits, NULL, &token);
+}
+
+static void a_worker_is_refused_inside_a_group_and_works_after_it(void **state)
+{
+    (void)state;
+    team_succeeds(
+        &(struct team){.ranks = 2, .options = {.vocab = 2, .width = WIDTH}, .body = work_inside_a_group});
+}
+
 static slw_status schedule_a_long_draft(struct member *member)
 {
     float confidences[16];
@@ -224,6 +250,7 @@ int main(void)
         cmocka_unit_test(ranks_share_a_seed_when_none_is_given),
         cmocka_unit_test(bad_options_fail_every_rank),
         cmocka_unit_test(activations_go_through_the_codec),
+        cmocka_unit_test(a_worker_is_refused_inside_a_group_and_works_after_it),
         cmocka_unit_test(a_slow_link_shortens_drafts_and_a_codec_lengthens_them),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
