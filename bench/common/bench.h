@@ -41,9 +41,6 @@ typedef struct bench_candidate {
 /* Times the candidates in turn, round after round, so that a drift in the machine touches all alike. */
 slw_status bench_time(const bench_timer *timer, bench_candidate *candidates, int count);
 
-/* Sorts `values`. */
-double bench_median(double *values, size_t count);
-
 typedef struct bench_options {
     size_t min_bytes, max_bytes, step_bytes; /* The step is added if it is not 0. */
     double step_factor;

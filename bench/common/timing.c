@@ -1,21 +1,9 @@
 #include <math.h>
-#include <stdlib.h>
 
 #include "bench/common/bench.h"
 #include "core/error.h"
+#include "core/median.h"
 #include "core/util.h"
-
-static int compare_doubles(const void *a, const void *b)
-{
-    double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
-double bench_median(double *values, size_t count)
-{
-    qsort(values, count, sizeof *values, compare_doubles);
-    return (values[(count - 1) / 2] + values[count / 2]) / 2;
-}
 
 static slw_status time_calls(const bench_timer *timer, const bench_candidate *candidate, long calls,
                              double *seconds)
@@ -61,7 +49,7 @@ slw_status bench_time(const bench_timer *timer, bench_candidate *candidates, int
             each->samples[round] /= (double)each->calls;
         }
     for (bench_candidate *each = candidates; each < end; each++) {
-        each->seconds = bench_median(each->samples, (size_t)timer->rounds);
+        each->seconds = slw_median(each->samples, (size_t)timer->rounds);
         each->best_seconds = each->samples[0];
     }
     return SLW_OK;

@@ -246,9 +246,8 @@ float *slw_feedback_begin(slw_feedback *feedback, void *undo)
     return feedback->values;
 }
 
-void slw_feedback_commit(slw_feedback *feedback, void *undo)
+void slw_feedback_commit(slw_feedback *feedback)
 {
-    (void)undo;
     feedback->can_roll_back = feedback->previous != NULL;
 }
 

@@ -12,9 +12,9 @@ void slw_feedback_release(slw_feedback *feedback);
 size_t slw_feedback_undo_size(const slw_feedback *feedback);
 
 /* Saves the residual in `undo`, applies the decay, and returns the values for the call to update in place.
- * One of the next two functions follows, with the same `undo`. That may be NULL if the call cannot fail. */
+ * One of the next two functions follows. `undo` may be NULL if the call cannot fail. */
 float *slw_feedback_begin(slw_feedback *feedback, void *undo);
-void slw_feedback_commit(slw_feedback *feedback, void *undo);
+void slw_feedback_commit(slw_feedback *feedback);
 void slw_feedback_abort(slw_feedback *feedback, void *undo);
 
 /* Comes first in every call, so that a rollback of one that never commits changes nothing. */

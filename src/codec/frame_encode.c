@@ -66,7 +66,7 @@ static slw_status write_frame(slw_payload_writer *writer, const slw_frame_conten
     slw_status status = slw_combine(&job, scratch);
     slw_envelope_seal(frame, size, crc);
     if (feedback)
-        slw_feedback_commit(feedback, NULL);
+        slw_feedback_commit(feedback);
     return status;
 }
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "core/error.h"
+#include "core/median.h"
 #include "core/options.h"
 #include "core/util.h"
 #include "sched/table.h"
@@ -55,12 +56,6 @@ static slw_status time_step(slw_step_function step, void *context, int64_t token
     return SLW_OK;
 }
 
-static int ascending(const void *left, const void *right)
-{
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
 /* `memory` holds a rate and `repeats` times for each probe. */
 static slw_status measure(slw_step_function step, void *context, const slw_measure_options *options,
                           double *memory, slw_cost_table **table)
@@ -72,11 +67,8 @@ static slw_status measure(slw_step_function step, void *context, const slw_measu
     for (size_t round = 0; round <= repeats; round++)
         for (size_t i = 0; i < count; i++)
             SLW_TRY(time_step(step, context, options->tokens[i], &times[i * repeats + round - (round > 0)]));
-    for (size_t i = 0; i < count; i++) {
-        double *own = times + i * repeats;
-        qsort(own, repeats, sizeof *own, ascending);
-        steps_per_sec[i] = 2 / (own[(repeats - 1) / 2] + own[repeats / 2]);
-    }
+    for (size_t i = 0; i < count; i++)
+        steps_per_sec[i] = 1 / slw_median(times + i * repeats, repeats);
     return assemble(options, steps_per_sec, table);
 }
 

@@ -74,9 +74,11 @@ void slw_task_end(slw_task *task, bool succeeded)
             slw_choice_report(&job->choice, job->wire_bytes, job->report);
         if (!job->feedback)
             continue;
-        if (task->runner && !was_staged && !slw_choice_is_exact(&job->choice))
-            (succeeded ? slw_feedback_commit : slw_feedback_abort)(job->feedback,
-                                                                   (char *)task->runner->undo.data + undo);
+        bool has_begun = task->runner && !was_staged && !slw_choice_is_exact(&job->choice);
+        if (has_begun && succeeded)
+            slw_feedback_commit(job->feedback);
+        else if (has_begun)
+            slw_feedback_abort(job->feedback, (char *)task->runner->undo.data + undo);
         undo += undo_size(job);
         slw_feedback_release(job->feedback);
     }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "comm/probe/probe.h"
+#include "core/median.h"
 #include "core/util.h"
 #include "link/units.h"
 
@@ -61,11 +62,6 @@ static slw_status stream(const struct ring *ring, size_t size, size_t count, siz
     return SLW_OK;
 }
 
-static int ascending(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 /* The median time in the transport's calls, when each message is left alone for `pause` to arrive. */
 static slw_status work(const struct ring *ring, size_t size, size_t count, double pause, double *seconds)
 {
@@ -85,7 +81,7 @@ static slw_status work(const struct ring *ring, size_t size, size_t count, doubl
         SLW_TRY(finish(ring, &exchange));
         samples[i] = fmax(slw_now() - begin - pause, 0);
     }
-    qsort(samples, count, sizeof *samples, ascending);
+    qsort(samples, count, sizeof *samples, slw_compare_doubles);
     *seconds = samples[(count - 1) / 2];
     return SLW_OK;
 }
