@@ -25,8 +25,8 @@ static slw_status explain(const slw_profile *profile, const slw_query *query, co
                                .target = query->collective == SLW_SENDRECV ? layout->ranks - 1 : 0},
                      .codec = query->codec,
                      .algorithm = query->algorithm,
-                     .intra_codec = query->intra_codec,
-                     .has_feedback = query->feedback};
+                     .intra_codec = query->intra_codec};
+    wish.has_feedback = slw_shape_reduces(&wish.shape) && query->feedback;
     wish.shape.op = slw_shape_reduces(&wish.shape) ? query->op : SLW_SUM;
     SLW_TRY(slw_shape_check(&wish.shape, layout->ranks));
 

@@ -2,9 +2,10 @@
 #ifndef SLW_COMM_SELECT_H
 #define SLW_COMM_SELECT_H
 
+#include "comm/plan/algorithm.h"
 #include "comm/price.h"
 
-enum { SLW_MAX_LISTED_CODECS = 8, SLW_MAX_CANDIDATES = 4 * SLW_MAX_LISTED_CODECS };
+enum { SLW_MAX_LISTED_CODECS = 8, SLW_MAX_CANDIDATES = SLW_ALGORITHM_COUNT * SLW_MAX_LISTED_CODECS };
 
 /* What the caller asked for. */
 typedef struct slw_wish {

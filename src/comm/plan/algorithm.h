@@ -27,8 +27,10 @@ struct slw_algorithm {
 extern const slw_algorithm slw_algorithm_direct, slw_algorithm_gather, slw_algorithm_twoshot,
     slw_algorithm_hierarchical, slw_algorithm_tree;
 
+enum { SLW_ALGORITHM_COUNT = 5 };
+
 /* All of them, simplest first, and then NULL. */
-extern const slw_algorithm *const slw_algorithms[];
+extern const slw_algorithm *const slw_algorithms[SLW_ALGORITHM_COUNT + 1];
 
 /* Gives NULL for no name or "auto". */
 slw_status slw_algorithm_find(const char *name, slw_collective collective, const slw_algorithm **algorithm);
