@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # The collective benchmarks: their rows, columns and refusals, but not their times.
-# shellcheck source=tests/cli/common.sh
-source "$(dirname "$0")/common.sh"
+# shellcheck source=tests/support/script.sh
+source "$(dirname "$0")/../support/script.sh"
+samples=$checkout/tests/cli/samples
 
 # Measuring the links would take most of the time.
-export SLW_PROFILE=$samples/../../../profiles/pcie-25gbe.json
+export SLW_PROFILE=$checkout/profiles/pcie-25gbe.json
 
 # bench RANKS COLLECTIVE OPTION...
 bench() {

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # slimwire encode, decode and inspect. The expected files were written by NumPy and safetensors.
-# shellcheck source=tests/cli/common.sh
-source "$(dirname "$0")/common.sh"
+# shellcheck source=tests/support/script.sh
+source "$(dirname "$0")/../support/script.sh"
+samples=$checkout/tests/cli/samples
 
 # round_trip INPUT EXPECTED ENCODE_OPTION...
 round_trip() {

@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # A small run of the training example: every codec learns, and sends what it should.
-# shellcheck source=tests/cli/common.sh
-source "$(dirname "$0")/common.sh"
+# shellcheck source=tests/support/script.sh
+source "$(dirname "$0")/../support/script.sh"
 
 data=/usr/share/datasets/fashion-mnist
 [[ -d $data ]] || { echo "dataset-fashion-mnist is not installed"; exit 77; }
 
-export SLW_PROFILE=$samples/../../../profiles/pcie-25gbe.json OPENBLAS_NUM_THREADS=1
+export SLW_PROFILE=$checkout/profiles/pcie-25gbe.json OPENBLAS_NUM_THREADS=1
 
 # The test set, unpacked, serves as a smaller training set.
 mkdir small

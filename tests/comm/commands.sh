@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # slimwire explain and slimwire probe, and the line that SLW_LOG prints.
-cd "$(dirname "$0")" || exit
-# shellcheck source=tests/link/expect.sh
-source ../link/expect.sh
+# shellcheck source=tests/support/script.sh
+source "$(dirname "$0")/../support/script.sh"
+cd "$checkout/tests/comm"
 unset SLW_PROFILE
 
 # 16 MiB as int8 with its scales is 4.06 MiB, which takes 4.26 s at 1 MB/s.

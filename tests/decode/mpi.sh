@@ -1,9 +1,8 @@
 #!/usr/bin/env bash
 # The example and `slimwire bench decode`, under mpiexec.
-profiles=$(cd "$(dirname "$0")/../../profiles" && pwd)
-# shellcheck source=tests/cli/common.sh
-source "$(dirname "$0")/../cli/common.sh"
-export SLW_PROFILE=$profiles/pcie-25gbe.json
+# shellcheck source=tests/support/script.sh
+source "$(dirname "$0")/../support/script.sh"
+export SLW_PROFILE=$checkout/profiles/pcie-25gbe.json
 
 # Three ranks that speculate write what one rank writes token by token, in fewer steps.
 "$MPIEXEC" -n 1 decode_worker bfloat16 0 >plain.txt

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Programs outside the checkout build against the installed package, wherever it is moved, and run.
 cmake=$1 build=$2 prefix=$3 libdir=$4 bindir=$5 mpicc=$6
-outside=$(cd "$(dirname "$0")" && pwd)/outside
-# shellcheck source=tests/cli/common.sh
-source "$(dirname "$0")/../cli/common.sh"
+# shellcheck source=tests/support/script.sh
+source "$(dirname "$0")/../support/script.sh"
+outside=$checkout/tests/install/outside
 
 hash pkg-config c++ || exit 77
 DESTDIR=$PWD/staged "$cmake" --install "$build" >/dev/null

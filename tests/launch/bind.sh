@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # slimwire bind, on the node that tests/link/topology.c describes, and on this one.
-cd "$(dirname "$0")" || exit
-# shellcheck source=tests/link/expect.sh
-source ../link/expect.sh
+# shellcheck source=tests/support/script.sh
+source "$(dirname "$0")/../support/script.sh"
+cd "$checkout/tests/launch"
 
 bare=(env -i "PATH=$PATH" "ASAN_OPTIONS=${ASAN_OPTIONS-}")
 dry=(slimwire bind --dry-run --topology ../link/data/eight-gpus.xml)

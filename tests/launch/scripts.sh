@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # slimwire-run and the Slurm template.
 # shellcheck disable=SC2016
-cd "$(dirname "$0")/../.." || exit
-source tests/link/expect.sh
+# shellcheck source=tests/support/script.sh
+source "$(dirname "$0")/../support/script.sh"
+cd "$checkout"
 unset CUDA_VISIBLE_DEVICES "${!SLW_@}" "${!NCCL_@}" "${!SLURM_@}"
 
 # Writes a program that stands in for a launcher.

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # slimwire import and slimwire topology.
-cd "$(dirname "$0")" || exit
-# shellcheck source=tests/link/expect.sh
-source ./expect.sh
+# shellcheck source=tests/support/script.sh
+source "$(dirname "$0")/../support/script.sh"
+cd "$checkout/tests/link"
 
 saved=$scratch/cluster.json
 expect 0 '' slimwire import data/osu-*.txt --link inter_node --name Lab -o "$saved"

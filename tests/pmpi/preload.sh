@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Runs the scenes of program.c with the library preloaded.
 library=$1 program=$2 driver=$3
-# shellcheck source=tests/cli/common.sh
-source "$(dirname "$0")/../cli/common.sh"
+# shellcheck source=tests/support/script.sh
+source "$(dirname "$0")/../support/script.sh"
 
 # profile FILE BANDWIDTH
 profile() {

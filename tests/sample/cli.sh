@@ -1,9 +1,8 @@
 #!/usr/bin/env bash
 # `slimwire sample` and `slimwire bench sample`, on files that NumPy wrote.
-set -euo pipefail
-data=$(dirname "$0")/data
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
+# shellcheck source=tests/support/script.sh
+source "$(dirname "$0")/../support/script.sh"
+data=$checkout/tests/sample/data
 
 # prints STATUS OUTPUT ARGUMENT...: the output, standard error included, holds OUTPUT.
 prints() {

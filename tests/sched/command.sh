@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # slimwire schedule and slimwire bench sched.
-data=$(cd "$(dirname "$0")/data" && pwd)
-# shellcheck source=tests/cli/common.sh
-source "$(dirname "$0")/../cli/common.sh"
+# shellcheck source=tests/support/script.sh
+source "$(dirname "$0")/../support/script.sh"
+data=$checkout/tests/sched/data
 
 # The survivals are .9 .72 .36 and .5 .05. The table is flat up to 7 tokens.
 while read -r text; do

@@ -3,7 +3,7 @@
 set -euo pipefail
 
 # shellcheck disable=SC2034
-samples=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)/samples
+checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
@@ -16,6 +16,15 @@ fail() {
 # has FILE REGEX
 has() {
     grep -qE -- "$2" "$1" || fail "nothing matches '$2' in: $(cat "$1")"
+}
+
+# expect STATUS PATTERN COMMAND...: the command exits so, and its whole output matches the glob.
+expect() {
+    local status=0 output
+    output=$("${@:3}" 2>&1) || status=$?
+    # shellcheck disable=SC2053
+    [[ $status == "$1" && $output == $2 ]] ||
+        fail "$(printf '%s\nexited with %s and printed:\n%s\nExpected %s and:\n%s' "${*:3}" "$status" "$output" "$1" "$2")"
 }
 
 # refuses STATUS REGEX COMMAND...
