@@ -1,5 +1,5 @@
-/* Sampling from a sharded vocabulary: the worker against MPI_Allgather of the logits and then slw_sample().
- */
+/* Sampling from a sharded vocabulary:
+ * the worker against MPI_Allgather of the logits and then slw_sample(). */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

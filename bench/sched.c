@@ -164,8 +164,8 @@ enum { SMALL_REQUESTS = 4, SMALL_DRAFT = 5, SMALL_TOKENS = SMALL_REQUESTS * (SMA
 
 static const char *const shapes[] = {"linear", "default", "stepped"};
 
-/* A fixed time, plus 1% to 30% of it for each token: paid token by token, or at probes 1 to 8 tokens apart.
- */
+/* A fixed time, plus 1% to 30% of it for each token:
+ * paid token by token, or at probes 1 to 8 tokens apart. */
 static slw_status draw_table(size_t shape, slw_cost_table **table)
 {
     if (shape == 1)

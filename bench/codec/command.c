@@ -128,8 +128,8 @@ static slw_status report_row(command *self, size_t count, const codec_row *row)
     return failed ? slw_fail(SLW_ERR_MEMORY, "cannot allocate the results") : SLW_OK;
 }
 
-/* The link speed, in bits a second, below which encoding, sending and decoding in turn beats sending the
- * tensor. */
+/* The link speed, in bits a second, below which encoding,
+ * sending and decoding in turn beats sending the tensor. */
 static double break_even(size_t size, const codec_row *row)
 {
     return 8 * ((double)size - (double)row->frame_size) /

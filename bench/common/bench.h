@@ -87,8 +87,8 @@ slw_status bench_options_finish(bench_options *options, int argc, char **argv, t
 size_t bench_next_size(const bench_options *options, size_t size);
 
 /* Value `index` of the input numbered `stream` (a rank, say), exactly as `dtype` holds it. It comes from
- * `data`, repeated and rotated by the stream, or is Gaussian if `data` is NULL or empty. Integers are small.
- */
+ * `data`, repeated and rotated by the stream, or is Gaussian if `data` is NULL or empty.
+ * Integers are small. */
 double bench_input(const tensor *data, int stream, size_t index, slw_dtype dtype);
 
 /* The first `count` of those values. */

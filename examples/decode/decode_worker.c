@@ -22,8 +22,8 @@ static void check(slw_status status)
     }
 }
 
-/* The model expects each token to be followed by the next number, and is surer after some than after others.
- */
+/* The model expects each token to be followed by the next number,
+ * and is surer after some than after others. */
 static float sureness(int32_t token)
 {
     return 5 + 0.7f * (float)(token * 7 % 11);

@@ -166,8 +166,8 @@ static slw_status set_gpu(const binder *self, int gpu, long rank, long ranks)
     return self->all_gpus ? SLW_OK : set_variable(self, "CUDA_VISIBLE_DEVICES", index);
 }
 
-/* NCCL finds the nearest NIC by itself, and cannot build its rings unless a node's ranks all see the same
- * ones. */
+/* NCCL finds the nearest NIC by itself,
+ * and cannot build its rings unless a node's ranks all see the same ones. */
 static slw_status limit_nccl(const binder *self, bool rdma)
 {
     const slw_device_list *nics = &self->topology->devices[SLW_PCI_NIC];

@@ -1,5 +1,5 @@
-/* What frames and checkpoints share: a header that starts with a magic number and a version, a body, and a
- * CRC. */
+/* What frames and checkpoints share:
+ * a header that starts with a magic number and a version, a body, and a CRC. */
 #ifndef SLW_CODEC_ENVELOPE_H
 #define SLW_CODEC_ENVELOPE_H
 

@@ -7,8 +7,8 @@
 
 enum { TILE = 512 };
 
-/* total = total `op` term. Integers are summed as unsigned, so that they wrap. A NaN wins every comparison.
- */
+/* total = total `op` term. Integers are summed as unsigned, so that they wrap.
+ * A NaN wins every comparison. */
 #define DEFINE_FOLD(name, type, sum_type)                                                                    \
     static void name(slw_op op, void *restrict total, const void *restrict term, size_t count)               \
     {                                                                                                        \

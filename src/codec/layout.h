@@ -1,5 +1,5 @@
-/* Where the parts of a payload lie, as docs/format.md describes them. Every back end takes its sizes from
- * here. */
+/* Where the parts of a payload lie, as docs/format.md describes them.
+ * Every back end takes its sizes from here. */
 #ifndef SLW_CODEC_LAYOUT_H
 #define SLW_CODEC_LAYOUT_H
 

@@ -10,8 +10,8 @@ bool slw_stream_pays(const slw_kernels *kernels, size_t size)
     return kernels->stream && size >= SMALLEST_STREAM;
 }
 
-/* Copies up to the last line boundary of the output, or everything if there is none. Gives the bytes copied.
- */
+/* Copies up to the last line boundary of the output, or everything if there is none.
+ * Gives the bytes copied. */
 static size_t copy_lines(const slw_kernels *kernels, uint8_t *output, const uint8_t *input, size_t size)
 {
     size_t head = slw_min(-(uintptr_t)output % SLW_LINE, size), lines = (size - head) / SLW_LINE;

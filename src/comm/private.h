@@ -1,6 +1,6 @@
 /* The internals that libslimwire_cuda shares with libslimwire. It cannot have copies of them, since codecs
- * and algorithms are told apart by their addresses. They pass through one export, which is no part of the
- * API. */
+ * and algorithms are told apart by their addresses.
+ * They pass through one export, which is no part of the API. */
 #ifndef SLW_COMM_PRIVATE_H
 #define SLW_COMM_PRIVATE_H
 

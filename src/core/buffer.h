@@ -12,8 +12,8 @@ typedef struct slw_buffer {
 
 slw_status slw_buffer_grow(slw_buffer *buffer, size_t size, size_t keep);
 
-/* Makes room for `size` bytes. If it has to grow, only the first `keep` bytes survive, and the rest is zero.
- */
+/* Makes room for `size` bytes. If it has to grow, only the first `keep` bytes survive,
+ * and the rest is zero. */
 static inline slw_status slw_buffer_reserve(slw_buffer *buffer, size_t size, size_t keep)
 {
     return buffer->data && size <= buffer->capacity ? SLW_OK : slw_buffer_grow(buffer, size, keep);

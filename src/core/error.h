@@ -6,8 +6,8 @@
 
 enum { SLW_ERROR_CAPACITY = 1024 };
 
-/* A macro, so that static analysis sees which status comes back. The arguments may include slw_last_error().
- */
+/* A macro, so that static analysis sees which status comes back.
+ * The arguments may include slw_last_error(). */
 #define slw_fail(status, ...) (slw_set_error(status, __VA_ARGS__), (status))
 
 #define SLW_TRY(call)                                                                                        \

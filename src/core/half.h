@@ -1,5 +1,5 @@
-/* fp16 and bf16 in portable C. Narrowing rounds to nearest even, and makes every NaN the positive quiet one.
- */
+/* fp16 and bf16 in portable C. Narrowing rounds to nearest even,
+ * and makes every NaN the positive quiet one. */
 #ifndef SLW_CORE_HALF_H
 #define SLW_CORE_HALF_H
 

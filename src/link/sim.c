@@ -1,5 +1,5 @@
-/* A discrete-event simulation. The owner's thread runs the events, and lends its turn to one sender at a
- * time. */
+/* A discrete-event simulation. The owner's thread runs the events,
+ * and lends its turn to one sender at a time. */
 #include <errno.h>
 #include <math.h>
 #include <pthread.h>
@@ -23,8 +23,8 @@ typedef struct sender {
     bool returned;
 } sender;
 
-/* Resumes `waiter`, or runs `callback`, or only marks a time. A sender that is not running has exactly one.
- */
+/* Resumes `waiter`, or runs `callback`, or only marks a time.
+ * A sender that is not running has exactly one. */
 typedef struct event {
     double time;
     uint64_t serial;

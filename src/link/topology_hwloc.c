@@ -144,8 +144,8 @@ slw_status slw_hwloc_read(slw_topology *topology, const char *xml, const char *s
         return slw_fail(SLW_ERR_MEMORY, "cannot start hwloc: %s", strerror(errno));
     hwloc_topology_t hwloc = topology->hwloc;
     hwloc_topology_set_io_types_filter(hwloc, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
-    /* These would start GPU drivers, connect to displays or rebind the thread, and add nothing that we use.
-     */
+    /* These would start GPU drivers, connect to displays or rebind the thread,
+     * and add nothing that we use. */
     static const char *const unwanted[] = {"cuda", "nvml", "rsmi", "levelzero", "opencl", "gl", "x86"};
     for (size_t i = 0; i < SLW_COUNT_OF(unwanted); i++)
         hwloc_topology_set_components(hwloc, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, unwanted[i]);

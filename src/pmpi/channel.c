@@ -38,8 +38,8 @@ static slw_pmpi_channel *find(MPI_Comm mpi)
     return found ? attribute : NULL;
 }
 
-/* Ranks with different lists could differ on which calls go to MPI, and would wait for each other for ever.
- */
+/* Ranks with different lists could differ on which calls go to MPI,
+ * and would wait for each other for ever. */
 static slw_status agree(MPI_Comm mpi, const char *codec, slw_pmpi_channel *channel)
 {
     int hash = (int)(slw_hash_text(0, codec) >> 33);

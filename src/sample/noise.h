@@ -64,8 +64,8 @@ typedef struct slw_philox {
     uint32_t first, word;
 } slw_philox;
 
-/* The threads that PyTorch would launch for a row: a block for each 256 tokens, as far as they fit the GPU.
- */
+/* The threads that PyTorch would launch for a row:
+ * a block for each 256 tokens, as far as they fit the GPU. */
 SLW_PORTABLE uint32_t slw_philox_span(const slw_sampling *settings, uint32_t vocab)
 {
     const uint32_t block = 256, needed = (vocab + block - 1) / block;

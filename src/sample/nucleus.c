@@ -1,6 +1,6 @@
 /* Top-p without the sort. The probabilities are split as by quicksort, larger half first, but a part whose
- * order cannot change the total (see slw_survey) is added whole, and the parts below the cut are never
- * visited. */
+ * order cannot change the total (see slw_survey) is added whole,
+ * and the parts below the cut are never visited. */
 #include "sample/sampler.h"
 
 enum { FEW = 12 };

@@ -1,5 +1,5 @@
-/* The maximum and the k largest. One pass finds the peak of each span; only spans with a high peak are read
- * again. */
+/* The maximum and the k largest. One pass finds the peak of each span;
+ * only spans with a high peak are read again. */
 #include "core/util.h"
 #include "sample/sampler.h"
 

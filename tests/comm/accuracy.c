@@ -1,5 +1,5 @@
-/* What holds of the numbers under every plan: the error bounds, the law of error feedback, and hard inputs.
- */
+/* What holds of the numbers under every plan:
+ * the error bounds, the law of error feedback, and hard inputs. */
 #include <math.h>
 #include <string.h>
 

@@ -1,5 +1,5 @@
-/* A rank that never arrives, goes silent or loses its transport: the others get the right result or an error.
- */
+/* A rank that never arrives, goes silent or loses its transport:
+ * the others get the right result or an error. */
 #include <stdatomic.h>
 #include <string.h>
 

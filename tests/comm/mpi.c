@@ -62,8 +62,8 @@ static void fail_with(slw_status status, const char *words, double timeout, size
     slw_comm_destroy(comm);
 }
 
-/* The last rank destroys a communicator on which rank 0 has given up. MPI may give its identity to the next.
- */
+/* The last rank destroys a communicator on which rank 0 has given up.
+ * MPI may give its identity to the next. */
 static void leave_messages_unread(void)
 {
     slw_comm *comm = connect_over(MPI_COMM_WORLD, 0, NULL);

@@ -130,8 +130,8 @@ static slw_logits shard_of(const struct member *member, size_t row, size_t rows)
                        .dtype = problem->dtype, .stride = problem->vocab);
 }
 
-/* Layout 0 is even, 1 is a pipeline, 2 has a shard of one token, and the rest are random, with empty shards.
- */
+/* Layout 0 is even, 1 is a pipeline, 2 has a shard of one token, and the rest are random,
+ * with empty shards. */
 static struct team make_team(const struct problem *problem, int ranks, int layout, uint64_t *seed)
 {
     struct team team = {.ranks = ranks, .options = {.vocab = problem->vocab}, .context = problem};

@@ -148,8 +148,8 @@ static void check_adding(const uint8_t *frame, size_t size, size_t count)
     free(sum);
 }
 
-/* What was decoded makes a valid frame again, and under "none" the very same. With a bit flipped, it is
- * refused. */
+/* What was decoded makes a valid frame again, and under "none" the very same.
+ * With a bit flipped, it is refused. */
 static void check_encoding(const uint8_t *frame, const slw_frame_info *info, void *values)
 {
     size_t size;
@@ -234,8 +234,8 @@ static void check_plain_encoding(const struct plain_mode *mode, const float *val
     free(again);
 }
 
-/* A payload names neither its mode nor, if dense, its count, so each mode is tried with the count that fits.
- */
+/* A payload names neither its mode nor, if dense, its count,
+ * so each mode is tried with the count that fits. */
 static bool run_plain(const uint8_t *data, size_t size)
 {
     bool any = false;

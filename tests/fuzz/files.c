@@ -1,5 +1,5 @@
-/* Targets for .npy, .safetensors and packed files. One parser tells them apart, so only their seeds differ.
- */
+/* Targets for .npy, .safetensors and packed files.
+ * One parser tells them apart, so only their seeds differ. */
 #include <stdlib.h>
 #include <string.h>
 

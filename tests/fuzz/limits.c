@@ -1,5 +1,5 @@
-/* Input just within each limit of docs/limits.md is taken. Input past it is refused, under a cap on memory.
- */
+/* Input just within each limit of docs/limits.md is taken.
+ * Input past it is refused, under a cap on memory. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

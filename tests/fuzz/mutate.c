@@ -1,5 +1,5 @@
-/* Mutations that keep an input's syntax, lengths and checksums right, so that it reaches the checks behind
- * them. */
+/* Mutations that keep an input's syntax, lengths and checksums right,
+ * so that it reaches the checks behind them. */
 #include <stdlib.h>
 #include <string.h>
 

@@ -43,8 +43,8 @@ bool fuzz_accepted(slw_status status);
 /* Gives each file that matches `pattern`, a path from tests/. */
 void fuzz_seed_files(const char *pattern, fuzz_sink sink);
 
-/* Gives the field `key` of each golden case of `op` that succeeds: its text, or the bytes that its `hex`
- * spells. */
+/* Gives the field `key` of each golden case of `op` that succeeds:
+ * its text, or the bytes that its `hex` spells. */
 void fuzz_seed_golden(const char *file, const char *op, const char *key, bool hex, fuzz_sink sink);
 
 /* What `write` would put in a file, for the caller to free. It goes through a pipe, so it must be small. */

@@ -136,8 +136,8 @@ static char *format_table(const slw_cost_table *table, size_t *size)
     return text;
 }
 
-/* False if a confidence is no probability. Otherwise the lengths fit their rows, and the forecast is sound.
- */
+/* False if a confidence is no probability.
+ * Otherwise the lengths fit their rows, and the forecast is sound. */
 static bool check_schedule(const slw_cost_table *table, const slw_confidences *rows)
 {
     slw_scheduler *scheduler;

@@ -119,8 +119,8 @@ static void ranks_sit_near_their_gpus(void **state)
     slw_topology_destroy(topology);
 }
 
-/* The job may open GPUs 2 and 7, whose device files are numbered otherwise. Entries without text are folders.
- */
+/* The job may open GPUs 2 and 7, whose device files are numbered otherwise.
+ * Entries without text are folders. */
 static void gpus_that_a_container_hides_are_left_out(void **state)
 {
     (void)state;

@@ -6,8 +6,8 @@
 
 enum { STREAMS = 6, STREAM = 1024, ROUND = STREAMS * STREAM };
 
-/* The CRC as it would be after STREAM zero bytes. The factor is x^(8 * STREAM - 33) modulo the polynomial,
- * reflected. */
+/* The CRC as it would be after STREAM zero bytes.
+ * The factor is x^(8 * STREAM - 33) modulo the polynomial, reflected. */
 static uint64_t skip_stream(uint64_t crc)
 {
     __m128i product =

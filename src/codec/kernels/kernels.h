@@ -1,5 +1,5 @@
-/* The inner loops. The scalar table defines the results, and each instruction set has a table that gives the
- * same. */
+/* The inner loops. The scalar table defines the results,
+ * and each instruction set has a table that gives the same. */
 #ifndef SLW_CODEC_KERNELS_H
 #define SLW_CODEC_KERNELS_H
 

@@ -29,8 +29,8 @@ uint32_t slw_crc32c_arm(uint32_t crc, const void *data, size_t size);
     .largest = largest, .count_units = count_units, .fill = fill, .add = add, .keep_error = keep_error,      \
     .filter = filter
 
-/* Kernels see a tile at a time, and the hardware does not fetch across pages. The address may be past any
- * buffer. */
+/* Kernels see a tile at a time, and the hardware does not fetch across pages.
+ * The address may be past any buffer. */
 SLW_INLINE void slw_fetch_ahead(const void *address)
 {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr) */

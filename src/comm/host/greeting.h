@@ -5,8 +5,8 @@
 #include "comm/job.h"
 
 /* A greeting is received into room for the largest that any call can send, since MPI overruns a receive that
- * is too small. It is the header, its text up to a multiple of 16 bytes, and then any data that it carries.
- */
+ * is too small. It is the header, its text up to a multiple of 16 bytes,
+ * and then any data that it carries. */
 enum { SLW_GREETING_CAPACITY = 512 };
 
 typedef struct slw_greeting {

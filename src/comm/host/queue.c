@@ -199,8 +199,8 @@ static slw_status poll_all(slw_queue *queue, bool *moved)
     return SLW_OK;
 }
 
-/* Works until `request`, or without one the whole queue, has finished; or, unless `waits`, until it would
- * wait. */
+/* Works until `request`, or without one the whole queue, has finished;
+ * or, unless `waits`, until it would wait. */
 static slw_status work(slw_queue *queue, const slw_request *request, bool waits)
 {
     for (;;) {

@@ -32,8 +32,8 @@ static void add_own_node(slw_plan *plan, slw_range piece)
     }
 }
 
-/* Leaves the sum of this rank's shard to be encoded or stored: its own node's terms, then the other nodes'.
- */
+/* Leaves the sum of this rank's shard to be encoded or stored:
+ * its own node's terms, then the other nodes'. */
 static void collect_shard(slw_plan *plan)
 {
     const slw_layout *layout = plan->layout;

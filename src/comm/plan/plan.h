@@ -59,8 +59,8 @@ typedef struct slw_plan {
     size_t arena_size;
     size_t most_operands;
 
-    /* Unless this stage is -1, its messages lie as NCCL's all-gather wants them: by sender, a stride apart.
-     */
+    /* Unless this stage is -1, its messages lie as NCCL's all-gather wants them:
+     * by sender, a stride apart. */
     int allgather_stage;
     size_t allgather_offset, allgather_stride;
 
