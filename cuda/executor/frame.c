@@ -47,8 +47,9 @@ static slw_status reserve(struct workspace *workspace, size_t size)
 }
 
 /* A frame cannot fail halfway, so the residual is saved only for a rollback. */
-static slw_status begin_feedback(const slw_feedback *feedback, cudaStream_t stream)
+static slw_status begin_feedback(slw_feedback *feedback, cudaStream_t stream)
 {
+    slw_mirror_note_call(feedback);
     const slw_mirror *mirror = slw_mirror_of(feedback);
     slw_move begin = slw_mirror_begin(mirror, mirror->values);
     return slw_cuda_move(&begin, mirror->previous || feedback->keep != 1, NULL, stream);

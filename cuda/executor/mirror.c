@@ -36,7 +36,8 @@ static slw_status transfer_values(slw_feedback *feedback, float *previous, bool 
 
 static slw_status download(slw_feedback *feedback)
 {
-    feedback->can_roll_back = feedback->previous != NULL;
+    if (slw_mirror_of(feedback)->is_captured)
+        slw_mirror_note_call(feedback);
     return transfer_values(feedback, feedback->previous, false);
 }
 
@@ -95,8 +96,12 @@ slw_status slw_mirror_attach(slw_feedback *feedback, int device)
         return slw_fail(SLW_ERR_MEMORY, "cannot allocate the record of a residual on the GPU");
     }
     float *values = memory;
-    *mirror = (slw_mirror){device, padded * sizeof(float), values,
-                           feedback->previous ? values + padded : NULL, values + arrays * padded};
+    *mirror = (slw_mirror){device,
+                           padded * sizeof(float),
+                           values,
+                           feedback->previous ? values + padded : NULL,
+                           values + arrays * padded,
+                           false};
     slw_status status = fill(mirror, feedback);
     if (status == SLW_OK)
         feedback->mirror = (slw_feedback_mirror){mirror, download, upload, upload_keep, destroy};

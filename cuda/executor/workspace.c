@@ -91,7 +91,11 @@ slw_status slw_workspace_adopt_residuals(slw_workspace *work, slw_job *jobs, siz
 
     char *undo = work->undo.data;
     for (slw_job *job = jobs; job < jobs + job_count; undo += undo_size(job++)) {
-        const slw_mirror *mirror = slw_mirror_of(job->feedback);
+        slw_mirror *mirror = slw_mirror_of(job->feedback);
+        if (mirror) {
+            mirror->is_captured |= work->pool->is_frozen;
+            slw_mirror_note_call(job->feedback);
+        }
         if (mirror && !slw_choice_is_exact(&job->choice)) {
             job->residual = mirror->values;
             SLW_TRY(add_move(&work->saves, slw_mirror_begin(mirror, undo)));

@@ -1,5 +1,6 @@
 /* Graphs, streams, groups and residuals: what a call on the GPU promises beyond its result. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "cuda/comm/twin.h"
 
@@ -188,6 +189,41 @@ static void roll_back(gpu_member *self)
         }
         twin_check_residual(&twin);
     }
+
+    /* Rolling back a refused call leaves the call before it alone. */
+    float before[700], after[700];
+    rank_ok(slw_feedback_read(twin.device.feedback, before, 700));
+    twin.device.call.codec = "int5";
+    rank_fails(twin_issue(&twin, NULL), SLW_ERR_ARG, "int5");
+    rank_ok(slw_feedback_rollback(twin.device.feedback));
+    rank_ok(slw_feedback_read(twin.device.feedback, after, 700));
+    rank_assert(memcmp((char *)before, (char *)after, sizeof before) == 0);
+    twin_close(&twin);
+}
+
+/* The host hears nothing of a replay. */
+static void roll_back_replays(gpu_member *self)
+{
+    gpu_twin twin;
+    twin_open(&twin, self, twin_allreduce(700, "int4", "twoshot"), SLW_FEEDBACK_OPTIONS(.rollback = 1));
+    twin_run(&twin);
+    cudaGraph_t graph;
+    cudaGraphExec_t runnable;
+    assert_cuda(cudaStreamBeginCapture(self->stream, cudaStreamCaptureModeGlobal));
+    rank_ok(twin_issue(&twin, NULL));
+    assert_cuda(cudaStreamEndCapture(self->stream, &graph));
+    assert_cuda(cudaGraphInstantiate(&runnable, graph, 0));
+    for (int step = 0; step < 2; step++) {
+        twin_draw(&twin);
+        assert_cuda(cudaGraphLaunch(runnable, self->stream));
+        rank_ok(slw_comm_synchronize(self->comm, self->stream));
+        twin_check(&twin);
+        rank_ok(slw_feedback_rollback(twin.host.feedback));
+        rank_ok(slw_feedback_rollback(twin.device.feedback));
+        twin_check_residual(&twin);
+    }
+    assert_cuda(cudaGraphExecDestroy(runnable));
+    assert_cuda(cudaGraphDestroy(graph));
     twin_close(&twin);
 }
 
@@ -196,6 +232,7 @@ static void a_residual_on_the_gpu_decays_scales_and_rolls_back(void **state)
     (void)state;
     gpu_run_world(&(gpu_world){2, .way = GPU_UNIQUE_ID}, roll_back);
     gpu_run_world(&(gpu_world){2, .way = GPU_STAGED}, roll_back);
+    gpu_run_world(&(gpu_world){2, .way = GPU_UNIQUE_ID}, roll_back_replays);
 }
 
 /* Rank 0 groups its calls. Rank 1 does not, and replies only once it has received. */
