@@ -39,8 +39,8 @@ static slw_status locate(void *context, slw_job *job)
 {
     const slw_executor *executor = context;
     const slw_comm *comm = executor->comm;
-    /* An empty call has no buffers to tell by. With NCCL it must not wait for the host, so it does nothing.
-     */
+    /* An empty call has no buffers to tell by.
+     * With NCCL it must not wait for the host, so it does nothing. */
     bool on_gpu = comm->device.memory == SLW_MEMORY_DEVICE;
     if (job->shape.count > 0)
         SLW_TRY(find_buffers(executor, job, &on_gpu));

@@ -275,8 +275,8 @@ static slw_status run_pairwise(const struct call *call)
     return slw_workspace_launch(&executor->work, call->stream);
 }
 
-/* The host may learn of a failure long after it has enqueued the call, so the device decides on the undoing.
- */
+/* The host may learn of a failure long after it has enqueued the call,
+ * so the device decides on the undoing. */
 static slw_status undo_if_failed(const struct call *call)
 {
     slw_executor *executor = call->executor;

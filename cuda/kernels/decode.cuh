@@ -61,8 +61,8 @@ template <slw_form FORM> SLW_DEVICE float decode_code(uint32_t code, float scale
     } else if constexpr (FORM == SLW_FORM_SIGN) {
         return __uint_as_float(__float_as_uint(scale) ^ code << 31);
     } else {
-        /* The biased code becomes the low bits of 2^23. An int-to-float conversion has an eighth of the rate.
-         */
+        /* The biased code becomes the low bits of 2^23.
+         * An int-to-float conversion has an eighth of the rate. */
         constexpr uint32_t BIAS = 1u << (bits_of(FORM) - 1);
         float biased = __uint_as_float((code & (2 * BIAS - 1)) ^ (0x4b000000 | BIAS));
         return __fmul_rn(__fsub_rn(biased, 0x1p23f + BIAS), scale);

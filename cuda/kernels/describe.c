@@ -7,8 +7,8 @@
 _Static_assert(SLW_KEPT_BLOCK - SLW_SPARSE_VALUE_BLOCK == 0, "the kernels assume the format's block");
 
 enum {
-    /* The longest spans that one warp, and one thread block, select from. Beyond, each span has histograms.
-     */
+    /* The longest spans that one warp, and one thread block, select from.
+     * Beyond, each span has histograms. */
     WARP_SPAN = 1024,
     BLOCK_SPAN = 8 * SLW_TILE,
     /* Every segment sums the counts of those before it, so there must not be too many. */

@@ -74,8 +74,8 @@ SLW_DEVICE uint4 *own_slot()
     return slots + threadIdx.x * SLOT_VECTORS;
 }
 
-/* Writes `size` bytes that lie in slots of `per_slot`. This thread is number `member` of the `team` at work.
- */
+/* Writes `size` bytes that lie in slots of `per_slot`.
+ * This thread is number `member` of the `team` at work. */
 SLW_DEVICE void drain_slots(uint8_t *to, const uint4 *slots, unsigned per_slot, unsigned size,
                             unsigned member, unsigned team)
 {
@@ -108,8 +108,8 @@ template <int BYTES> SLW_DEVICE void store_aligned(void *to, const Words<BYTES> 
 }
 
 /* Stores the first `size` bytes. `warp_is_full` says that all lanes are storing whole, consecutive runs. They
- * then trade vectors, since 16-byte stores at a wider stride would each fill only half of a 32-byte sector.
- */
+ * then trade vectors, since 16-byte stores at a wider stride would each fill only
+ * half of a 32-byte sector. */
 template <int BYTES>
 SLW_DEVICE void store_words(uint8_t *to, const Words<BYTES> &words, unsigned size, bool warp_is_full)
 {

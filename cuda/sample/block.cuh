@@ -67,8 +67,8 @@ template <typename Test> SLW_DEVICE uint64_t block_find(uint64_t count, Test tes
     return __syncthreads_or(index < count) ? block_min(index < count ? index : NOWHERE) : NOWHERE;
 }
 
-/* Runs `work` with two counters, from which threads take places by atomicAdd(). Gives the first one's total.
- */
+/* Runs `work` with two counters, from which threads take places by atomicAdd().
+ * Gives the first one's total. */
 template <typename Work> SLW_DEVICE uint32_t with_counters(Work work)
 {
     __shared__ uint32_t counters[2];

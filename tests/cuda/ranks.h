@@ -17,8 +17,8 @@ typedef struct gpu_rank {
 
 typedef void gpu_rank_body(const gpu_rank *self);
 
-/* Fails the test unless `body` returns on every rank. Each starts on a GPU of its own, while there are
- * enough. */
+/* Fails the test unless `body` returns on every rank.
+ * Each starts on a GPU of its own, while there are enough. */
 void gpu_run_ranks(int ranks, gpu_rank_body *body, const void *context);
 
 /* Whether it did, and if not, the start of what the ranks printed. */

@@ -1,5 +1,5 @@
-/* Machines that lack something, and ranks that must find their GPUs. Only the emulator can be all of these.
- */
+/* Machines that lack something, and ranks that must find their GPUs.
+ * Only the emulator can be all of these. */
 #include <stdlib.h>
 #include <string.h>
 

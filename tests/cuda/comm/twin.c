@@ -100,8 +100,8 @@ static double load(const char *at, slw_dtype dtype)
                                   : slw_bf16_to_float(value.half);
 }
 
-/* NCCL's own sums of floats go in any order, and round at each step. Close ones are replaced by the host's.
- */
+/* NCCL's own sums of floats go in any order, and round at each step.
+ * Close ones are replaced by the host's. */
 static void forgive_rounding(const gpu_twin *twin, char *got)
 {
     static const int digits[] = {

@@ -32,8 +32,8 @@ void emu_set_device_count(int count);
 /* Lets `count` more allocations of memory succeed, and fails the next one. */
 void emu_fail_allocation_after(int count);
 
-/* Makes the __syncthreads() or __syncwarp() on this line do nothing. `file` is a path's last part, and is
- * kept. */
+/* Makes the __syncthreads() or __syncwarp() on this line do nothing.
+ * `file` is a path's last part, and is kept. */
 void emu_remove_barrier(const char *file, int line);
 
 /* How long a wait may see no progress before it counts as a hang. */

@@ -77,8 +77,8 @@ bool step(Transfer &transfer)
     return true;
 }
 
-/* As NCCL may, this rounds to the type at each step, does not go in rank order, and drops NaN from extremes.
- */
+/* As NCCL may, this rounds to the type at each step, does not go in rank order,
+ * and drops NaN from extremes. */
 template <typename T, typename Wide> void reduce(const Operation &operation, const char *parts)
 {
     size_t count = operation.signature.count;
