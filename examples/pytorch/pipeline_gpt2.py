@@ -10,9 +10,12 @@ from collections.abc import Callable
 import torch
 import torch.distributed as dist
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache, PreTrainedModel
+from transformers.utils import check_min_version
 
 import slimwire
 import slimwire.torch
+
+check_min_version("5.27.0")  # An older release may ignore the argument `cache`.
 
 TARGET, DRAFT = "openai-community/gpt2", "distilbert/distilgpt2"
 
@@ -51,7 +54,7 @@ class Drafter:
         for _ in range(count):
             context = tokens + draft
             unseen = torch.tensor([context[rewind(self.cache, len(context) - 1) :]])
-            logits = self.model(unseen, past_key_values=self.cache, logits_to_keep=1).logits[0, 0]
+            logits = self.model(unseen, cache=self.cache, logits_to_keep=1).logits[0, 0]
             draft.append(int(self.sampler.sample(logits, settings(len(context)))))
             confidences.append(logits.softmax(0).max().item())
         return draft, confidences
@@ -95,11 +98,11 @@ def generate(
         draft = comm.broadcast(torch.tensor(draft[:length] or [0] * length, dtype=torch.long)).tolist()
         unseen = (tokens + draft)[rewind(cache, len(tokens) - 1) :]
         if is_first:
-            worker.send(stage(torch.tensor([unseen]), past_key_values=cache).last_hidden_state, 1)
+            worker.send(stage(torch.tensor([unseen]), cache=cache).last_hidden_state, 1)
             (accepted,) = worker.verify(lengths=[length])
         else:
             activations = worker.recv(torch.empty(1, len(unseen), width), 0)
-            output = stage(inputs_embeds=activations, past_key_values=cache, logits_to_keep=len(draft) + 1)
+            output = stage(inputs_embeds=activations, cache=cache, logits_to_keep=len(draft) + 1)
             (accepted,) = worker.verify(output.logits[0], [draft], settings(len(tokens)))
         tokens, steps = tokens + accepted, steps + 1
     return tokens[prompt : prompt + count], steps, time.perf_counter() - start
