@@ -38,7 +38,7 @@ SLW_BEGIN_DECLS
 
 typedef enum slw_status {
     SLW_OK = 0,
-    SLW_ERR_ARG = 1,        /**< An argument or setting is wrong. Nothing was done. */
+    SLW_ERR_ARG = 1,        /**< An argument or setting is wrong. Unless the call says so, it did nothing. */
     SLW_ERR_FORMAT = 2,     /**< Stored or received bytes are damaged, malformed or too large. */
     SLW_ERR_MISMATCH = 3,   /**< Ranks disagree about a call. */
     SLW_ERR_TIMEOUT = 4,    /**< A peer made no progress. */

@@ -1,5 +1,6 @@
 #include <stdlib.h>
 
+#include "core/cpu.h"
 #include "core/util.h"
 #include "sample/batch.h"
 
@@ -15,6 +16,7 @@ slw_status slw_sampler_create(size_t vocab, slw_sampler **sampler)
 {
     SLW_REQUIRE(sampler);
     *sampler = NULL;
+    SLW_TRY(slw_cpu_check());
     SLW_TRY(slw_check_vocab(vocab));
 
     size_t bytes = slw_round_up((vocab + SLW_KERNEL_SLACK) * sizeof(float), LINE);

@@ -1,5 +1,8 @@
 slw_add_test(golden_sampler SOURCES golden.c LABELS golden CPUS scalar avx2)
 slw_add_test(sample_rules SOURCES rules.c)
+add_test(NAME sample_unknown_cpu COMMAND test_sample_shard)
+set_tests_properties(sample_unknown_cpu PROPERTIES ENVIRONMENT SLW_CPU=avx3
+                                                   PASS_REGULAR_EXPRESSION "SLW_CPU is \"avx3\"")
 slw_add_test(sample_errors SOURCES errors.c CPUS scalar avx2)
 slw_add_test(sample_reference SOURCES reference.c random_row.c CPUS scalar avx2)
 slw_add_test(sample_shard SOURCES shard.c random_row.c)
