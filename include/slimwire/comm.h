@@ -59,7 +59,8 @@ typedef struct slw_transport {
 SLW_API slw_status slw_comm_from_transport(const slw_transport *transport, const slw_comm_options *options,
                                            slw_comm **comm);
 
-/** Never waits. Unfinished requests are abandoned and freed, with their residuals as before. */
+/** Waits for no peer, though closing NCCL may take up to 10 s. Unfinished requests are abandoned and freed,
+ *  with their residuals as before. */
 SLW_API void slw_comm_destroy(slw_comm *comm);
 
 /** This rank's number, from 0; how many ranks there are; and on how many nodes. */

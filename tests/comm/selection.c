@@ -199,6 +199,25 @@ static void a_call_reports_the_choice_of_rank_0s_profile(void **state)
         slw_profile_destroy(profiles[i]);
 }
 
+static void with_large_chunks(const slw_transport *transport, const slw_comm_options *options, void *arg)
+{
+    slw_transport roomy = *transport;
+    roomy.chunk_bytes = 4 << 20;
+    slw_comm *comm;
+    rank_ok(slw_comm_from_transport(&roomy, options, &comm));
+    rank_assert(call_with_auto(comm).chunk_bytes == *(const size_t *)arg);
+    slw_comm_destroy(comm);
+}
+
+static void a_slow_link_gets_smaller_chunks_than_its_transport_allows(void **state)
+{
+    (void)state;
+    test_transports(&(test_world){.ranks = 2, .profile = cluster("10 Mbit/s", "500 ms").json},
+                    with_large_chunks, &(size_t){64 << 10});
+    test_transports(&(test_world){.ranks = 2, .profile = cluster("10 Gbit/s", "500 ms").json},
+                    with_large_chunks, &(size_t){4 << 20});
+}
+
 static void save_profile(slw_comm *comm, void *arg)
 {
     char(*texts)[4096] = arg;
@@ -224,12 +243,14 @@ static void ranks_share_one_probe_for_each_set_of_nodes(void **state)
 int main(void)
 {
     unsetenv("SLW_PROFILE");
-    const struct CMUnitTest tests[] = {cmocka_unit_test(slow_links_are_priced_by_their_bytes),
-                                       cmocka_unit_test(long_links_are_priced_by_their_rounds),
-                                       cmocka_unit_test(a_second_packet_has_its_price),
-                                       cmocka_unit_test(choices_follow_the_link),
-                                       cmocka_unit_test(explain_shows_every_candidate_and_one_winner),
-                                       cmocka_unit_test(a_call_reports_the_choice_of_rank_0s_profile),
-                                       cmocka_unit_test(ranks_share_one_probe_for_each_set_of_nodes)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(slow_links_are_priced_by_their_bytes),
+        cmocka_unit_test(long_links_are_priced_by_their_rounds),
+        cmocka_unit_test(a_second_packet_has_its_price),
+        cmocka_unit_test(choices_follow_the_link),
+        cmocka_unit_test(explain_shows_every_candidate_and_one_winner),
+        cmocka_unit_test(a_call_reports_the_choice_of_rank_0s_profile),
+        cmocka_unit_test(a_slow_link_gets_smaller_chunks_than_its_transport_allows),
+        cmocka_unit_test(ranks_share_one_probe_for_each_set_of_nodes)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
