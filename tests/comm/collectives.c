@@ -74,7 +74,8 @@ static void play(slw_comm *comm, void *arg)
     const struct scene *scene = arg;
     int node_of[ORACLE_MAX_RANKS];
     nodes_of(&scene->world, node_of);
-    trial_run_random(comm, node_of, (uint64_t)(scene - scenes), scene->calls / THINNING, scene->largest_count);
+    trial_run_random(comm, node_of, (uint64_t)(scene - scenes), scene->calls / THINNING,
+                     scene->largest_count);
 }
 
 static void ten_thousand_random_calls(void **state)
