@@ -106,7 +106,7 @@ static slw_status greet(slw_run *run, size_t index, int peer, bool is_send, char
     if (*round)
         return SLW_OK;
     *round = index + 1;
-    size = carried_size(run, peer, size);
+    size = data ? carried_size(run, peer, size) : 0;
     char *box = mailbox(run, peer, is_send);
     slw_transfer transfer = {
         .peer = peer, .is_send = is_send, .is_greeting = true, .carried_to = data, .carried_size = size};

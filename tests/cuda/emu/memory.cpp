@@ -49,7 +49,9 @@ cudaError_t allocate(void **pointer, size_t size, int owner, const char *caller)
     *pointer = nullptr;
     if (size == 0)
         return cudaSuccess;
-    if (size > size_t{1} << 36 || (allocations_until_failure >= 0 && allocations_until_failure-- == 0))
+    bool is_doomed = allocations_until_failure == 0;
+    allocations_until_failure -= allocations_until_failure >= 0;
+    if (size > size_t{1} << 36 || is_doomed)
         return fail(cudaErrorMemoryAllocation);
 
     size_t length = (size + PAGE - 1) / PAGE * PAGE;
