@@ -51,7 +51,7 @@ void Fiber::start(void (*entry)())
 #ifdef __x86_64__
     auto top = reinterpret_cast<void **>(stack + stack_size_);
     top[-2] = reinterpret_cast<void *>(enter);
-    context_ = static_cast<void *>(top - 8);
+    context_ = top - 8; // NOLINT(bugprone-multi-level-implicit-pointer-conversion)
 #else
     getcontext(&context_);
     context_.uc_stack = {stack, 0, stack_size_};
