@@ -29,6 +29,10 @@ need_build_packages() {
         libopenmpi-dev openmpi-bin libopenblas-dev zlib1g-dev dataset-fashion-mnist iproute2 nftables
 }
 
+need_fuzz_packages() {
+    need build-essential cmake ninja-build libjansson-dev libcmocka-dev clang libclang-rt-dev llvm
+}
+
 # need_python_tools REQUIREMENT...: installs them into .tools/venv, and puts that on PATH.
 need_python_tools() {
     if [[ ! -x .tools/venv/bin/pip ]]; then
