@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "codec/float_mode.h"
 #include "codec/layout.h"
 #include "core/cpu.h"
 #include "core/dtype.h"
@@ -143,6 +144,7 @@ static bool parse_block(const char *text, size_t length, size_t *block)
 /* strtod() wants the locale's decimal point, so it is given none: 0.25 becomes 025e-2. */
 static bool parse_ratio(const char *text, size_t length, double *ratio)
 {
+    SLW_DEFAULT_FLOAT_MODE();
     size_t whole = strspn(text, DIGITS);
     const char *fraction = text + whole + (text[whole] == '.');
     size_t places = strspn(fraction, DIGITS);
@@ -214,6 +216,7 @@ slw_status slw_codec_parse(const char *text, size_t length, slw_codec *codec)
 /* The fewest digits that read back as `ratio`, with a point whatever the locale. */
 static void format_ratio(double ratio, char *text, size_t capacity)
 {
+    SLW_DEFAULT_FLOAT_MODE();
     char printed[48];
     int places = -1;
     do

@@ -2,6 +2,7 @@
 
 #include "codec/dense.h"
 #include "codec/exact.h"
+#include "codec/float_mode.h"
 #include "codec/stream.h"
 #include "codec/topk.h"
 #include "core/dtype.h"
@@ -232,6 +233,7 @@ slw_status slw_combine_reserve(const slw_combination *combination, slw_buffer *s
 
 slw_status slw_combine(const slw_combination *combination, slw_buffer *scratch)
 {
+    SLW_DEFAULT_FLOAT_MODE();
     const slw_combination *job = combination;
     if (job->count == 0)
         return SLW_OK;

@@ -5,6 +5,7 @@
 #include <slimwire/codec.h>
 
 #include "codec/envelope.h"
+#include "codec/float_mode.h"
 #include "codec/kernels/kernels.h"
 #include "codec/residual.h"
 #include "core/dtype.h"
@@ -119,6 +120,7 @@ size_t slw_feedback_count(const slw_feedback *feedback)
 
 slw_status slw_feedback_set_decay(slw_feedback *feedback, double decay)
 {
+    SLW_DEFAULT_FLOAT_MODE();
     SLW_TRY(check_idle(feedback));
     if (!(decay >= 0 && decay <= 1))
         return slw_fail(SLW_ERR_ARG, "the feedback's decay is %g, but must be in [0, 1]", decay);
@@ -149,6 +151,7 @@ slw_status slw_feedback_rollback(slw_feedback *feedback)
 
 slw_status slw_feedback_scale(slw_feedback *feedback, float factor)
 {
+    SLW_DEFAULT_FLOAT_MODE();
     SLW_TRY(download(feedback));
     float *arrays[] = {feedback->values, feedback->previous};
     size_t array_count = feedback->previous && feedback->can_roll_back ? 2 : 1;
@@ -238,6 +241,7 @@ size_t slw_feedback_undo_size(const slw_feedback *feedback)
 
 float *slw_feedback_begin(slw_feedback *feedback, void *undo)
 {
+    SLW_DEFAULT_FLOAT_MODE();
     void *saved = feedback->previous ? feedback->previous : undo;
     if (saved)
         memcpy(saved, feedback->values, value_bytes(feedback));

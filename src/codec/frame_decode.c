@@ -1,4 +1,5 @@
 #include "codec/dense.h"
+#include "codec/float_mode.h"
 #include "codec/frame.h"
 #include "codec/frame_format.h"
 #include "codec/scratch.h"
@@ -58,6 +59,7 @@ slw_status slw_decode(const void *frame, size_t size, void *dst, size_t count, s
 
 slw_status slw_decode_add(const void *frame, size_t size, float weight, float *sum, size_t count)
 {
+    SLW_DEFAULT_FLOAT_MODE();
     slw_frame_contents held;
     if (!slw_is_finite(weight))
         return slw_fail(SLW_ERR_ARG, "the frame's weight is %g, but must be finite", (double)weight);

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "codec/float_mode.h"
 #include "core/util.h"
 
 static size_t word_bytes(size_t bits)
@@ -28,7 +29,10 @@ slw_dense_layout slw_dense_layout_of(const slw_codec_ops *ops, size_t block, siz
 
 size_t slw_topk_count(size_t count, double ratio)
 {
-    return slw_min(slw_max((size_t)llrint((double)count * ratio), 1), count);
+    SLW_DEFAULT_FLOAT_MODE();
+    volatile double factor = ratio; /* Keeps the product within the mode. */
+    volatile size_t k = (size_t)llrint((double)count * factor);
+    return slw_min(slw_max(k, 1), count);
 }
 
 size_t slw_span_length(const slw_codec *codec, size_t count)

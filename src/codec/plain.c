@@ -4,6 +4,7 @@
 #include <slimwire/codec.h>
 
 #include "codec/envelope.h"
+#include "codec/float_mode.h"
 #include "codec/scratch.h"
 #include "codec/topk.h"
 #include "core/dtype.h"
@@ -106,6 +107,7 @@ static slw_status refuse_non_finite(const plain_mode *mode, const slw_f32 *src)
 slw_status slw_plain_encode(const char *mode, double ratio, const float *src, size_t count, void *payload,
                             size_t capacity, size_t *size)
 {
+    SLW_DEFAULT_FLOAT_MODE();
     plain_layout layout;
     SLW_TRY(plan(mode, ratio, count, &layout));
     SLW_TRY(slw_check_room("plain payload", payload, capacity, layout.size));
@@ -194,6 +196,7 @@ static void read_values(const plain_layout *layout, const uint8_t *payload, floa
 
 slw_status slw_plain_decode(const char *mode, const void *payload, size_t size, float *dst, size_t count)
 {
+    SLW_DEFAULT_FLOAT_MODE();
     const plain_mode *found;
     plain_layout layout;
     const uint8_t *bytes = payload;

@@ -1,6 +1,7 @@
 /* The delay pattern and the countdown at its end. */
 #include <stdlib.h>
 
+#include "codec/float_mode.h"
 #include "core/options.h"
 #include "sample/batch.h"
 
@@ -42,6 +43,7 @@ void slw_codebooks_destroy(slw_codebooks *codebooks)
 /* Even a codebook that has not started is drawn, since that moves its generator. */
 static slw_status draw_all(slw_codebooks *codebooks, slw_batch *batch)
 {
+    SLW_DEFAULT_FLOAT_MODE();
     slw_batch_generators(batch, 0, codebooks->count, slw_mt19937_mark);
     for (size_t c = 0; c < codebooks->count; c++) {
         slw_batch_row row;

@@ -1,4 +1,5 @@
 /* Log-probabilities come from the scores, so that they stay finite where a probability underflows. */
+#include "codec/float_mode.h"
 #include "core/util.h"
 #include "sample/batch.h"
 
@@ -23,6 +24,7 @@ static slw_status token_logprob(slw_batch *batch, size_t index, int32_t token, f
 slw_status slw_logprobs(slw_sampler *sampler, const slw_logits *logits, const slw_sampling *settings,
                         const int32_t *tokens, float *logprobs)
 {
+    SLW_DEFAULT_FLOAT_MODE();
     slw_batch batch;
     SLW_TRY(slw_batch_open(&batch, sampler, logits, settings));
     if (!batch.logits.rows)
@@ -50,6 +52,7 @@ static size_t list_likeliest(slw_sampler *sampler, const slw_batch_row *row, siz
 slw_status slw_top_logprobs(slw_sampler *sampler, const slw_logits *logits, const slw_sampling *settings,
                             size_t count, int32_t *tokens, float *logprobs)
 {
+    SLW_DEFAULT_FLOAT_MODE();
     slw_batch batch;
     SLW_TRY(slw_batch_open(&batch, sampler, logits, settings));
     if (!batch.logits.rows || !count)

@@ -1,5 +1,6 @@
 #include <stdlib.h>
 
+#include "codec/float_mode.h"
 #include "core/cpu.h"
 #include "core/util.h"
 #include "sample/batch.h"
@@ -49,6 +50,7 @@ void slw_sampler_destroy(slw_sampler *sampler)
 
 static slw_status sample_batch(slw_batch *batch, int32_t *tokens)
 {
+    SLW_DEFAULT_FLOAT_MODE();
     if (batch->logits.rows && !tokens)
         return slw_fail(SLW_ERR_ARG, "tokens is NULL");
     for (size_t i = 0; i < batch->logits.rows; i++) {
@@ -78,6 +80,7 @@ slw_status slw_sample_sources(slw_sampler *sampler, const slw_row_source *source
 slw_status slw_sample_probs(slw_sampler *sampler, const slw_logits *logits, const slw_sampling *settings,
                             float *probs)
 {
+    SLW_DEFAULT_FLOAT_MODE();
     slw_batch batch;
     SLW_TRY(slw_batch_open(&batch, sampler, logits, settings));
     if (batch.logits.rows)

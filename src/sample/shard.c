@@ -1,5 +1,6 @@
 /* A record is a header and then candidates by ascending token, each three bytes of token and its logit as the
  * model gave it. The merge repeats the edits, so a 16-bit logit stays 16 bits on the wire. */
+#include "codec/float_mode.h"
 #include "core/util.h"
 #include "sample/sampler.h"
 
@@ -27,6 +28,7 @@ static size_t candidate_offset(slw_dtype dtype, size_t index)
 size_t slw_shard_record_size(const slw_sampler *sampler, slw_dtype dtype, const slw_sampling *settings,
                              size_t row)
 {
+    SLW_DEFAULT_FLOAT_MODE();
     slw_sampling ours;
     if (slw_sampling_read(settings, row, sampler->vocab, &ours) != SLW_OK || !capacity(sampler, &ours))
         return 0;
@@ -58,6 +60,7 @@ static header choose(slw_sampler *sampler, const slw_row *row, size_t room)
 void slw_shard_pack(slw_sampler *sampler, const void *logits, slw_dtype dtype, size_t first, size_t count,
                     const slw_sampling *settings, size_t row, void *record)
 {
+    SLW_DEFAULT_FLOAT_MODE();
     slw_sampling ours;
     if (slw_sampling_read(settings, row, sampler->vocab, &ours) != SLW_OK || !capacity(sampler, &ours))
         return;
@@ -108,6 +111,7 @@ slw_status slw_row_merge(slw_sampler *sampler, const slw_row_source *records, sl
 bool slw_shard_overflowed(slw_sampler *sampler, const slw_row_source *records, slw_dtype dtype,
                           const slw_sampling *settings, size_t row)
 {
+    SLW_DEFAULT_FLOAT_MODE();
     slw_sampling ours;
     slw_row merged;
     float rest, bar;

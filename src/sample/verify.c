@@ -3,6 +3,7 @@
  * A draft x drawn from q stands with probability min(1, p(x) / q(x)), which gives each token min(p, q).
  * Otherwise the token is drawn from max(p - q, 0), whose total is the chance of that happening. The two add
  * up to p. */
+#include "codec/float_mode.h"
 #include "sample/batch.h"
 
 typedef struct draft {
@@ -105,6 +106,7 @@ static slw_status check_lengths(const slw_drafts *drafts, size_t rows)
 
 static slw_status verify_batch(slw_batch *batch, const slw_drafts *theirs, int32_t *tokens, int32_t *counts)
 {
+    SLW_DEFAULT_FLOAT_MODE();
     slw_drafts drafts;
     SLW_TRY(slw_drafts_read(theirs, batch->logits.rows, &drafts));
     SLW_TRY(check_lengths(&drafts, batch->logits.rows));
