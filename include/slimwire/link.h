@@ -113,7 +113,7 @@ SLW_API slw_status slw_profile_set_launch(slw_profile *profile, slw_processor_ki
  *
  *  `link_class` names the class that was measured. It may be NULL for nccl-tests, whose output shows it.
  *  Figures that the runs lack stay as they are. On failure, so does the whole profile.
- *  @return SLW_ERR_FORMAT if no run is usable, or a link is left without a bandwidth. */
+ *  @return SLW_ERR_FORMAT if no run is usable, one is malformed, or a link is left without a bandwidth. */
 SLW_API slw_status slw_profile_import(slw_profile *profile, const char *text, size_t size,
                                       const char *link_class);
 

@@ -142,9 +142,15 @@ static slw_status scan(const char *text, size_t size, slw_findings *findings)
     if (size >= 2 && (memcmp(text, "\xff\xfe", 2) == 0 || memcmp(text, "\xfe\xff", 2) == 0))
         return slw_fail(SLW_ERR_FORMAT, "the output is UTF-16 text; save it as UTF-8");
     int before = findings->runs;
+    findings->unusable_line = 0;
     slw_lines lines = {.next = text, .end = text + size};
     SLW_TRY(slw_import_nccl(lines, findings));
     SLW_TRY(slw_import_osu(lines, findings));
+    if (findings->runs == before && findings->unusable_line)
+        return slw_fail(SLW_ERR_FORMAT,
+                        "line %d: this collective's bus bandwidth is not that of one link; use "
+                        "all_reduce_perf, all_gather_perf or reduce_scatter_perf",
+                        findings->unusable_line);
     if (findings->runs == before)
         return slw_fail(SLW_ERR_FORMAT, "found no table, with its heading, from nccl-tests, osu_latency, "
                                         "osu_bw, osu_bibw or osu_mbw_mr");

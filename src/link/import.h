@@ -55,6 +55,7 @@ typedef struct slw_findings {
     bool class_is_given;
     slw_link_class given_class;
     int runs;
+    int unusable_line; /* In this text, the heading of a collective that shows no link, or 0. */
     slw_finding links[SLW_LINK_CLASS_COUNT];
 } slw_findings;
 

@@ -3,6 +3,7 @@
  * "Bus bandwidth" is what each link of a ring carries, and a ring enters and leaves each node once. It is
  * size / time times a factor that depends on the collective, but is printed too coarsely for a slow link. So
  * the figures come from the times, and the printed bandwidths only tell the factor. */
+#include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -23,7 +24,9 @@ static const struct {
 
 typedef struct run {
     pattern pattern;
-    int ranks, ranks_on_first_host;
+    int ranks; /* A log may list only some of them. */
+    int listed, listed_on_first_host;
+    bool lists_rank_0;
     char first_host[SLW_LINE_CAPACITY];
 
     int heading_line; /* 0 until the table starts. */
@@ -72,10 +75,10 @@ static slw_status finish(const run *done, slw_findings *findings)
 {
     if (done->rows == 0)
         return SLW_OK;
-    if (done->ranks < 2)
+    if (done->listed < 2)
         return slw_fail(SLW_ERR_FORMAT,
                         "line %d: the table follows %d \"# Rank\" lines, but a link needs two or more",
-                        done->heading_line, done->ranks);
+                        done->heading_line, done->listed);
     pattern kind = done->pattern;
     double factor = bus_factor(kind, done->ranks);
     if (kind == UNNAMED) {
@@ -91,13 +94,12 @@ static slw_status finish(const run *done, slw_findings *findings)
         if (!precise || fabs(factor / bus_factor(kind, done->ranks) - 1) < 0.05)
             factor = bus_factor(kind, done->ranks);
     }
-    if (kind == UNUSABLE)
-        return slw_fail(SLW_ERR_FORMAT,
-                        "line %d: this collective's bus bandwidth is not that of one link; use "
-                        "all_reduce_perf, all_gather_perf or reduce_scatter_perf",
-                        done->heading_line);
+    if (kind == UNUSABLE) {
+        findings->unusable_line = done->heading_line;
+        return SLW_OK;
+    }
 
-    int nodes = (int)slw_div_up((size_t)done->ranks, (size_t)done->ranks_on_first_host);
+    int nodes = (int)slw_div_up((size_t)done->listed, (size_t)done->listed_on_first_host);
     slw_link_class shown = nodes > 1 ? SLW_LINK_INTER_NODE : SLW_LINK_DEVICE_DEVICE;
     slw_findings_add(findings, findings->class_is_given ? findings->given_class : shown,
                      (slw_finding){.tool = "nccl-tests",
@@ -116,9 +118,19 @@ static slw_status read_rank(const slw_line *line, run *current)
     if (slw_line_has(line, 2, "group") && !slw_line_has(line, 3, "0"))
         return slw_fail(SLW_ERR_FORMAT, "line %d: the run is split into groups, which share their links",
                         line->number);
-    if (current->ranks++ == 0)
+    bool is_rank_0 = slw_line_has(line, 1, "0");
+    if (is_rank_0 && current->lists_rank_0)
+        return slw_fail(SLW_ERR_FORMAT,
+                        "line %d: rank 0 is listed twice, so the processes ran apart; build nccl-tests with "
+                        "MPI=1, against the MPI that launches it",
+                        line->number);
+    current->lists_rank_0 |= is_rank_0;
+    if (current->listed++ == 0)
         snprintf(current->first_host, sizeof current->first_host, "%s", line->words[on + 1]);
-    current->ranks_on_first_host += strcmp(current->first_host, line->words[on + 1]) == 0;
+    current->listed_on_first_host += strcmp(current->first_host, line->words[on + 1]) == 0;
+    double rank;
+    int implied = slw_word_number(line->words[1], &rank) && rank < INT_MAX ? (int)rank + 1 : 0;
+    current->ranks = (int)fmax(current->ranks, fmax(implied, current->listed));
     return SLW_OK;
 }
 
@@ -138,7 +150,8 @@ static slw_status read_heading(const slw_line *line, run *current)
 static slw_status read_row(const slw_line *line, run *current)
 {
     double bytes, count, time, algorithm, bus;
-    if (!slw_word_number(line->words[0], &bytes) || !slw_word_number(line->words[1], &count))
+    if (!slw_word_number(line->words[0], &bytes) || !slw_word_number(line->words[1], &count) ||
+        *line->words[2] < 'a')
         return SLW_OK;
     int at = 3 + (*line->words[3] >= 'a') + current->has_root;
     if (line->count < at + 4 || *line->words[at] < '0' || *line->words[at] > '9')
@@ -154,8 +167,10 @@ static slw_status read_row(const slw_line *line, run *current)
     current->speed_sum += bytes / seconds / 1e9;
     current->bus_sum += bus;
     current->lacks_in_place = !slw_line_has(line, at + 3, "n/a") && slw_line_has(line, at + 7, "n/a");
+    /* From ten seconds on, a time is printed as "1.1e+07", so an earlier long row says more. */
+    bool is_coarse = strchr(line->words[at], 'e') && current->sweep.large_seconds >= 1;
     /* A size too small to give each rank a value is rounded down to nothing, and sends nothing. */
-    if (bytes > 0)
+    if (bytes > 0 && !is_coarse)
         slw_sweep_add(&current->sweep, bytes, seconds);
     return SLW_OK;
 }
@@ -172,7 +187,7 @@ static slw_status read_comment(const slw_line *line, run *current, slw_findings 
     if (names_program)
         current->pattern = find_pattern(line->words[3]);
     else if (slw_line_has(line, 0, "using devices") && !current->heading_line)
-        current->ranks = current->ranks_on_first_host = 0;
+        *current = (run){.pattern = current->pattern};
     else if (is_rank)
         return read_rank(line, current);
     else if (slw_line_find(line, "busbw") >= 0)

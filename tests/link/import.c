@@ -80,6 +80,25 @@ static void other_layouts_give_their_links(void **state)
          TWO_NODES HEADING "8 2 float sum -1 10.00 0.00 0.00 0 10.00 0.00 0.00 N/A\n"
                            "4000000 1000000 float sum -1 1010.0 3.96 3.96 0 1010.0 3.96 3.96 N/A\n",
          NULL, SLW_LINK_INTER_NODE, 4e9, 10e-6},
+        {"a time of ten seconds or more has two digits",
+         "# Collective test starting: all_reduce_perf\n" TWO_NODES HEADING
+         "67108864 16777216 float sum -1 5368709 0.01 0.01 0 5368709 0.01 0.01 0\n"
+         "134217728 33554432 float sum -1 1.1e+07 0.01 0.01 0 1.1e+07 0.01 0.01 0\n",
+         NULL, SLW_LINK_INTER_NODE, 12.5e6, 30e-6},
+        {"eight ranks, of which only some are listed",
+         "# Collective test starting: all_reduce_perf\n" RANK(0, "a") RANK(3, "a") RANK(4, "b") RANK(7, "b")
+             HEADING "4000000 1000000 float sum -1 1000.0 4.00 7.00 0 1000.0 4.00 7.00 0\n",
+         NULL, SLW_LINK_INTER_NODE, 7e9, 30e-6},
+        {"a log that also holds alltoall_perf",
+         "# Collective test starting: alltoall_perf\n" FOUR_NODES HEADING
+         "4000000 250000 float none -1 1000.0 4.00 3.00 0 1000.0 4.00 3.00 N/A\n"
+         "# Collective test starting: all_reduce_perf\n" FOUR_NODES HEADING SLOW_ROW,
+         NULL, SLW_LINK_INTER_NODE, 12.5e6, 30e-6},
+        {"a log that goes on with ib_write_lat",
+         "# Collective test starting: all_reduce_perf\n" FOUR_NODES HEADING SLOW_ROW
+         " #bytes #iterations t_min[usec] t_max[usec] t_typical[usec] t_avg[usec] t_stdev[usec]\n"
+         " 2 1000 1.10 5.00 1.20 1.21 0.03 1.30 5.00\n",
+         NULL, SLW_LINK_INTER_NODE, 12.5e6, 30e-6},
         {"osu_bibw counts both directions", OSU("Bi-Directional Bandwidth") "4194304 5000.00 Pass\n",
          "inter_node", SLW_LINK_INTER_NODE, 2.5e9, 30e-6},
         {"osu_mbw_mr between nodes",
@@ -123,6 +142,9 @@ static void unusable_output_changes_nothing(void **state)
         {OSU("Bandwidth") "2097152 12254.16\n4194304 122", "line 4: \"122\" is not a figure"},
         {HEADING SLOW_ROW, "follows 0 \"# Rank\" lines"},
         {RANK(0, "a") HEADING SLOW_ROW, "a link needs two or more"},
+        {"# Collective test starting: all_reduce_perf\n" RANK(0, "a") RANK(0, "b") HEADING
+         "4000000 1000000 float sum -1 10.00 400.00 0.00 0 0.20 20000 0.00 0\n",
+         "line 3: rank 0 is listed twice"},
         {FOUR_NODES HEADING SLOW_ROW, "needs its last line"},
         {TWO_NODES HEADING "8 2 float sum -1 10,00 0,00 0,00 0\n", "line 4: \"10,00\" is not a time"},
         {TWO_NODES "# size count type redop root cputime algbw busbw #wrong\n", "no \"time\" column"},
