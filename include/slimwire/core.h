@@ -22,7 +22,7 @@
 #define SLW_BEGIN_DECLS extern "C" {
 #define SLW_END_DECLS }
 #define SLW_ZERO = {}
-template <typename T> inline const T *slw_address_of(const T &value)
+extern "C++" template <typename T> inline const T *slw_address_of(const T &value)
 {
     return &value;
 }
@@ -110,7 +110,7 @@ typedef struct slw_report {
 
 #define SLW_REPORT_INIT {.struct_size = sizeof(slw_report)}
 
-/** How one call is carried out. A NULL slw_call, like a zeroed one, means exact and blocking. */
+/** How one call is carried out. NULL, like one with only `struct_size` set, means exact and blocking. */
 typedef struct slw_call {
     size_t struct_size;
     const char *codec SLW_ZERO;       /**< A codec, a list "a/b/c", or "auto". NULL means "none". */

@@ -19,6 +19,8 @@ cc -std=c11 -Wpedantic "${strict[@]}" frames.c "${core[@]}" -o frames
 ./frames
 c++ -std=c++17 "${strict[@]}" -x c++ frames.c "${core[@]}" -o frames-cxx
 ./frames-cxx
+printf 'extern "C" {\n#include <slimwire/slimwire.h>\n}\n' >wrapped.cpp
+c++ -std=c++17 "${strict[@]}" -c wrapped.cpp -I"root$prefix/include"
 ! ldd frames | grep -E 'libmpi|libcuda' || fail "libslimwire must need neither MPI nor CUDA"
 
 cc -std=c11 "${strict[@]}" average.c "${mpi[@]}" -o average-cc
