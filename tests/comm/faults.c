@@ -1,6 +1,7 @@
 /* A rank that never arrives, goes silent or loses its transport:
  * the others get the right result or an error. */
 #include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "comm/trial.h"
@@ -10,7 +11,8 @@ enum { RANKS = 3, VICTIM = 1 };
 static const int node_of[RANKS] = {0, 0, 1};
 static const test_world world = {.ranks = RANKS, .node_of = node_of, .chunk_bytes = 512};
 
-/* Timeouts are simulated, so that a busy machine cannot cause one: a wait ends when no rank can move. */
+/* Timeouts are simulated, so that a busy machine cannot cause one: when no rank can move, the
+ * shortest wait ends. */
 static atomic_int stuck;
 static atomic_uint moves;
 
@@ -41,27 +43,29 @@ static slw_status faulty_recv(void *context, void *data, size_t size, int peer, 
     return self->inner.recv(self->inner.context, data, size, peer, tag, transfer);
 }
 
-static atomic_uint looked[RANKS];
+static atomic_uint looked[ORACLE_MAX_RANKS];
+static _Atomic double patience[ORACLE_MAX_RANKS];
 
-static bool none_can_move(unsigned now)
+static bool is_first_to_time_out(const slw_transport *transport, unsigned now)
 {
-    bool none = stuck == RANKS;
-    for (int rank = 0; rank < RANKS; rank++)
-        none &= looked[rank] == now || looked[rank] == UINT32_MAX;
-    return none && moves == now;
+    bool is_first = stuck == transport->ranks;
+    for (int rank = 0; rank < transport->ranks; rank++)
+        is_first &= looked[rank] == UINT32_MAX ||
+                    (looked[rank] == now && patience[rank] >= patience[transport->rank]);
+    return is_first && moves == now;
 }
 
 static slw_status faulty_wait(void *context, void *transfer, double seconds)
 {
     struct faulty *self = context;
     slw_status status = transfer ? SLW_ERR_TIMEOUT : SLW_OK;
-    (void)seconds;
+    patience[self->inner.rank] = seconds;
     stuck++;
     for (unsigned now = moves; status != SLW_OK; now = moves) {
         status = self->inner.wait(self->inner.context, transfer, 2e-4);
         if (status != SLW_OK)
             looked[self->inner.rank] = now;
-        if (status != SLW_OK && none_can_move(now))
+        if (status != SLW_OK && is_first_to_time_out(&self->inner, now))
             break;
     }
     stuck--;
@@ -76,7 +80,9 @@ static void leave(int rank)
 }
 
 struct scene {
+    const test_world *world;
     oracle_call call;
+    int victim;
     int sends; /* -1: the victim never arrives. */
     bool is_silent;
     atomic_int failures;
@@ -86,24 +92,26 @@ static void suffer(const slw_transport *transport, const slw_comm_options *optio
 {
     struct scene *scene = arg;
     struct faulty faulty = {*transport, -1, scene->is_silent};
-    slw_transport outer = {sizeof outer,        &faulty,     transport->rank, RANKS,
+    slw_transport outer = {sizeof outer,        &faulty,     transport->rank, transport->ranks,
                            .send = faulty_send, faulty_recv, faulty_wait};
     slw_comm *comm;
     rank_ok(slw_comm_from_transport(&outer, options, &comm));
     test_trial trial = {.call = scene->call, .has_feedback = true};
-    trial_open(&trial, comm, node_of);
+    trial_open(&trial, comm, scene->world->node_of);
     rank_ok(trial_call(&trial, NULL));
     trial_check(&trial);
 
-    faulty.left = transport->rank == VICTIM ? scene->sends : -1;
-    if (transport->rank != VICTIM || scene->sends >= 0) {
+    faulty.left = transport->rank == scene->victim ? scene->sends : -1;
+    if (transport->rank != scene->victim || scene->sends >= 0) {
         slw_status status = trial_call(&trial, NULL);
         if (status == SLW_OK) {
             trial_check(&trial);
         } else {
+            char absence[64];
+            snprintf(absence, sizeof absence, "waiting for rank %d to join", scene->victim);
             scene->failures++;
             rank_assert(status == SLW_ERR_TIMEOUT || status == SLW_ERR_TRANSPORT);
-            rank_assert(strstr(slw_last_error(), scene->sends < 0 ? "waiting for rank 1 to join" : "rank") ||
+            rank_assert(strstr(slw_last_error(), scene->sends < 0 ? absence : "rank") ||
                         strstr(slw_last_error(), "the cable is cut"));
             trial_check_residual(&trial);
             rank_fails(trial_call(&trial, NULL), status, "refuses calls");
@@ -118,9 +126,9 @@ static void suffer(const slw_transport *transport, const slw_comm_options *optio
 static int play(struct scene *scene)
 {
     stuck = scene->failures = 0;
-    for (int rank = 0; rank < RANKS; rank++)
+    for (int rank = 0; rank < scene->world->ranks; rank++)
         looked[rank] = 0;
-    test_transports(&world, suffer, scene);
+    test_transports(scene->world, suffer, scene);
     return scene->failures;
 }
 
@@ -128,20 +136,40 @@ static void for_each_plan(void (*test)(struct scene *scene))
 {
     for (slw_collective collective = SLW_ALLREDUCE; collective <= SLW_SENDRECV; collective++)
         for (const char *const *algorithm = trial_algorithms(collective); *algorithm; algorithm++)
-            test(&(struct scene){.call = {collective, .count = 2000, .root = VICTIM, .codec = "int8",
+            test(&(struct scene){.world = &world,
+                                 .victim = VICTIM,
+                                 .call = {collective, .count = 2000, .root = VICTIM, .codec = "int8",
                                           .algorithm = *algorithm}});
 }
 
 static void stay_away(struct scene *scene)
 {
     scene->sends = -1;
-    assert_int_equal(play(scene), scene->call.collective == SLW_SENDRECV ? 1 : RANKS - 1);
+    assert_int_equal(play(scene), scene->call.collective == SLW_SENDRECV ? 1 : scene->world->ranks - 1);
 }
 
 static void a_rank_that_never_arrives_is_named(void **state)
 {
     (void)state;
     for_each_plan(stay_away);
+}
+
+static void ranks_that_agree_along_a_tree_all_name_it(void **state)
+{
+    (void)state;
+    enum { MANY = 22 };
+    int pairs[MANY];
+    for (int rank = 0; rank < MANY; rank++)
+        pairs[rank] = rank / 2;
+    const test_world many = {.ranks = MANY, .node_of = pairs};
+    /* The root, a leaf under it, a parent on each level, and the deepest leaf. */
+    static const int victims[] = {0, 1, 4, 16, 21};
+    static const char *const algorithms[] = {"tree", "hierarchical"};
+    for (size_t i = 0; i < SLW_COUNT_OF(victims); i++)
+        for (size_t j = 0; j < SLW_COUNT_OF(algorithms); j++)
+            stay_away(&(struct scene){.world = &many,
+                                      .victim = victims[i],
+                                      .call = {.count = 100, .codec = "int8", .algorithm = algorithms[j]}});
 }
 
 static void cut_at_each_message(struct scene *scene)
@@ -222,6 +250,7 @@ static void destroying_abandons_a_request_without_waiting(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_rank_that_never_arrives_is_named),
+                                       cmocka_unit_test(ranks_that_agree_along_a_tree_all_name_it),
                                        cmocka_unit_test(a_cut_at_any_message_leaves_the_residuals_intact),
                                        cmocka_unit_test(residuals_carry_over_to_a_new_communicator),
                                        cmocka_unit_test(destroying_abandons_a_request_without_waiting)};

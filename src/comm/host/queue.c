@@ -1,12 +1,12 @@
 #include "comm/host/queue.h"
 
-#include <math.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "codec/feedback.h"
 #include "comm/host/task.h"
+#include "comm/host/wait.h"
 #include "core/util.h"
 
 struct slw_request {
@@ -18,15 +18,7 @@ struct slw_request {
     bool in_use;
 };
 
-/* Time between a caller's polls is the caller's, so a timeout takes at least this many. */
-enum { POLLS_TO_TIME_OUT = 8 };
-
 static const double notice_seconds = 0.05;
-
-static const slw_shape *shape_of(const slw_task *task)
-{
-    return &SLW_ITEMS(task->jobs, slw_job)->shape;
-}
 
 static void remove_task(slw_queue *queue, slw_task **link, slw_status status)
 {
@@ -96,9 +88,9 @@ static bool same_way(const slw_shape *a, const slw_shape *b)
 /* A collective runs alone. Sends and receives run side by side, but for those along the same way. */
 static bool may_start(const slw_queue *queue, const slw_task *task)
 {
-    const slw_shape *shape = shape_of(task);
+    const slw_shape *shape = slw_task_shape(task);
     for (const slw_task *earlier = queue->head; earlier != task; earlier = earlier->next)
-        if (shape->collective != SLW_SENDRECV || same_way(shape_of(earlier), shape))
+        if (shape->collective != SLW_SENDRECV || same_way(slw_task_shape(earlier), shape))
             return false;
     return true;
 }
@@ -130,71 +122,10 @@ static slw_status advance(slw_queue *queue)
             SLW_TRY(slw_task_advance(task));
         if (task->runner && !task->needed)
             remove_task(queue, link, SLW_OK);
-        else if (shape_of(task)->collective != SLW_SENDRECV)
+        else if (slw_task_shape(task)->collective != SLW_SENDRECV)
             break;
         else
             link = &task->next;
-    }
-    return SLW_OK;
-}
-
-static slw_status blame_peer(const slw_queue *queue, const slw_task *task, slw_status status)
-{
-    if (status == SLW_OK)
-        return SLW_OK;
-    char call[160];
-    const slw_transfer *transfer = task->needed;
-    slw_shape_describe(shape_of(task), call, sizeof call);
-    if (status != SLW_ERR_TIMEOUT)
-        return slw_fail(SLW_ERR_TRANSPORT, "rank %d lost rank %d in %s: %s", queue->transport->rank,
-                        transfer->peer, call, slw_last_error());
-    return slw_fail(SLW_ERR_TIMEOUT, "rank %d timed out after %g s waiting for rank %d to %s %s",
-                    queue->transport->rank, queue->timeout, transfer->peer,
-                    transfer->is_greeting && !transfer->is_send ? "join" : "go on with", call);
-}
-
-/* Without polling, all ranks wait in one order, in which a transfer depends only on earlier ones. */
-static bool comes_before(const slw_task *a, const slw_task *b)
-{
-    if (a->turn != b->turn)
-        return a->turn < b->turn;
-    if (a->needed->is_greeting != b->needed->is_greeting)
-        return a->needed->is_greeting;
-    return a->needed->batch < b->needed->batch;
-}
-
-static slw_status wait_for_one(slw_queue *queue)
-{
-    slw_task *task = queue->head;
-    for (slw_task *other = task->next; other; other = other->next)
-        if (other->needed && comes_before(other, task))
-            task = other;
-    const slw_transport *transport = queue->transport;
-    SLW_TRY(
-        blame_peer(queue, task, transport->wait(transport->context, task->needed->handle, queue->timeout)));
-    task->needed->is_done = true;
-    return SLW_OK;
-}
-
-static slw_status poll_all(slw_queue *queue, bool *moved)
-{
-    const slw_transport *transport = queue->transport;
-    *moved = false;
-    for (slw_task *task = queue->head; task; task = task->next) {
-        slw_transfer *transfer = task->needed;
-        if (!transfer)
-            continue;
-        int done = 0;
-        SLW_TRY(blame_peer(queue, task, transport->test(transport->context, transfer->handle, &done)));
-        *moved |= transfer->is_done = done != 0;
-        if (done)
-            continue;
-        double now = slw_now();
-        if (transfer->polled_at > 0)
-            transfer->idle_seconds += fmin(now - transfer->polled_at, queue->timeout / POLLS_TO_TIME_OUT);
-        transfer->polled_at = now;
-        if (transfer->idle_seconds > queue->timeout)
-            return blame_peer(queue, task, SLW_ERR_TIMEOUT);
     }
     return SLW_OK;
 }
@@ -207,14 +138,14 @@ static slw_status work(slw_queue *queue, const slw_request *request, bool waits)
         SLW_TRY(advance(queue));
         if (!queue->head || (request && request->tasks == 0))
             return SLW_OK;
-        bool is_alone = !queue->head->next || shape_of(queue->head)->collective != SLW_SENDRECV,
+        bool is_alone = !queue->head->next || slw_task_shape(queue->head)->collective != SLW_SENDRECV,
              moved = false;
         if (waits && (is_alone || !queue->transport->test)) {
-            SLW_TRY(wait_for_one(queue));
+            SLW_TRY(slw_queue_wait_for_one(queue));
             continue;
         }
         if (queue->transport->test)
-            SLW_TRY(poll_all(queue, &moved));
+            SLW_TRY(slw_queue_poll_all(queue, &moved));
         if (!moved && !waits)
             return SLW_OK;
         if (!moved)
@@ -312,7 +243,8 @@ static bool enqueue(slw_queue *queue, slw_task **task, const slw_job *job, uint3
         *fresh = (slw_task){.request = request, .jobs.buffer = fresh->jobs.buffer, .sequence = sequence};
         request->tasks++;
         for (; *end; end = &(*end)->next)
-            if (same_way(shape_of(*end), &job->shape) && shape_of(*end)->collective == SLW_SENDRECV)
+            if (same_way(slw_task_shape(*end), &job->shape) &&
+                slw_task_shape(*end)->collective == SLW_SENDRECV)
                 fresh->turn = (*end)->turn + 1;
         *task = *end = fresh;
     }

@@ -108,8 +108,12 @@ static slw_status greet(slw_run *run, size_t index, int peer, bool is_send, char
     *round = index + 1;
     size = data ? carried_size(run, peer, size) : 0;
     char *box = mailbox(run, peer, is_send);
-    slw_transfer transfer = {
-        .peer = peer, .is_send = is_send, .is_greeting = true, .carried_to = data, .carried_size = size};
+    slw_transfer transfer = {.peer = peer,
+                             .stage = (int)(index % run->pipeline.stages),
+                             .is_send = is_send,
+                             .is_greeting = true,
+                             .carried_to = data,
+                             .carried_size = size};
     if (!is_send)
         return post(run, &run->greetings_in, transfer, box, mailbox_size(run), tag);
     memcpy(box, run->greeting, run->greeting->size);

@@ -24,6 +24,11 @@ struct slw_task {
     slw_transfer *needed; /* What it is waiting for. */
 };
 
+static inline const slw_shape *slw_task_shape(const slw_task *task)
+{
+    return &SLW_ITEMS(task->jobs, slw_job)->shape;
+}
+
 slw_status slw_task_start(slw_task *task, slw_runner *runner);
 
 /* When the task has finished, `task->needed` is NULL. */

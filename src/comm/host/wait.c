@@ -1,0 +1,80 @@
+#include "comm/host/wait.h"
+
+#include <math.h>
+
+#include "comm/host/task.h"
+#include "core/util.h"
+
+/* Time between a caller's polls is the caller's, so a timeout takes at least this many. */
+enum { POLLS_TO_TIME_OUT = 8 };
+
+static const double grace_fraction = 0.1, longest_grace_seconds = 10;
+
+/* Along a tree, a greeting may be late because its sender is waiting for one of an earlier stage. Each stage
+ * waits a little longer, so that the rank next to the absent one gives up first, and its notice names it. */
+static double patience(const slw_queue *queue, const slw_transfer *transfer)
+{
+    int stages = transfer->is_greeting ? transfer->stage : 0;
+    return queue->timeout + stages * fmin(queue->timeout * grace_fraction, longest_grace_seconds);
+}
+
+static slw_status blame_peer(const slw_queue *queue, const slw_task *task, slw_status status)
+{
+    if (status == SLW_OK)
+        return SLW_OK;
+    char call[160];
+    const slw_transfer *transfer = task->needed;
+    slw_shape_describe(slw_task_shape(task), call, sizeof call);
+    if (status != SLW_ERR_TIMEOUT)
+        return slw_fail(SLW_ERR_TRANSPORT, "rank %d lost rank %d in %s: %s", queue->transport->rank,
+                        transfer->peer, call, slw_last_error());
+    return slw_fail(SLW_ERR_TIMEOUT, "rank %d timed out after %g s waiting for rank %d to %s %s",
+                    queue->transport->rank, patience(queue, transfer), transfer->peer,
+                    transfer->is_greeting && !transfer->is_send ? "join" : "go on with", call);
+}
+
+/* Without polling, all ranks wait in one order, in which a transfer depends only on earlier ones. */
+static bool comes_before(const slw_task *a, const slw_task *b)
+{
+    if (a->turn != b->turn)
+        return a->turn < b->turn;
+    if (a->needed->is_greeting != b->needed->is_greeting)
+        return a->needed->is_greeting;
+    return a->needed->batch < b->needed->batch;
+}
+
+slw_status slw_queue_wait_for_one(slw_queue *queue)
+{
+    slw_task *task = queue->head;
+    for (slw_task *other = task->next; other; other = other->next)
+        if (other->needed && comes_before(other, task))
+            task = other;
+    const slw_transport *transport = queue->transport;
+    double seconds = patience(queue, task->needed);
+    SLW_TRY(blame_peer(queue, task, transport->wait(transport->context, task->needed->handle, seconds)));
+    task->needed->is_done = true;
+    return SLW_OK;
+}
+
+slw_status slw_queue_poll_all(slw_queue *queue, bool *moved)
+{
+    const slw_transport *transport = queue->transport;
+    *moved = false;
+    for (slw_task *task = queue->head; task; task = task->next) {
+        slw_transfer *transfer = task->needed;
+        if (!transfer)
+            continue;
+        int done = 0;
+        SLW_TRY(blame_peer(queue, task, transport->test(transport->context, transfer->handle, &done)));
+        *moved |= transfer->is_done = done != 0;
+        if (done)
+            continue;
+        double now = slw_now();
+        if (transfer->polled_at > 0)
+            transfer->idle_seconds += fmin(now - transfer->polled_at, queue->timeout / POLLS_TO_TIME_OUT);
+        transfer->polled_at = now;
+        if (transfer->idle_seconds > patience(queue, transfer))
+            return blame_peer(queue, task, SLW_ERR_TIMEOUT);
+    }
+    return SLW_OK;
+}
