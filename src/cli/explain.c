@@ -39,7 +39,7 @@ static void print_candidate(void *context, const slw_report *report, double erro
         printf("\n  %-24s %-13s %12s %12s %12s %12s\n", "codec", "algorithm", "predicted", "sent a rank",
                "chunk", "error bound");
     printf("%c %-24s %-13s %12s %12s %12s %12.2g\n", chosen ? '*' : ' ', report->codec, report->algorithm,
-           cli_seconds(report->predicted_seconds).text, cli_bytes((double)report->wire_bytes).text,
+           slw_seconds_text(report->predicted_seconds).text, cli_bytes((double)report->wire_bytes).text,
            cli_bytes((double)report->chunk_bytes).text, error_bound);
 }
 

@@ -5,11 +5,6 @@
 #include "core/util.h"
 #include "link/profile.h"
 
-slw_quantity_text cli_seconds(double seconds)
-{
-    return slw_quantity_format(slw_round_digits(seconds, 3), SLW_UNIT_SECONDS);
-}
-
 slw_quantity_text cli_bytes(double bytes)
 {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
@@ -30,7 +25,7 @@ void cli_print_link(const slw_profile *profile, slw_link_class link_class)
 {
     slw_link link = slw_profile_link_or_default(profile, link_class);
     printf("%s: %s usable, latency %s%s\n", slw_link_class_name(link_class),
-           cli_bit_rate(link.bandwidth * link.rate).text, cli_seconds(link.latency).text,
+           cli_bit_rate(link.bandwidth * link.rate).text, slw_seconds_text(link.latency).text,
            slw_profile_has_link(profile, link_class) ? ""
                                                      : " (typical figures: no profile describes this link)");
 }

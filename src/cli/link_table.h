@@ -9,7 +9,6 @@
 #include "link/units.h"
 
 /* Each to three digits, with its unit. */
-slw_quantity_text cli_seconds(double seconds);
 slw_quantity_text cli_bytes(double bytes);
 slw_quantity_text cli_bit_rate(double bytes_a_second);
 

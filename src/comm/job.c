@@ -1,6 +1,5 @@
 #include "comm/job.h"
 
-#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -9,6 +8,7 @@
 #include "core/error.h"
 #include "core/hash.h"
 #include "core/options.h"
+#include "core/text.h"
 #include "core/util.h"
 
 static const char *const names[] = {"allreduce", "reduce_scatter", "allgather",
@@ -19,24 +19,12 @@ const char *slw_collective_name(slw_collective collective)
     return (size_t)collective < SLW_COUNT_OF(names) ? names[collective] : "unknown";
 }
 
-static bool same_letters(const char *text, const char *name)
-{
-    for (;; text++, name++) {
-        text += strspn(text, "-_");
-        name += strspn(name, "_");
-        if (tolower((unsigned char)*text) != *name)
-            return false;
-        if (!*name)
-            return true;
-    }
-}
-
 slw_status slw_collective_parse(const char *name, slw_collective *collective)
 {
     SLW_REQUIRE(name);
     SLW_REQUIRE(collective);
     for (size_t i = 0; i < SLW_COUNT_OF(names); i++)
-        if (same_letters(name, names[i])) {
+        if (slw_is_name(name, names[i])) {
             *collective = (slw_collective)i;
             return SLW_OK;
         }

@@ -17,11 +17,6 @@ struct set {
     slw_choice choices[WAYS];
 };
 
-static slw_quantity_text duration(double seconds)
-{
-    return slw_quantity_format(slw_round_digits(seconds, 3), SLW_UNIT_SECONDS);
-}
-
 static void log_choice(const slw_cluster *cluster, const slw_wish *wish, const slw_candidates *candidates)
 {
     const slw_choice *chosen = &candidates->choices[candidates->chosen],
@@ -42,13 +37,14 @@ static void log_choice(const slw_cluster *cluster, const slw_wish *wish, const s
     char call[160], because[256] = "it is the only candidate";
     if (rival != chosen)
         snprintf(because, sizeof because, "%s %s by %s (%s)", reason, rival->codec_text,
-                 slw_choice_algorithm_name(rival), duration(rival->seconds).text);
+                 slw_choice_algorithm_name(rival), slw_seconds_text(rival->seconds).text);
     slw_shape_describe(&wish->shape, call, sizeof call);
     slw_link link =
         slw_profile_link_or_default(cluster->profile, slw_cluster_link_class(cluster, &wish->shape));
     slw_log("%s on %d ranks at %s: %s by %s (%s predicted), because %s", call, cluster->layout->ranks,
             slw_quantity_format(slw_round_digits(link.bandwidth * link.rate, 3), SLW_UNIT_BIT_RATE).text,
-            chosen->codec_text, slw_choice_algorithm_name(chosen), duration(chosen->seconds).text, because);
+            chosen->codec_text, slw_choice_algorithm_name(chosen), slw_seconds_text(chosen->seconds).text,
+            because);
 }
 
 /* Apart from the caller, to keep the candidates off the stack of a call that is answered from the cache. */

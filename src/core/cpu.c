@@ -3,13 +3,13 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <strings.h>
 
 #if defined(__x86_64__)
 #include <cpuid.h>
 #endif
 
 #include "core/error.h"
+#include "core/text.h"
 #include "core/util.h"
 
 static const char *const names[] = {"scalar", "neon", "avx2", "avx512"};
@@ -43,7 +43,7 @@ static void choose(void)
     if (!cap || !*cap)
         cap = names[SLW_COUNT_OF(names) - 1];
     for (size_t i = 0; i < SLW_COUNT_OF(names); i++)
-        if (strcasecmp(cap, names[i]) == 0) {
+        if (slw_is_name(cap, names[i])) {
             level = detect((slw_cpu)i);
             return;
         }

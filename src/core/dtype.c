@@ -1,8 +1,7 @@
 #include "core/dtype.h"
 
-#include <strings.h>
-
 #include "core/error.h"
+#include "core/text.h"
 #include "core/util.h"
 
 static const struct {
@@ -34,7 +33,7 @@ slw_status slw_dtype_parse(const char *name, slw_dtype *dtype)
     SLW_REQUIRE(dtype);
     for (size_t i = 0; i < SLW_COUNT_OF(dtypes); i++)
         for (size_t j = 0; j < SLW_COUNT_OF(dtypes[i].names) && dtypes[i].names[j]; j++)
-            if (strcasecmp(name, dtypes[i].names[j]) == 0) {
+            if (slw_is_name(name, dtypes[i].names[j])) {
                 *dtype = (slw_dtype)i;
                 return SLW_OK;
             }
@@ -55,7 +54,7 @@ slw_status slw_op_parse(const char *name, slw_op *op)
     SLW_REQUIRE(name);
     SLW_REQUIRE(op);
     for (slw_op each = SLW_SUM; each <= SLW_MIN; each++)
-        if (strcasecmp(name, slw_op_name(each)) == 0) {
+        if (slw_is_name(name, slw_op_name(each))) {
             *op = each;
             return SLW_OK;
         }

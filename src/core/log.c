@@ -3,12 +3,13 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <strings.h>
+
+#include "core/text.h"
 
 bool slw_log_enabled(void)
 {
     const char *level = getenv("SLW_LOG");
-    return level && strcasecmp(level, "info") == 0;
+    return level && slw_is_name(level, "info");
 }
 
 void slw_log(const char *format, ...)

@@ -4,20 +4,13 @@
 
 #include "core/error.h"
 #include "core/options.h"
+#include "core/text.h"
 #include "core/util.h"
 #include "link/channel.h"
 #include "link/units.h"
 
 static const char *const class_names[SLW_LINK_CLASS_COUNT] = {"host_device", "device_device", "intra_node",
                                                               "inter_node"};
-
-bool slw_spells(const char *text, const char *name)
-{
-    for (; *name; text++, name++)
-        if (slw_lower(*text) != *name && !(*name == '_' && (*text == '-' || *text == ' ')))
-            return false;
-    return !*text;
-}
 
 const char *slw_link_class_name(slw_link_class link_class)
 {

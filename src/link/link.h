@@ -13,7 +13,4 @@ slw_status slw_link_read(const slw_link *theirs, const char *what, slw_link *lin
 /* Refuses a value that is negative, infinite or NaN, or too far from 1 to work out times with. */
 slw_status slw_check_amount(const char *what, const char *field, double value);
 
-/* Whether `text` spells the lower-case `name`, in any letter case, and with '-' or ' ' for '_'. */
-bool slw_spells(const char *text, const char *name);
-
 #endif

@@ -16,11 +16,6 @@ typedef struct slw_quantity_text {
     char text[48];
 } slw_quantity_text;
 
-static inline char slw_lower(char c)
-{
-    return c >= 'A' && c <= 'Z' ? (char)(c - 'A' + 'a') : c;
-}
-
 /* Reads a decimal number without a sign, and gives the double nearest to it times 10^power.
  * Returns its end, or NULL if there is none or it has more than 40 digits. */
 const char *slw_decimal_read(const char *text, int power, double *value);
@@ -33,5 +28,11 @@ slw_quantity_text slw_quantity_format(double value, slw_unit unit);
 
 /* Rounds to significant decimal digits, so that a measurement is short when it is saved or printed. */
 double slw_round_digits(double value, int digits);
+
+/* A time for people to read, in three digits. */
+static inline slw_quantity_text slw_seconds_text(double seconds)
+{
+    return slw_quantity_format(slw_round_digits(seconds, 3), SLW_UNIT_SECONDS);
+}
 
 #endif

@@ -3,10 +3,10 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <strings.h>
 
 #include "core/error.h"
 #include "core/options.h"
+#include "core/text.h"
 
 static const char *const policy_names[] = {"prefix", "lagged", "search", "fixed", "threshold"};
 
@@ -20,7 +20,7 @@ slw_status slw_policy_parse(const char *name, slw_policy *policy)
     SLW_REQUIRE(name);
     SLW_REQUIRE(policy);
     for (size_t i = 0; i < SLW_COUNT_OF(policy_names); i++) {
-        if (strcasecmp(name, policy_names[i]) == 0) {
+        if (slw_is_name(name, policy_names[i])) {
             *policy = (slw_policy)i;
             return SLW_OK;
         }

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "core/json.h"
+#include "core/text.h"
 #include "core/util.h"
 #include "link/link.h"
 #include "sched/table.h"

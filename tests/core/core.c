@@ -8,6 +8,7 @@
 #include "core/half.h"
 #include "core/json.h"
 #include "core/options.h"
+#include "core/text.h"
 #include "support/test.h"
 
 static double half_value(unsigned bits)
@@ -73,6 +74,26 @@ static void json_errors_give_the_place(void **state)
     assert_fails(slw_json_parse("\xff\xfe{\0", 4, 0, "demo", &json), SLW_ERR_FORMAT, "UTF-16");
 }
 
+static void names_match_in_any_case_and_spacing(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *text, *name;
+        bool matches;
+    } cases[] = {
+        {" INT32\t", "int32", true},
+        {"all-reduce", "allreduce", true},
+        {"ReduceScatter", "reduce_scatter", true},
+        {" ", "", true},
+        {"int3", "int32", false},
+        {"int320", "int32", false},
+        {"", "int32", false},
+        {"int.32", "int32", false},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+        assert_int_equal(slw_is_name(cases[i].text, cases[i].name), cases[i].matches);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -80,6 +101,7 @@ int main(void)
         cmocka_unit_test(options_come_from_older_and_newer_programs),
         cmocka_unit_test(files_round_trip_within_their_limit),
         cmocka_unit_test(json_errors_give_the_place),
+        cmocka_unit_test(names_match_in_any_case_and_spacing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,28 +1,19 @@
 #include "comm/plan/algorithm.h"
 
-#include <string.h>
-#include <strings.h>
-
 #include "core/error.h"
+#include "core/text.h"
 
 const slw_algorithm *const slw_algorithms[] = {&slw_algorithm_direct,  &slw_algorithm_gather,
                                                &slw_algorithm_twoshot, &slw_algorithm_hierarchical,
                                                &slw_algorithm_tree,    NULL};
 
-static bool spells(const char *text, const char *name)
-{
-    text += strspn(text, " \t");
-    size_t length = strlen(name);
-    return strncasecmp(text, name, length) == 0 && !text[length + strspn(text + length, " \t")];
-}
-
 slw_status slw_algorithm_find(const char *name, slw_collective collective, const slw_algorithm **algorithm)
 {
     *algorithm = NULL;
-    if (!name || spells(name, "") || spells(name, "auto"))
+    if (!name || slw_is_name(name, "") || slw_is_name(name, "auto"))
         return SLW_OK;
     const slw_algorithm *const *found = slw_algorithms;
-    while (*found && !spells(name, (*found)->name))
+    while (*found && !slw_is_name(name, (*found)->name))
         found++;
     if (!*found)
         return slw_fail(SLW_ERR_ARG,
