@@ -176,6 +176,15 @@ def test_no_changed_bit_changes_what_is_read():
             pass
 
 
+FOUR_BYTES = {"dtype": "U8", "shape": [4]}
+
+
+def forged(manifest, name="w"):
+    frames = {"__slimwire__": json.dumps(manifest).encode(), name: b"1234"}
+    frames = {name: np.frombuffer(slimwire.encode(data, "none"), np.uint8) for name, data in frames.items()}
+    return safetensors.numpy.save(frames, {"slimwire.version": "1"})
+
+
 @pytest.mark.parametrize(
     "manifest",
     [
@@ -190,10 +199,35 @@ def test_no_changed_bit_changes_what_is_read():
     ],
 )
 def test_a_malformed_manifest_with_a_good_checksum_is_refused(manifest):
-    frames = {"__slimwire__": json.dumps(manifest).encode(), "w": b"1234"}
-    frames = {name: np.frombuffer(slimwire.encode(data, "none"), np.uint8) for name, data in frames.items()}
     with pytest.raises(slimwire.FormatError, match="cannot read"):
-        decode(safetensors.numpy.save(frames, {"slimwire.version": "1"}))
+        decode(forged(manifest))
+
+
+@pytest.mark.parametrize("name", ["\0", "\ud800"])
+def test_a_name_that_the_command_cannot_read_is_neither_written_nor_read(name):
+    with pytest.raises(slimwire.ArgumentError, match="cannot be the name"):
+        Encoder("none").encode({name: np.zeros(1)})
+    manifest = {"metadata": None, "tensors": {name: FOUR_BYTES}}
+    frames = [slimwire.encode(data, "none") for data in (json.dumps(manifest).encode(), b"1234")]
+    middle, end = len(frames[0]), len(frames[0]) + len(frames[1])
+    header = {"__slimwire__": {"data_offsets": [0, middle]}, name: {"data_offsets": [middle, end]}}
+    text = json.dumps({"__metadata__": {"slimwire.version": "1"}, **header}).encode()
+    with pytest.raises(slimwire.FormatError, match="cannot be the name"):
+        Mean().add(len(text).to_bytes(8, "little") + text + b"".join(frames))
+
+
+@pytest.mark.parametrize(
+    "names, message", [('"w"', "not a list"), ("[1]", "not a list"), ("[]", 'lacks "w"')]
+)
+def test_a_change_must_list_its_arrays(names, message):
+    with pytest.raises(slimwire.FormatError, match=message):
+        decode(forged({"metadata": {"slimwire.names": names}, "tensors": {"w": FOUR_BYTES}}), base={})
+
+
+def test_a_state_whose_residual_is_no_checkpoint_is_refused_at_once():
+    manifest = {"metadata": {"slimwire.state": "encoder"}, "tensors": {"residual/w": FOUR_BYTES}}
+    with pytest.raises(slimwire.FormatError, match="saved state.*checkpoint"):
+        Encoder("int8").restore(forged(manifest, "residual/w"))
 
 
 def test_bad_settings_are_named():

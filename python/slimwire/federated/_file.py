@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from ..feedback import Feedback
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 
 _MANIFEST, _VERSION_KEY, _VERSION = "__slimwire__", "slimwire.version", "1"
+_NO_TEXT = re.compile(r"[\0\ud800-\udfff]")
 _CODES = {
     "bool": "BOOL",
     **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
@@ -31,13 +33,18 @@ _CODES = {
 _TYPES = {"BF16": "bfloat16", **{code: name for name, code in _CODES.items()}}
 
 
+def is_name(name: Any) -> bool:
+    """Whether the file can hold it: the command's reader takes only Unicode without zero bytes."""
+    return isinstance(name, str) and name not in (_MANIFEST, "__metadata__") and not _NO_TEXT.search(name)
+
+
 def host_arrays(arrays: Mapping[str, Any]) -> Arrays:
     """Contiguous NumPy arrays, which may share memory with `arrays`. bfloat16 becomes float32."""
     if not isinstance(arrays, Mapping):
         raise TypeError(f"the arrays must be a dict with a name for each, not {type(arrays).__name__}")
     converted = {}
     for name, array in arrays.items():
-        if not isinstance(name, str) or name in (_MANIFEST, "__metadata__") or "\0" in name:
+        if not is_name(name):
             raise ArgumentError(f"{name!r} cannot be the name of an array")
         if is_tensor(array):
             array = (array.float() if str(array.dtype) == "torch.bfloat16" else array).numpy(force=True)
@@ -125,6 +132,8 @@ def read(data: Bytes) -> tuple[dict[str, Entry], dict[str, str]]:
 
 
 def _entry(name: str, described: Any, frame: memoryview) -> Entry:
+    if not is_name(name):
+        raise FormatError(f"cannot read the arrays: {name!r} cannot be the name of one")
     with reading(f'array "{name}"'):
         entry = Entry(_TYPES[described["dtype"]], tuple(described["shape"]), frame)
         np.broadcast_to(np.zeros((), entry.dtype), entry.shape)

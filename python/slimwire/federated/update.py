@@ -116,7 +116,7 @@ class Encoder:
         with _file.reading("the saved state"):
             for key, entry in entries.items():
                 part, name = key.split("/", 1)
-                parts[part][name] = entry.decode().tobytes()
+                parts[part][name] = _checkpoint(entry)
         self._residuals, self._previous = parts["residual"], parts["previous"]
 
 
@@ -134,7 +134,11 @@ def decode(data: Bytes, *, base: Mapping[str, Any] | None = None) -> Arrays:
 def apply(entries: Mapping[str, Entry], metadata: Mapping[str, str], base: Arrays) -> Arrays:
     """The model after a change. It shares the arrays that stay the same with `base`."""
     with _file.reading("the list of arrays"):
-        names = dict.fromkeys(json.loads(metadata[NAMES]))
+        names = json.loads(metadata[NAMES])
+        if not isinstance(names, list) or not all(map(_file.is_name, names)):
+            raise FormatError("it is not a list of names")
+        if missing := entries.keys() - names:
+            raise FormatError(f'it lacks "{min(missing)}"')
     arrays = {}
     for name in names:
         entry = entries.get(name)
@@ -169,6 +173,13 @@ def combine(operation: np.ufunc, a: NDArray[Any], b: NDArray[Any], dtype: np.dty
     """Works in at least float32 and rounds once, so that every site gets the same bits."""
     with np.errstate(all="ignore"):
         return np.asarray(operation(a, b, dtype=np.result_type(np.float32, a.dtype, b.dtype)), dtype)
+
+
+def _checkpoint(entry: Entry) -> bytes:
+    """Checked now, so that it cannot fail a later round."""
+    checkpoint = entry.decode().tobytes()
+    Feedback(max(len(checkpoint) - len(Feedback(0).save()), 0) // 4).restore(checkpoint)
+    return checkpoint
 
 
 def _matches(name: str, pattern: str) -> bool:
