@@ -1,7 +1,7 @@
 """The communication hook of DistributedDataParallel."""
 
 # DDP refuses a hook whose annotations are strings, so this file does not defer them.
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import Future as Job
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
@@ -14,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ..comm import CallOptions, Comm, CommOptions
 from ..errors import ArgumentError, UnsupportedError
+from ..request import Call
 from ._connect import connect
 from ._policy import Policy, Route
 from ._state import State
@@ -56,13 +57,33 @@ def _count(parameter: torch.Tensor) -> int:
     return parameter.numel() * (2 if parameter.is_complex() else 1)
 
 
-class _Hook:
+class _Bucket:
     """Averages a bucket as a group with one call for each parameter, so its layout changes no result."""
 
+    def __init__(self, bucket: GradBucket, state: State, comm: Comm, routes: Mapping[Any, Route]) -> None:
+        self.buffer, self._state, self._comm = bucket.buffer(), state, comm
+        parameters = bucket.parameters()
+        self._routes = [routes[parameter] for parameter in parameters]
+        self._sizes = [_count(parameter) for parameter in parameters]
+        self._calls: list[Call] = []
+
+    def average(self) -> None:
+        if not self._calls:
+            self._calls = self._state._average(
+                self._comm, self._routes, self.buffer.split_with_sizes(self._sizes)
+            )
+            return
+        # Checking the tensors again would hold the GIL for longer than a small one takes to travel.
+        with self._state._group(self._comm, self._routes) as calls:
+            calls += self._calls
+
+
+class _Hook:
     def __init__(
         self, ddp: DistributedDataParallel, state: State, comm: Comm, routes: Mapping[Any, Route]
     ) -> None:
         self._state, self._comm, self._routes = state, comm, routes
+        self._buckets: dict[int, _Bucket] = {}
         self._group = ddp.process_group
         self._may_have_unused = ddp.find_unused_parameters or ddp.static_graph
 
@@ -72,10 +93,7 @@ class _Hook:
         if buffer.is_sparse:
             future = allreduce_hook(self._group, bucket)
         else:
-            parameters = bucket.parameters()
-            routes = [self._routes[parameter] for parameter in parameters]
-            gradients = buffer.split_with_sizes([_count(parameter) for parameter in parameters])
-            future = self._start(routes, gradients, buffer, bucket.is_last())
+            future = self._start(self._find(bucket, buffer), bucket.is_last())
         if bucket.is_last():
             self._finish()
             if self._may_have_unused and torch._C._current_graph_task_id() >= 0:
@@ -84,13 +102,21 @@ class _Hook:
                 queue(lambda: queue(self._keep_unused_residuals))
         return future
 
+    def _find(self, bucket: GradBucket, buffer: torch.Tensor) -> _Bucket:
+        """DDP rebuilds its buckets all at once and in new memory, since we still hold the old."""
+        known = self._buckets.get(index := bucket.index())
+        if known is not None and buffer.is_set_to(known.buffer):
+            return known
+        if known is not None:
+            self._buckets.clear()
+        self._buckets[index] = _Bucket(bucket, self._state, self._comm, self._routes)
+        return self._buckets[index]
+
     def _keep_unused_residuals(self) -> None:
         """DDP drops the result for a parameter that no rank used, with the residual that was sent in it."""
         self._state._roll_back(route for parameter, route in self._routes.items() if parameter.grad is None)
 
-    def _start(
-        self, routes: list[Route], gradients: Sequence[torch.Tensor], buffer: torch.Tensor, is_last: bool
-    ) -> Future[torch.Tensor]:
+    def _start(self, bucket: _Bucket, is_last: bool) -> Future[torch.Tensor]:
         raise NotImplementedError
 
     def _finish(self) -> None:
@@ -106,17 +132,15 @@ class _HostHook(_Hook):
         self._thread = ThreadPoolExecutor(1, "slimwire")
         self._jobs: list[Job[None]] = []
 
-    def _start(
-        self, routes: list[Route], gradients: Sequence[torch.Tensor], buffer: torch.Tensor, is_last: bool
-    ) -> Future[torch.Tensor]:
+    def _start(self, bucket: _Bucket, is_last: bool) -> Future[torch.Tensor]:
         if is_last:
             self._finish()
-            self._state._average(self._comm, routes, gradients)
+            bucket.average()
         else:
-            self._jobs.append(self._thread.submit(self._state._average, self._comm, routes, gradients))
+            self._jobs.append(self._thread.submit(bucket.average))
         # DDP reads no future before the last bucket's hook has returned, and by then all are done.
         future: Future[torch.Tensor] = Future()
-        future.set_result(buffer)
+        future.set_result(bucket.buffer)
         return future
 
     def _finish(self) -> None:
@@ -133,15 +157,13 @@ class _CudaHook(_Hook):
         super().__init__(*arguments)
         self._stream = torch.cuda.Stream(self._comm.device, priority=-1)  # type: ignore[no-untyped-call]
 
-    def _start(
-        self, routes: list[Route], gradients: Sequence[torch.Tensor], buffer: torch.Tensor, is_last: bool
-    ) -> Future[torch.Tensor]:
-        self._stream.wait_stream(torch.cuda.current_stream(buffer.device))
+    def _start(self, bucket: _Bucket, is_last: bool) -> Future[torch.Tensor]:
+        self._stream.wait_stream(torch.cuda.current_stream(bucket.buffer.device))
         with torch.cuda.stream(self._stream):
-            self._state._average(self._comm, routes, gradients)
+            bucket.average()
             # This records an event on our stream, for which DDP makes its own wait.
-            future: Future[torch.Tensor] = Future(devices=[buffer.device])
-            future.set_result(buffer)
+            future: Future[torch.Tensor] = Future(devices=[bucket.buffer.device])
+            future.set_result(bucket.buffer)
         return future
 
     def _finish(self) -> None:

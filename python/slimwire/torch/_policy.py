@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import Any
 
 from ..comm import CallOptions
 from ..errors import ArgumentError
 from ..feedback import Feedback
 from ..profile import Link, Profile
-from ..report import Report, explain
+from ..report import explain
 
 # Without a residual, these lose too much of a gradient to train with.
 _COARSE_CODECS = ("topk", "sign", "int4")
@@ -22,7 +23,8 @@ class Route:
 
     name: str
     options: CallOptions
-    report: Report | None = None
+    report: Any = None
+    """The slw_report of its last call."""
 
     @property
     def feedback(self) -> Feedback | None:

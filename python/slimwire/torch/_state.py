@@ -10,11 +10,13 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
+from .._convert import read
 from ..comm import Comm
 from ..errors import ArgumentError, Error, FormatError
 from ..feedback import Feedback
 from ..profile import Profile
 from ..report import Report
+from ..request import Call
 from ._policy import Route
 
 _VERSION = 1
@@ -40,7 +42,7 @@ class State:
     @property
     def reports(self) -> dict[str, Report]:
         """How each parameter last travelled: its codec, algorithm and bytes."""
-        return {name: route.report for name, route in self._routes.items() if route.report}
+        return {name: read(Report, route.report) for name, route in self._routes.items() if route.report}
 
     def residuals(self) -> dict[str, torch.Tensor]:
         """A flat copy of each residual, without the loss scale."""
@@ -180,21 +182,22 @@ class State:
             self._follow_scaler()
 
     @contextmanager
-    def _group(self, comm: Comm, routes: Sequence[Route]) -> Iterator[None]:
-        """A group of one call for each route, in order."""
+    def _group(self, comm: Comm, routes: Sequence[Route]) -> Iterator[list[Call]]:
+        """A group of one call for each route, in order. Gives the list that they are added to."""
         with comm.group() as request:
-            yield
-        for route, report in zip(routes, request.reports, strict=True):
-            route.report = report
-            self.wire_bytes += report.wire_bytes
+            yield (calls := request._calls)
+        for route, call in zip(routes, calls, strict=True):
+            route.report = call.report
+            self.wire_bytes += call.report.wire_bytes
         self._used_this_step.update(routes)
 
     def _average(
         self, comm: Comm, routes: Sequence[Route], tensors: Iterable[torch.Tensor], op: str = "avg"
-    ) -> None:
-        with self._group(comm, routes):
+    ) -> list[Call]:
+        with self._group(comm, routes) as calls:
             for route, tensor in zip(routes, tensors, strict=True):
                 comm.allreduce(tensor, op, out=tensor, **route.options)
+        return calls
 
     def __reduce__(self) -> Any:
         raise TypeError("a slimwire.torch.State cannot be pickled or copied: save its state_dict()")
