@@ -95,8 +95,8 @@ static slw_status make_timed_schedulers(struct timed *each)
     static const int64_t probes[] = {1, 4, 16, 64, 256, 512, 1024, 2048, 4096};
     static const double seconds[] = {0, 1e-9, 2e-9, 3e-9, 4e-9, 5e-9, 6e-9, 7e-9, 8e-9};
     slw_cost_table *table;
-    SLW_TRY(slw_cost_table_additive(0.02, probes, seconds, SLW_COUNT_OF(probes), probes, seconds,
-                                    SLW_COUNT_OF(probes), &table));
+    SLW_TRY(slw_cost_table_create_additive(0.02, probes, seconds, SLW_COUNT_OF(probes), probes, seconds,
+                                           SLW_COUNT_OF(probes), &table));
     slw_status status = SLW_OK;
     for (int p = 0; p < POLICIES && status == SLW_OK; p++)
         status = slw_scheduler_create(SLW_SCHEDULER_OPTIONS(.table = table, .policy = (slw_policy)p),
@@ -169,7 +169,7 @@ static const char *const shapes[] = {"linear", "default", "stepped"};
 static slw_status draw_table(size_t shape, slw_cost_table **table)
 {
     if (shape == 1)
-        return slw_cost_table_default(table);
+        return slw_cost_table_create_default(table);
     int64_t tokens[SMALL_TOKENS];
     double speeds[SMALL_TOKENS], slope = uniform(0.01, 0.3);
     size_t count = 0;
@@ -177,7 +177,7 @@ static slw_status draw_table(size_t shape, slw_cost_table **table)
         tokens[count] = at;
         speeds[count++] = 100 / (1 + slope * (double)at);
     }
-    return slw_cost_table_floor(tokens, speeds, count, 0, table);
+    return slw_cost_table_create_floor(tokens, speeds, count, 0, table);
 }
 
 /* The best tokens a second over all lengths of the requests from `request` on. */

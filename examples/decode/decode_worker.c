@@ -157,7 +157,7 @@ int main(int argc, char **argv)
 
     /* A real engine would time its own step with slw_cost_table_measure(). */
     slw_cost_table *table;
-    check(slw_cost_table_curve((int64_t[]){1, ROWS}, (double[]){100, 60}, 2, &table));
+    check(slw_cost_table_create_curve((int64_t[]){1, ROWS}, (double[]){100, 60}, 2, &table));
     int32_t max_draft = argc > 2 ? atoi(argv[2]) : DRAFT;
     check(slw_worker_create(
         comm,

@@ -13,8 +13,6 @@ typedef enum slw_link_class {
     SLW_LINK_INTER_NODE = 3
 } slw_link_class;
 
-enum { SLW_LINK_CLASS_COUNT = 4 };
-
 /** A transfer takes latency + bytes / (bandwidth * rate). Each direction has the whole bandwidth.
  *  Start it as SLW_LINK_INIT. */
 typedef struct slw_link {

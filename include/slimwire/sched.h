@@ -21,25 +21,26 @@ enum { SLW_COST_MAX_PROBES = 65536 };
 
 /** Makes a floor table from distinct probes of 1 or more tokens, in any order, with finite speeds above 0.
  *  @param max_batch_tokens At least the largest probe, which 0 stands for. */
-SLW_API slw_status slw_cost_table_floor(const int64_t *tokens, const double *steps_per_sec, size_t count,
-                                        int64_t max_batch_tokens, slw_cost_table **table);
+SLW_API slw_status slw_cost_table_create_floor(const int64_t *tokens, const double *steps_per_sec,
+                                               size_t count, int64_t max_batch_tokens,
+                                               slw_cost_table **table);
 
 /** Makes a curve from distinct probes, in any order, with finite speeds above 0. */
-SLW_API slw_status slw_cost_table_curve(const int64_t *tokens, const double *steps_per_sec, size_t count,
-                                        slw_cost_table **table);
+SLW_API slw_status slw_cost_table_create_curve(const int64_t *tokens, const double *steps_per_sec,
+                                               size_t count, slw_cost_table **table);
 
 /** Makes an additive table. Each list of probes must increase. The bias must be above 0, and so must its sum
  *  with the least alpha and the least theta. */
-SLW_API slw_status slw_cost_table_additive(double bias_seconds, const int64_t *requests,
-                                           const double *alpha_seconds, size_t request_count,
-                                           const int64_t *tokens, const double *theta_seconds,
-                                           size_t token_count, slw_cost_table **table);
+SLW_API slw_status slw_cost_table_create_additive(double bias_seconds, const int64_t *requests,
+                                                  const double *alpha_seconds, size_t request_count,
+                                                  const int64_t *tokens, const double *theta_seconds,
+                                                  size_t token_count, slw_cost_table **table);
 
 /** Makes the default curve, from 200 steps a second at 1 token to 5 at 512. It describes no real machine. */
-SLW_API slw_status slw_cost_table_default(slw_cost_table **table);
+SLW_API slw_status slw_cost_table_create_default(slw_cost_table **table);
 
 /** Makes the table of an engine that is not yet measured: one step a second, so that drafts look free. */
-SLW_API slw_status slw_cost_table_placeholder(int64_t max_batch_tokens, slw_cost_table **table);
+SLW_API slw_status slw_cost_table_create_placeholder(int64_t max_batch_tokens, slw_cost_table **table);
 
 /** Runs one step of `tokens` batch tokens to its end. It may set `*seconds` from a clock of its own, such as
  *  CUDA events; otherwise the call is timed. If it fails, it says why through slw_set_error(). */
@@ -120,7 +121,7 @@ enum { SLW_SCHEDULER_ZERO = -1 };
 
 typedef struct slw_scheduler_options {
     size_t struct_size;
-    /** Copied. NULL means slw_cost_table_default(). */
+    /** Copied. NULL means slw_cost_table_create_default(). */
     const slw_cost_table *table SLW_ZERO;
     slw_policy policy SLW_ZERO;
     /** The most draft tokens of one request, often called gamma. 0 means the whole row, or 7 under

@@ -83,15 +83,20 @@ SLW_API slw_status slw_topology_place(const slw_topology *topology, int local_ra
                                       slw_placement *placement);
 
 /** Writes the operating system's numbers for a placement's CPUs, as `taskset -c` takes them: "0-7,64-71".
- *  @return SLW_ERR_ARG if they need more than `capacity` bytes. */
+ *  `*length` gets their length without the zero byte, even if `capacity` is too small, which is an error
+ *  unless `text` is NULL. */
 SLW_API slw_status slw_topology_cpu_list(const slw_topology *topology, const slw_placement *placement,
-                                         char *text, size_t capacity);
+                                         char *text, size_t capacity, size_t *length);
 
 /** Binds every thread of this process to a placement's cores.
  *  @return SLW_ERR_ARG if the topology is not this node's, SLW_ERR_UNSUPPORTED if the system refuses. */
 SLW_API slw_status slw_topology_bind(const slw_topology *topology, const slw_placement *placement);
 
-typedef enum slw_proximity { SLW_SAME_PACKAGE = 0, SLW_SAME_NODE = 1, SLW_OTHER_NODE = 2 } slw_proximity;
+typedef enum slw_proximity {
+    SLW_PROXIMITY_SAME_PACKAGE = 0,
+    SLW_PROXIMITY_SAME_NODE = 1,
+    SLW_PROXIMITY_OTHER_NODE = 2
+} slw_proximity;
 
 /** What two ranks of a job share, if each node is like this one and holds `local_ranks` consecutive ranks. */
 SLW_API slw_status slw_topology_proximity(const slw_topology *topology, int rank, int peer, int local_ranks,

@@ -27,27 +27,27 @@ class CostTable:
     @classmethod
     def floor(cls, steps_per_sec: Mapping[int, float], max_batch_tokens: int = 0) -> CostTable:
         """Steps a second by batch tokens. A step costs what the last probe at or below it does."""
-        return cls(core.cost_table_floor, *_probes(steps_per_sec), max_batch_tokens)
+        return cls(core.cost_table_create_floor, *_probes(steps_per_sec), max_batch_tokens)
 
     @classmethod
     def curve(cls, steps_per_sec: Mapping[int, float]) -> CostTable:
         """Steps a second by batch tokens, interpolated between probes."""
-        return cls(core.cost_table_curve, *_probes(steps_per_sec))
+        return cls(core.cost_table_create_curve, *_probes(steps_per_sec))
 
     @classmethod
     def additive(cls, bias: float, alpha: Mapping[int, float], theta: Mapping[int, float]) -> CostTable:
         """Seconds: bias + alpha(requests) + theta(batch tokens), each interpolated."""
-        return cls(core.cost_table_additive, bias, *_probes(alpha), *_probes(theta))
+        return cls(core.cost_table_create_additive, bias, *_probes(alpha), *_probes(theta))
 
     @classmethod
     def default(cls) -> CostTable:
         """From 200 steps a second at 1 token to 5 at 512. It describes no real machine."""
-        return cls(core.cost_table_default)
+        return cls(core.cost_table_create_default)
 
     @classmethod
     def placeholder(cls, max_batch_tokens: int) -> CostTable:
         """For an engine that is not yet measured: drafts look free."""
-        return cls(core.cost_table_placeholder, max_batch_tokens)
+        return cls(core.cost_table_create_placeholder, max_batch_tokens)
 
     @classmethod
     def measure(

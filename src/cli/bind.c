@@ -205,7 +205,7 @@ static slw_status bind_rank(const binder *self, long rank, long ranks)
     SLW_TRY(slw_topology_place(self->topology, (int)rank, (int)ranks, &place));
     if (self->dry_run) {
         static char cpus[8 * SLW_TOPOLOGY_MAX_CPUS];
-        SLW_TRY(slw_topology_cpu_list(self->topology, &place, cpus, sizeof cpus));
+        SLW_TRY(slw_topology_cpu_list(self->topology, &place, cpus, sizeof cpus, &(size_t){0}));
         printf("local rank %ld: CPUs %s", rank, cpus);
     } else {
         SLW_TRY(slw_topology_bind(self->topology, &place));

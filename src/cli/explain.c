@@ -19,7 +19,7 @@ static const char usage[] =
     "  --nodes N          nodes in the job (2)\n"
     "  --per-node N       ranks on each node (1)\n"
     "  --profile FILE     the cluster's link profile (default: SLW_PROFILE, or else typical figures)\n"
-    "  --codec TEXT       a codec or a list a/b/c (auto)\n"
+    "  -c, --codec TEXT   a codec or a list a/b/c (auto)\n"
     "  --algorithm NAME   price only this plan\n"
     "  --intra-codec C    the codec within a node, under the hierarchical plan (none)\n"
     "  --feedback         the call has error feedback\n"
@@ -142,7 +142,8 @@ int cli_explain(int argc, char **argv)
     settings given = {.query = {sizeof given.query, .nodes = 2, .ranks_per_node = 1, .codec = "auto"},
                       .profile_path = getenv("SLW_PROFILE")};
     slw_status status = SLW_OK;
-    for (int option; status == SLW_OK && (option = getopt_long(argc, argv, ":d:o:h", options, NULL)) != -1;) {
+    for (int option;
+         status == SLW_OK && (option = getopt_long(argc, argv, ":c:d:o:h", options, NULL)) != -1;) {
         if (option == 'h') {
             fputs(usage, stdout);
             return CLI_OK;

@@ -35,7 +35,8 @@ static void print_usage(FILE *out)
     fputs("usage: slimwire COMMAND [OPTION]...\n\n", out);
     for (const struct command *command = commands; command->words; command++)
         fprintf(out, "  %-22s %s\n", command->words, command->summary);
-    fputs("\n`slimwire COMMAND --help` lists a command's options.\n", out);
+    fputs("\n`slimwire COMMAND --help` lists a command's options, and `slimwire --version` the release.\n",
+          out);
 }
 
 /* How many arguments spell the command, or 0. "all-reduce" and "all_reduce" spell "allreduce". */

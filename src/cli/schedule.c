@@ -26,8 +26,8 @@ static const char help[] =
     "To add the link's price for each verified token's activations:\n"
     "  --profile FILE        the link profile\n"
     "  --width N             values of a token in one transfer\n"
-    "  --datatype TYPE       their type (float32)\n"
-    "  --codec CODEC         their codec (none)\n"
+    "  -d, --datatype TYPE   their type (float32)\n"
+    "  -c, --codec CODEC     their codec (none)\n"
     "  --collective NAME     sendrecv, allgather, allreduce and so on (sendrecv)\n"
     "  --transfers N         transfers in a step (1)\n"
     "  --nodes N             nodes in the job (2)\n"
@@ -59,8 +59,6 @@ enum {
     JSON,
     PROFILE,
     WIDTH,
-    DTYPE,
-    CODEC,
     COLLECTIVE,
     TRANSFERS,
     NODES,
@@ -90,9 +88,9 @@ static slw_status parse_link_option(struct command *command, int option)
         SLW_TRY(cli_parse_int("--width", optarg, 1, INT32_MAX, &number));
         query->count = (size_t)number;
         return SLW_OK;
-    case DTYPE:
+    case 'd':
         return slw_dtype_parse(optarg, &query->dtype);
-    case CODEC:
+    case 'c':
         query->codec = optarg;
         return SLW_OK;
     case COLLECTIVE:
@@ -142,7 +140,8 @@ static slw_status parse_option(struct command *command, int option, char **argv)
         *(option == JSON ? &command->json : &command->help) = true;
         return SLW_OK;
     default:
-        return option >= PROFILE ? parse_link_option(command, option) : cli_bad_option(option, argv);
+        return option >= PROFILE || option == 'c' || option == 'd' ? parse_link_option(command, option)
+                                                                   : cli_bad_option(option, argv);
     }
 }
 
@@ -160,8 +159,8 @@ static slw_status parse_arguments(struct command *command, int argc, char **argv
         {"json", 0, NULL, JSON},
         {"profile", 1, NULL, PROFILE},
         {"width", 1, NULL, WIDTH},
-        {"datatype", 1, NULL, DTYPE},
-        {"codec", 1, NULL, CODEC},
+        {"datatype", 1, NULL, 'd'},
+        {"codec", 1, NULL, 'c'},
         {"collective", 1, NULL, COLLECTIVE},
         {"transfers", 1, NULL, TRANSFERS},
         {"nodes", 1, NULL, NODES},
@@ -169,7 +168,7 @@ static slw_status parse_arguments(struct command *command, int argc, char **argv
         {"help", 0, NULL, 'h'},
         {0},
     };
-    for (int option; !command->help && (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;)
+    for (int option; !command->help && (option = getopt_long(argc, argv, ":c:d:h", options, NULL)) != -1;)
         SLW_TRY(parse_option(command, option, argv));
     if (command->help)
         return SLW_OK;

@@ -5,11 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "codec/float_mode.h"
 #include "codec/layout.h"
 #include "core/cpu.h"
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/float_mode.h"
 #include "core/util.h"
 
 enum { LONGEST_TEXT = 255 };

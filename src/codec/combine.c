@@ -2,11 +2,11 @@
 
 #include "codec/dense.h"
 #include "codec/exact.h"
-#include "codec/float_mode.h"
 #include "codec/stream.h"
 #include "codec/topk.h"
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/float_mode.h"
 #include "core/util.h"
 
 /* Enough for the CRC to reach its speed, and little enough to be still in cache. */

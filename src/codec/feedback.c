@@ -5,11 +5,11 @@
 #include <slimwire/codec.h>
 
 #include "codec/envelope.h"
-#include "codec/float_mode.h"
 #include "codec/kernels/kernels.h"
 #include "codec/residual.h"
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/float_mode.h"
 #include "core/options.h"
 #include "core/util.h"
 

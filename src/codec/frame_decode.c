@@ -1,11 +1,11 @@
 #include "codec/dense.h"
-#include "codec/float_mode.h"
 #include "codec/frame.h"
 #include "codec/frame_format.h"
 #include "codec/scratch.h"
 #include "codec/sparse.h"
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/float_mode.h"
 
 /* Checks a frame for decoding into `dst`. */
 static slw_status open_frame(const uint8_t *frame, size_t size, const void *dst, size_t count,

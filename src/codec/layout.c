@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "codec/float_mode.h"
+#include "core/float_mode.h"
 #include "core/util.h"
 
 static size_t word_bytes(size_t bits)

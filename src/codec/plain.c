@@ -4,11 +4,11 @@
 #include <slimwire/codec.h>
 
 #include "codec/envelope.h"
-#include "codec/float_mode.h"
 #include "codec/scratch.h"
 #include "codec/topk.h"
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/float_mode.h"
 #include "core/util.h"
 
 typedef struct plain_mode {

@@ -6,6 +6,7 @@
 #include "comm/plan/algorithm.h"
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/float_mode.h"
 #include "core/hash.h"
 #include "core/util.h"
 #include "link/profile.h"
@@ -186,6 +187,7 @@ static void seal(const slw_shape *shape, slw_choice *choice)
 slw_status slw_select(const slw_cluster *cluster, const slw_wish *wish, slw_plan *plan,
                       slw_candidates *candidates)
 {
+    SLW_DEFAULT_FLOAT_MODE();
     struct codec_list list;
     slw_codec intra;
     const slw_algorithm *named;

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include <slimwire/link.h>
+#include "link/link.h"
 
 enum { SLW_LINE_CAPACITY = 512, SLW_LINE_MAX_WORDS = 32 };
 

@@ -5,6 +5,8 @@
 
 #include <slimwire/link.h>
 
+enum { SLW_LINK_CLASS_COUNT = SLW_LINK_INTER_NODE + 1 };
+
 slw_status slw_link_class_check(slw_link_class link_class);
 
 /* Copies a caller's link and checks it. Errors name a field as `what`.field. */

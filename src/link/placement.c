@@ -192,11 +192,11 @@ slw_status slw_topology_proximity(const slw_topology *topology, int rank, int pe
     layout node = lay_out(topology, local_ranks);
     int package = package_of(topology, cores_of(&node, rank % local_ranks));
     if (rank / local_ranks != peer / local_ranks)
-        *proximity = SLW_OTHER_NODE;
+        *proximity = SLW_PROXIMITY_OTHER_NODE;
     else if (package >= 0 && package == package_of(topology, cores_of(&node, peer % local_ranks)))
-        *proximity = SLW_SAME_PACKAGE;
+        *proximity = SLW_PROXIMITY_SAME_PACKAGE;
     else
-        *proximity = SLW_SAME_NODE;
+        *proximity = SLW_PROXIMITY_SAME_NODE;
     return SLW_OK;
 }
 
@@ -214,14 +214,14 @@ static slw_status read_cores(const slw_topology *topology, const slw_placement *
 }
 
 slw_status slw_topology_cpu_list(const slw_topology *topology, const slw_placement *placement, char *text,
-                                 size_t capacity)
+                                 size_t capacity, size_t *length)
 {
     SLW_REQUIRE(topology);
     SLW_REQUIRE(placement);
-    SLW_REQUIRE(text);
+    SLW_REQUIRE(length);
     slw_core_range cores;
     SLW_TRY(read_cores(topology, placement, &cores));
-    return slw_hwloc_cpu_list(topology, cores, text, capacity);
+    return slw_hwloc_cpu_list(topology, cores, text, capacity, length);
 }
 
 slw_status slw_topology_bind(const slw_topology *topology, const slw_placement *placement)

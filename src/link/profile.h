@@ -2,7 +2,7 @@
 #ifndef SLW_LINK_PROFILE_H
 #define SLW_LINK_PROFILE_H
 
-#include <slimwire/link.h>
+#include "link/link.h"
 
 enum { SLW_PROFILE_VERSION = 1, SLW_PROFILE_MAX_CODECS = 32 };
 

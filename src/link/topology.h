@@ -36,8 +36,8 @@ struct slw_topology {
 slw_status slw_hwloc_read(slw_topology *topology, const char *xml, const char *synthetic);
 void slw_hwloc_release(slw_topology *topology);
 
-slw_status slw_hwloc_cpu_list(const slw_topology *topology, slw_core_range cores, char *text,
-                              size_t capacity);
+slw_status slw_hwloc_cpu_list(const slw_topology *topology, slw_core_range cores, char *text, size_t capacity,
+                              size_t *length);
 slw_status slw_hwloc_bind(const slw_topology *topology, slw_core_range cores);
 
 /* CUDA numbers only the GPUs that the process may open, while the PCI bus shows them all. Reads /proc and

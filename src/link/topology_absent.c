@@ -18,9 +18,10 @@ void slw_hwloc_release(slw_topology *topology)
     (void)topology;
 }
 
-slw_status slw_hwloc_cpu_list(const slw_topology *topology, slw_core_range cores, char *text, size_t capacity)
+slw_status slw_hwloc_cpu_list(const slw_topology *topology, slw_core_range cores, char *text, size_t capacity,
+                              size_t *length)
 {
-    (void)topology, (void)cores, (void)text, (void)capacity;
+    (void)topology, (void)cores, (void)text, (void)capacity, (void)length;
     return fail_absent();
 }
 

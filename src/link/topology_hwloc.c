@@ -187,16 +187,17 @@ static slw_status make_cpuset(const slw_topology *topology, slw_core_range cores
     return slw_fail(SLW_ERR_MEMORY, "cannot allocate memory for a set of CPUs");
 }
 
-slw_status slw_hwloc_cpu_list(const slw_topology *topology, slw_core_range cores, char *text, size_t capacity)
+slw_status slw_hwloc_cpu_list(const slw_topology *topology, slw_core_range cores, char *text, size_t capacity,
+                              size_t *length)
 {
     hwloc_bitmap_t set;
     SLW_TRY(make_cpuset(topology, cores, &set));
-    size_t length = (size_t)hwloc_bitmap_list_snprintf(NULL, 0, set);
-    if (length < capacity)
+    *length = (size_t)hwloc_bitmap_list_snprintf(NULL, 0, set);
+    if (text && *length < capacity)
         hwloc_bitmap_list_snprintf(text, capacity, set);
     hwloc_bitmap_free(set);
-    if (length >= capacity)
-        return slw_fail(SLW_ERR_ARG, "the list of CPUs needs %zu bytes, but capacity is %zu", length + 1,
+    if (text && *length >= capacity)
+        return slw_fail(SLW_ERR_ARG, "the list of CPUs needs %zu bytes, but capacity is %zu", *length + 1,
                         capacity);
     return SLW_OK;
 }

@@ -1,7 +1,7 @@
 /* The delay pattern and the countdown at its end. */
 #include <stdlib.h>
 
-#include "codec/float_mode.h"
+#include "core/float_mode.h"
 #include "core/options.h"
 #include "sample/batch.h"
 

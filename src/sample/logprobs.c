@@ -1,5 +1,5 @@
 /* Log-probabilities come from the scores, so that they stay finite where a probability underflows. */
-#include "codec/float_mode.h"
+#include "core/float_mode.h"
 #include "core/util.h"
 #include "sample/batch.h"
 

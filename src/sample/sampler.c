@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
-#include "codec/float_mode.h"
 #include "core/cpu.h"
+#include "core/float_mode.h"
 #include "core/util.h"
 #include "sample/batch.h"
 

@@ -1,6 +1,6 @@
 /* A record is a header and then candidates by ascending token, each three bytes of token and its logit as the
  * model gave it. The merge repeats the edits, so a 16-bit logit stays 16 bits on the wire. */
-#include "codec/float_mode.h"
+#include "core/float_mode.h"
 #include "core/util.h"
 #include "sample/sampler.h"
 

@@ -3,7 +3,7 @@
  * A draft x drawn from q stands with probability min(1, p(x) / q(x)), which gives each token min(p, q).
  * Otherwise the token is drawn from max(p - q, 0), whose total is the chance of that happening. The two add
  * up to p. */
-#include "codec/float_mode.h"
+#include "core/float_mode.h"
 #include "sample/batch.h"
 
 typedef struct draft {

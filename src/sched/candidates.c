@@ -1,6 +1,7 @@
 #include "sched/candidates.h"
 
 #include "core/error.h"
+#include "core/float_mode.h"
 #include "core/half.h"
 
 /* The bits of a float in [0, 1] are below 2^30, and ordered as the float is. */
@@ -24,6 +25,7 @@ static inline float survive(double *product, float confidence)
 
 slw_status slw_survival(const float *confidences, size_t count, float *survival)
 {
+    SLW_DEFAULT_FLOAT_MODE();
     if (count == 0)
         return SLW_OK;
     SLW_REQUIRE(confidences);

@@ -24,9 +24,9 @@ static slw_status assemble(const slw_measure_options *options, const double *ste
                            slw_cost_table **table)
 {
     if (options->kind == SLW_COST_CURVE)
-        return slw_cost_table_curve(options->tokens, steps_per_sec, options->count, table);
-    return slw_cost_table_floor(options->tokens, steps_per_sec, options->count, options->max_batch_tokens,
-                                table);
+        return slw_cost_table_create_curve(options->tokens, steps_per_sec, options->count, table);
+    return slw_cost_table_create_floor(options->tokens, steps_per_sec, options->count,
+                                       options->max_batch_tokens, table);
 }
 
 /* Finds a bad list of probes before any time is spent on it. */

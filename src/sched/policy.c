@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/error.h"
+#include "core/float_mode.h"
 #include "core/options.h"
 #include "sched/scheduler.h"
 
@@ -176,6 +177,7 @@ static slw_forecast schedule_static(const slw_scheduler *scheduler, const slw_dr
 slw_status slw_schedule_propose(slw_scheduler *scheduler, const slw_confidences *confidences,
                                 int32_t *lengths, slw_forecast *forecast)
 {
+    SLW_DEFAULT_FLOAT_MODE();
     slw_policy policy = scheduler->options.policy;
     slw_draft_rows rows;
     SLW_TRY(read_drafts(scheduler, confidences, policy != SLW_POLICY_FIXED, &rows));
@@ -211,6 +213,7 @@ slw_status slw_schedule(slw_scheduler *scheduler, const slw_confidences *confide
 slw_status slw_schedule_budget(slw_scheduler *scheduler, const slw_confidences *confidences, size_t *budget,
                                slw_forecast *forecast)
 {
+    SLW_DEFAULT_FLOAT_MODE();
     SLW_REQUIRE(scheduler);
     SLW_REQUIRE(budget);
     slw_draft_rows rows;
@@ -227,6 +230,7 @@ slw_status slw_schedule_budget(slw_scheduler *scheduler, const slw_confidences *
 slw_status slw_schedule_share(slw_scheduler *scheduler, const slw_confidences *confidences, size_t budget,
                               int32_t *lengths, slw_forecast *forecast)
 {
+    SLW_DEFAULT_FLOAT_MODE();
     SLW_REQUIRE(scheduler);
     slw_draft_rows rows;
     slw_ranking ranking;

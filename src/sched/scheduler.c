@@ -63,7 +63,7 @@ slw_status slw_scheduler_create(const slw_scheduler_options *options, slw_schedu
     slw_scheduler made = {0};
     SLW_TRY(read_options(options, &made.options));
     SLW_TRY(made.options.table ? slw_cost_table_copy(made.options.table, &made.cost.table)
-                               : slw_cost_table_default(&made.cost.table));
+                               : slw_cost_table_create_default(&made.cost.table));
     made.options.table = NULL;
     *scheduler = malloc(sizeof made);
     if (!*scheduler) {

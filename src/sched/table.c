@@ -148,30 +148,30 @@ static slw_status assemble(slw_cost_kind kind, const int64_t *tokens, const doub
     return slw_cost_table_finish(draft, SLW_ERR_ARG, table);
 }
 
-slw_status slw_cost_table_floor(const int64_t *tokens, const double *steps_per_sec, size_t count,
-                                int64_t max_batch_tokens, slw_cost_table **table)
+slw_status slw_cost_table_create_floor(const int64_t *tokens, const double *steps_per_sec, size_t count,
+                                       int64_t max_batch_tokens, slw_cost_table **table)
 {
     SLW_REQUIRE(table);
     *table = NULL;
     return assemble(SLW_COST_FLOOR, tokens, steps_per_sec, count, max_batch_tokens, table);
 }
 
-slw_status slw_cost_table_curve(const int64_t *tokens, const double *steps_per_sec, size_t count,
-                                slw_cost_table **table)
+slw_status slw_cost_table_create_curve(const int64_t *tokens, const double *steps_per_sec, size_t count,
+                                       slw_cost_table **table)
 {
     SLW_REQUIRE(table);
     *table = NULL;
     return assemble(SLW_COST_CURVE, tokens, steps_per_sec, count, 0, table);
 }
 
-slw_status slw_cost_table_default(slw_cost_table **table)
+slw_status slw_cost_table_create_default(slw_cost_table **table)
 {
     static const int64_t tokens[] = {1, 2, 4, 8, 16, 32, 64, 128, 256, 512};
     static const double steps_per_sec[] = {200, 180, 150, 120, 90, 60, 35, 20, 10, 5};
-    return slw_cost_table_curve(tokens, steps_per_sec, SLW_COUNT_OF(tokens), table);
+    return slw_cost_table_create_curve(tokens, steps_per_sec, SLW_COUNT_OF(tokens), table);
 }
 
-slw_status slw_cost_table_placeholder(int64_t max_batch_tokens, slw_cost_table **table)
+slw_status slw_cost_table_create_placeholder(int64_t max_batch_tokens, slw_cost_table **table)
 {
     SLW_REQUIRE(table);
     *table = NULL;
@@ -181,9 +181,10 @@ slw_status slw_cost_table_placeholder(int64_t max_batch_tokens, slw_cost_table *
     return assemble(SLW_COST_FLOOR, &(int64_t){1}, &(double){1}, 1, max_batch_tokens, table);
 }
 
-slw_status slw_cost_table_additive(double bias_seconds, const int64_t *requests, const double *alpha_seconds,
-                                   size_t request_count, const int64_t *tokens, const double *theta_seconds,
-                                   size_t token_count, slw_cost_table **table)
+slw_status slw_cost_table_create_additive(double bias_seconds, const int64_t *requests,
+                                          const double *alpha_seconds, size_t request_count,
+                                          const int64_t *tokens, const double *theta_seconds,
+                                          size_t token_count, slw_cost_table **table)
 {
     SLW_REQUIRE(table);
     *table = NULL;

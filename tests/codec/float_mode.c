@@ -195,6 +195,19 @@ static void a_subnormal_logit_beats_zero(void **state)
     slw_sampler_destroy(sampler);
 }
 
+static void a_survival_may_be_subnormal(void **state)
+{
+    (void)state;
+    for (const mode *m = modes; m < modes + SLW_COUNT_OF(modes); m++) {
+        float survival[2];
+        enter(m);
+        slw_status status = slw_survival((const float[]){0x1p-70f, 0x1.000002p-70f}, 2, survival);
+        leave(m);
+        assert_ok(status);
+        assert_true(survival[1] == 0x1p-140f);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -203,6 +216,7 @@ int main(void)
         cmocka_unit_test(a_residual_keeps_subnormals),
         cmocka_unit_test(probabilities_round_to_nearest),
         cmocka_unit_test(a_subnormal_logit_beats_zero),
+        cmocka_unit_test(a_survival_may_be_subnormal),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -19,7 +19,7 @@ expect 0 '*device_device*\* none *' slimwire explain allreduce --size 4K --nodes
 expect 0 '*typical figures*' slimwire explain sendrecv --size 1M
 expect 2 '*one collective and --size*' slimwire explain allreduce
 expect 2 '*unknown collective "scan"*' slimwire explain scan --size 1M
-expect 2 'slimwire: *int9*' slimwire explain allreduce --size 1M --codec int9
+expect 2 'slimwire: *int9*' slimwire explain allreduce --size 1M -c int9
 expect 2 '*unknown operation "prod"*' slimwire explain allreduce --size 1M -o prod
 expect 2 '*less than one float32 for each rank*' slimwire explain alltoall --size 16 --nodes 8
 expect 2 '*from 1 to 1048576 ranks*' slimwire explain allreduce --size 1M --nodes 100000 --per-node 100

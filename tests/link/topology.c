@@ -45,7 +45,7 @@ static void check_layout(const slw_topology *topology, int ranks, const char *wa
     assert_non_null(out);
     for (int rank = 0; rank < ranks; rank++) {
         slw_placement placement = place(topology, rank, ranks);
-        assert_ok(slw_topology_cpu_list(topology, &placement, cpus, sizeof cpus));
+        assert_ok(slw_topology_cpu_list(topology, &placement, cpus, sizeof cpus, &(size_t){0}));
         fprintf(out, "%s%s", rank ? " " : "", cpus);
         if (placement.gpu >= 0)
             fprintf(out, "/%d", placement.gpu);
@@ -183,8 +183,9 @@ static void ranks_know_what_they_share(void **state)
 {
     (void)state;
     static const int cases[][4] = {
-        {0, 3, 8, SLW_SAME_PACKAGE}, {3, 4, 8, SLW_SAME_NODE},      {7, 8, 8, SLW_OTHER_NODE},
-        {0, 8, 8, SLW_OTHER_NODE},   {12, 15, 8, SLW_SAME_PACKAGE}, {0, 1, 1, SLW_OTHER_NODE},
+        {0, 3, 8, SLW_PROXIMITY_SAME_PACKAGE},   {3, 4, 8, SLW_PROXIMITY_SAME_NODE},
+        {7, 8, 8, SLW_PROXIMITY_OTHER_NODE},     {0, 8, 8, SLW_PROXIMITY_OTHER_NODE},
+        {12, 15, 8, SLW_PROXIMITY_SAME_PACKAGE}, {0, 1, 1, SLW_PROXIMITY_OTHER_NODE},
     };
     slw_topology *topology = load(NULL);
     for (size_t i = 0; i < SLW_COUNT_OF(cases); i++) {
@@ -250,10 +251,14 @@ static void bad_requests_are_refused(void **state)
     topology = load("package:2 core:8 pu:1");
     slw_placement placement = place(topology, 1, 2);
     char text[5];
-    assert_fails(slw_topology_cpu_list(topology, &placement, text, 4), SLW_ERR_ARG, "needs 5 bytes");
+    size_t length = 0;
+    assert_ok(slw_topology_cpu_list(topology, &placement, NULL, 0, &length));
+    assert_int_equal(length, strlen("8-15"));
+    assert_fails(slw_topology_cpu_list(topology, &placement, text, 4, &length), SLW_ERR_ARG, "needs 5 bytes");
     assert_fails(slw_topology_bind(topology, &placement), SLW_ERR_ARG, "not this node's");
     placement.core_count++;
-    assert_fails(slw_topology_cpu_list(topology, &placement, text, 5), SLW_ERR_ARG, "the node has 16");
+    assert_fails(slw_topology_cpu_list(topology, &placement, text, 5, &length), SLW_ERR_ARG,
+                 "the node has 16");
     assert_fails(slw_topology_place(topology, 2, 2, &placement), SLW_ERR_ARG, "the local rank is 2");
     assert_fails(slw_topology_place(topology, 0, 0, &placement), SLW_ERR_ARG, "has 0 ranks");
     slw_topology_destroy(topology);

@@ -40,7 +40,7 @@ has out.json '"budget": 5'
 # and 4.12 / 22.5 beats 3.62 / 20 and 4.48 / 25.
 echo '{"version": 1, "links": {"inter_node": {"bandwidth": "1 MB/s", "rate": 1, "latency": 0}}}' >slow.json
 lengths '1 0' --table "$data/floor.json" --profile slow.json --width 2500
-lengths '2 1' --table "$data/floor.json" --profile slow.json --width 2500 --codec int8
+lengths '2 1' --table "$data/floor.json" --profile slow.json --width 2500 -c int8 -d float32
 
 while IFS='|' read -r text message; do
     printf '%b' "$text" >bad.txt

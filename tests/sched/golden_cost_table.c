@@ -67,7 +67,7 @@ static void check_assemble(const golden_case *test)
 static void check_placeholder(const golden_case *test)
 {
     slw_cost_table *table;
-    slw_status status = slw_cost_table_placeholder(max_tokens(test), &table);
+    slw_status status = slw_cost_table_create_placeholder(max_tokens(test), &table);
     check_made(test, status, table);
 }
 

@@ -13,7 +13,7 @@ struct probes {
 slw_status golden_points(const json_t *points, slw_cost_kind kind, int64_t max_tokens, slw_cost_table **table)
 {
     if (json_is_null(points))
-        return slw_cost_table_default(table);
+        return slw_cost_table_create_default(table);
     struct probes probes = {.count = json_array_size(points)};
     assert_true(probes.count <= MAX_PROBES);
     for (size_t i = 0; i < probes.count; i++) {
@@ -21,8 +21,8 @@ slw_status golden_points(const json_t *points, slw_cost_kind kind, int64_t max_t
         probes.values[i] = golden_real(json_array_get(json_array_get(points, i), 1));
     }
     return kind == SLW_COST_CURVE
-               ? slw_cost_table_curve(probes.at, probes.values, probes.count, table)
-               : slw_cost_table_floor(probes.at, probes.values, probes.count, max_tokens, table);
+               ? slw_cost_table_create_curve(probes.at, probes.values, probes.count, table)
+               : slw_cost_table_create_floor(probes.at, probes.values, probes.count, max_tokens, table);
 }
 
 static struct probes read_probes(const json_t *keys, const char *at, const char *values)
@@ -41,15 +41,15 @@ slw_cost_table *golden_table(const json_t *keys)
     slw_cost_table *table;
     if (strcmp(json_string_value(json_object_get(keys, "kind")), "floor") == 0) {
         struct probes speeds = read_probes(keys, "sample_batch_tokens", "sample_steps_per_sec");
-        assert_ok(slw_cost_table_floor(speeds.at, speeds.values, speeds.count,
-                                       json_integer_value(json_object_get(keys, "max_batch_tokens")),
-                                       &table));
+        assert_ok(slw_cost_table_create_floor(speeds.at, speeds.values, speeds.count,
+                                              json_integer_value(json_object_get(keys, "max_batch_tokens")),
+                                              &table));
     } else {
         struct probes alpha = read_probes(keys, "bs_probes", "alpha_seconds");
         struct probes theta = read_probes(keys, "m_probes", "theta_seconds");
-        assert_ok(slw_cost_table_additive(golden_real(json_object_get(keys, "bias_seconds")), alpha.at,
-                                          alpha.values, alpha.count, theta.at, theta.values, theta.count,
-                                          &table));
+        assert_ok(slw_cost_table_create_additive(golden_real(json_object_get(keys, "bias_seconds")), alpha.at,
+                                                 alpha.values, alpha.count, theta.at, theta.values,
+                                                 theta.count, &table));
     }
     return table;
 }

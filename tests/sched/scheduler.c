@@ -18,7 +18,7 @@ static slw_scheduler *make(slw_policy policy, const double *speeds, size_t count
         tokens[i] = (int64_t)i + 1;
     slw_cost_table *table;
     slw_scheduler *scheduler;
-    assert_ok(slw_cost_table_floor(tokens, speeds, count, 0, &table));
+    assert_ok(slw_cost_table_create_floor(tokens, speeds, count, 0, &table));
     assert_ok(slw_scheduler_create(
         SLW_SCHEDULER_OPTIONS(.table = table, .policy = policy, .max_batch_tokens = cap), &scheduler));
     slw_cost_table_destroy(table);

@@ -1,7 +1,6 @@
-/* Results are defined in IEEE's default mode, but a caller may flush subnormals, round another way or trap.
- */
-#ifndef SLW_CODEC_FLOAT_MODE_H
-#define SLW_CODEC_FLOAT_MODE_H
+/* Results are defined in IEEE's default mode, but a caller may flush subnormals or round another way. */
+#ifndef SLW_CORE_FLOAT_MODE_H
+#define SLW_CORE_FLOAT_MODE_H
 
 #include <fenv.h>
 #include <stdbool.h>
