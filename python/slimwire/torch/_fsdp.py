@@ -49,7 +49,7 @@ def compress_fsdp(
     builder = _Builder(names, policy, scaler is not None, options)
     for unit, module in owners.items():
         builder.replace_collectives(unit, module)
-    state = State(list(builder.comms.values()), builder.routes, scaler)
+    state = State(list(builder.comms.values()), builder.routes, scaler, builder.shard_groups.items())
     for collective in builder.collectives:
         collective.state = state
     return state
@@ -69,6 +69,8 @@ class _Builder:
     def __init__(self, names: dict[Any, str], policy: Policy, rollback: bool, options: CommOptions) -> None:
         self._names, self._policy, self._rollback, self._options = names, policy, rollback, options
         self.comms: dict[tuple[dist.ProcessGroup, type], Comm] = {}
+        self.shard_groups: dict[dist.ProcessGroup, torch.device] = {}
+        """Under HSDP, the ranks of these may share no communicator."""
         self.routes: list[Route] = []
         self.collectives: list[_Collective] = []
 
@@ -80,6 +82,7 @@ class _Builder:
             if is_sharded and policy.intra_codec:
                 within = CallOptions(codec=policy.intra_codec)
                 module.set_custom_reduce_scatter(self._add(_ReduceScatter, unit, shards, within, " (within)"))
+            self.shard_groups[shards] = unit.device
             _drop_native_all_reduce(unit)
             module.set_all_reduce_hook(self._add(_AllReduce, unit, mesh.replicate_process_group, lossy))
         else:

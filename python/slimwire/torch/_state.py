@@ -27,11 +27,17 @@ class State:
     """What `compress()` returns. Each rank saves and loads its own."""
 
     def __init__(
-        self, comms: Sequence[Comm], routes: Iterable[Route], scaler: torch.amp.GradScaler | None
+        self,
+        comms: Sequence[Comm],
+        routes: Iterable[Route],
+        scaler: torch.amp.GradScaler | None,
+        other_groups: Iterable[tuple[dist.ProcessGroup, torch.device]] = (),
     ) -> None:
         self.wire_bytes = 0
         """Payload bytes that this rank has sent."""
         self._comms = comms
+        self._other_groups = list(other_groups)
+        """Those that reach ranks of the model that no communicator does."""
         self._routes = {route.name: route for route in routes}
         self._rank, self._ranks = dist.get_rank(), dist.get_world_size()
         self._scaler = scaler
@@ -137,6 +143,10 @@ class State:
             mine = torch.tensor(rank, device="cpu" if comm.device is None else comm.device)
             first = comm.allreduce(mine, "min")
             comm.synchronize()
+            rank = int(first)
+        for group, device in self._other_groups:
+            first = torch.tensor(rank, device=device)
+            dist.all_reduce(first, dist.ReduceOp.MIN, group)
             rank = int(first)
         return rank
 

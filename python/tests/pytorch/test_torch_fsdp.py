@@ -146,3 +146,10 @@ def test_a_module_with_an_unused_parameter_travels_exact_and_says_so(rank):
     assert state.reports["b"].codec.startswith("sign")
     with pytest.raises(slimwire.ArgumentError, match="compressed already"):
         compress(model)
+
+
+@on_ranks(4)
+def test_a_refused_state_is_refused_across_shards_that_stay_exact(rank):
+    state = compress(fully_shard(Weights(SHAPES), mesh=mesh_of((2, 2))), "sign", profile=SLOW)
+    with pytest.raises(slimwire.ArgumentError, match="rank 3"):
+        state.load_state_dict(state.state_dict() | {"rank": rank % 3})
