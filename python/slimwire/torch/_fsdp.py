@@ -100,13 +100,16 @@ class _Builder:
             self.comms[group, kind] = connect(group, unit.device, **self._options)
         routes = []
         for parameter in unit.fsdp_params:
-            name, options = self._names[parameter], lossy
+            name = self._names[parameter]
+            route = Route(name + tag, lossy)
             if self._policy.is_exact(name, parameter.sharded_param.numel()):
-                options = {}
+                route.options = {}
             elif kind is not _AllGather and parameter.sharded_param.requires_grad:
                 count = _shard_size(parameter) * (group.size() if kind is _ReduceScatter else 1)
-                options = self._policy.with_feedback(lossy, count, self._rollback)
-            routes.append(Route(name + tag, options))
+                route.options = self._policy.with_feedback(lossy, count, self._rollback)
+            elif kind is not _AllGather and self._policy.needs_feedback(lossy):
+                route.options, route.lacks_residual = {}, True
+            routes.append(route)
         self.routes += routes
         self.collectives.append(kind(unit, self.comms[group, kind], routes))
         return self.collectives[-1]
@@ -145,6 +148,12 @@ class _Collective:
             torch.autograd.Variable._execution_engine.queue_callback(self._comm.synchronize)
         pairs = zip(self._routes, self._unit.fsdp_params, strict=True)
         trained = [(route, _shard_size(p)) for route, p in pairs if p.sharded_param.requires_grad]
+        if late := next((route for route, _ in trained if route.lacks_residual), None):
+            warnings.warn(
+                f'"{late.name}" was frozen when compress() was called, so it has no residual and travels '
+                "exact; freeze it after that call",
+                stacklevel=1,
+            )
         if sum(size for _, size in trained) == shard.numel():
             return [route for route, _ in trained], [size for _, size in trained]
         warnings.warn(

@@ -25,6 +25,8 @@ class Route:
     options: CallOptions
     report: Any = None
     """The slw_report of its last call."""
+    lacks_residual: bool = False
+    """The parameter was frozen when residuals were made, so it travels exact."""
 
     @property
     def feedback(self) -> Feedback | None:
@@ -62,10 +64,13 @@ class Policy:
     def is_exact(self, name: str, size: int) -> bool:
         return size < self.exact_below or any(fnmatchcase(name, pattern) for pattern in self.exact)
 
+    def needs_feedback(self, options: CallOptions) -> bool:
+        is_coarse = self._is_coarse[options.get("codec")] or self._is_coarse[options.get("intra_codec")]
+        return is_coarse if self.feedback is None else self.feedback
+
     def with_feedback(self, options: CallOptions, count: int, rollback: bool) -> CallOptions:
         """`options` with a residual of its own, if it is to have one."""
-        is_coarse = self._is_coarse[options.get("codec")] or self._is_coarse[options.get("intra_codec")]
-        if not (is_coarse if self.feedback is None else self.feedback):
+        if not self.needs_feedback(options):
             return options
         return {**options, "feedback": Feedback(count, decay=self.decay, rollback=rollback)}
 

@@ -153,3 +153,17 @@ def test_a_refused_state_is_refused_across_shards_that_stay_exact(rank):
     state = compress(fully_shard(Weights(SHAPES), mesh=mesh_of((2, 2))), "sign", profile=SLOW)
     with pytest.raises(slimwire.ArgumentError, match="rank 3"):
         state.load_state_dict(state.state_dict() | {"rank": rank % 3})
+
+
+@on_ranks(2)
+def test_a_parameter_that_is_unfrozen_later_loses_no_gradient(rank):
+    model = fully_shard(Weights(SHAPES), mesh=mesh_of((2,)))
+    model.a.requires_grad_(False)
+    state = compress(model, "topk:ratio=0.1", profile=SLOW)
+    model.b.requires_grad_(False)
+    backward(model, gradients(rank, 0))
+    model.requires_grad_(True)
+    with pytest.warns(UserWarning, match='"a" was frozen'):
+        got = backward(model, gradients(rank, 1))
+    torch.testing.assert_close(got["a"], mean_of(1, 2)["a"])
+    assert list(state.residuals()) == ["b"] and state.reports["b"].codec.startswith("topk")
