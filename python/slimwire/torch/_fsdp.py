@@ -14,7 +14,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch.distributed.fsdp import FSDPModule
-from torch.distributed.fsdp._fully_shard._fsdp_collectives import DefaultAllGather, DefaultReduceScatter
+from torch.distributed.fsdp._fully_shard._fsdp_api import AllGather, ReduceScatter
+from torch.distributed.fsdp._fully_shard._fsdp_collectives import DefaultAllGather, DefaultAllocMixin
 from torch.distributed.fsdp._fully_shard._fsdp_common import FSDPMeshInfo, HSDPMeshInfo
 
 from ..comm import CallOptions, Comm, CommOptions
@@ -164,7 +165,8 @@ class _Collective:
         return [self._whole_buffer], [shard.numel()]
 
 
-class _ReduceScatter(_Collective, DefaultReduceScatter):
+# Not subclasses of FSDP's default collectives, which its own setters replace without a word.
+class _ReduceScatter(_Collective, DefaultAllocMixin, ReduceScatter):
     def __call__(  # type: ignore[override]
         self,
         output_tensor: torch.Tensor,
@@ -196,7 +198,7 @@ class _AllReduce(_Collective):
         self.state._average(self._comm, routes, shard.split_with_sizes(sizes), op)
 
 
-class _AllGather(_Collective, DefaultAllGather):
+class _AllGather(_Collective, DefaultAllocMixin, AllGather):
     def __call__(
         self, output_tensor: torch.Tensor, input_tensor: torch.Tensor, group: Any, async_op: bool = False
     ) -> dist.Work | None:
@@ -204,7 +206,7 @@ class _AllGather(_Collective, DefaultAllGather):
         # Weights that were resharded over fewer ranks are decoded already, and others may be packed as bytes.
         is_plain = input_tensor.is_floating_point() and input_tensor.element_size() > 1
         if group.size() != self._comm.ranks or not is_plain or sum(sizes) != input_tensor.numel():
-            return super().__call__(output_tensor, input_tensor, group, async_op)
+            return DefaultAllGather()(output_tensor, input_tensor, group, async_op)
         weights = output_tensor.view(self._comm.ranks, -1).split_with_sizes(sizes, dim=1)
         with self.state._group(self._comm, self._routes):
             for route, shard, weight in zip(

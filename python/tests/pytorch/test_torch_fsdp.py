@@ -167,3 +167,14 @@ def test_a_parameter_that_is_unfrozen_later_loses_no_gradient(rank):
         got = backward(model, gradients(rank, 1))
     torch.testing.assert_close(got["a"], mean_of(1, 2)["a"])
     assert list(state.residuals()) == ["b"] and state.reports["b"].codec.startswith("topk")
+
+
+@pytest.mark.parametrize("weight_codec", [None, "bfloat16"])
+@on_ranks(2)
+def test_fsdp_does_not_take_its_collectives_back(rank, weight_codec):
+    model = fully_shard(Weights(SHAPES), mesh=mesh_of((2,)))
+    state = compress(model, "int8", weight_codec=weight_codec, profile=SLOW)
+    with pytest.raises(AssertionError, match="custom"):
+        model.set_allocate_memory_from_process_group_for_comm(False)
+    backward(model, gradients(rank, 0))
+    assert "a" in state.reports and ("a (weights)" in state.reports) == bool(weight_codec)
