@@ -181,3 +181,25 @@ def test_one_side_alone():
     assert "needs slimwire.flower.compression_mod" in reasons[0]
     with pytest.raises(ValueError, match="int7"):
         fed_avg("int7")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "want"),
+    [(np.int64, [1, 4, -299, 301]), (np.uint8, [1, 4, 0, 255]), (bool, [True, True, False, True])],
+)
+def test_noise_that_a_strategy_adds_to_integers_stays(dtype, want):
+    class Noisy(strategies.FedAvg):
+        def aggregate_train(self, server_round, replies):
+            arrays, metrics = super().aggregate_train(server_round, replies)
+            return from_arrays({"counts": arrays["counts"].numpy() + [0, 2.75, -300, 300]}), metrics
+
+    app = ClientApp(mods=[compression_mod])
+
+    @app.train()
+    def train(message, context):
+        content = {"arrays": message.content["arrays"], "m": MetricRecord({"num-examples": 1})}
+        return Message(RecordDict(content), reply_to=message)
+
+    start = from_arrays({"counts": np.ones(4, dtype)})
+    result = Compressed(Noisy(fraction_evaluate=0)).start(LocalGrid(app), start, 1)
+    np.testing.assert_array_equal(result.arrays["counts"].numpy(), np.array(want, dtype), strict=True)

@@ -13,6 +13,7 @@ from flwr.common import log
 from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
+from numpy.typing import NDArray
 
 from .. import errors
 from ..federated import Encoder, Publisher, decode
@@ -183,12 +184,20 @@ def _undo_rounding(result: ArrayRecord, kept: list[Arrays]) -> ArrayRecord:
         mean = result[name].numpy()
         if not is_float_like(mean, first.shape):
             continue
+        # Anything more than rounding is the strategy's own doing, such as noise for privacy, and must stay.
+        limits = np.finfo(mean.dtype)
+        is_close = np.isclose(mean, first, len(kept) * limits.eps, len(kept) * limits.smallest_subnormal)
         if first.dtype.kind in "biu":
-            agreed = np.all([array == first for array in arrays], axis=0)
-            rounded = np.where(agreed, 0, np.rint(mean)).astype(first.dtype)
-            restored[name] = Array(np.where(agreed, first, rounded))
-        elif mean.dtype == first.dtype:
-            limits = np.finfo(first.dtype)
-            if np.allclose(mean, first, len(kept) * limits.eps, len(kept) * limits.smallest_subnormal):
-                restored[name] = Array(first)
+            agreed = is_close & np.all([array == first for array in arrays], axis=0)
+            restored[name] = Array(np.where(agreed, first, _nearest(mean, first.dtype)))
+        elif mean.dtype == first.dtype and is_close.all():
+            restored[name] = Array(first)
     return ArrayRecord(restored)
+
+
+def _nearest(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """The nearest integers or bools that `dtype` holds."""
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    rounded = np.rint(np.nan_to_num(values.astype(np.float64)))
+    # float64 rounds the largest 64-bit integers up, out of their range.
+    return np.asarray(np.clip(rounded, low, np.floor(np.nextafter(high + 1.0, 0))), dtype)
