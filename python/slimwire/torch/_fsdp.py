@@ -167,7 +167,7 @@ class _Collective:
 
 # Not subclasses of FSDP's default collectives, which its own setters replace without a word.
 class _ReduceScatter(_Collective, DefaultAllocMixin, ReduceScatter):
-    def __call__(  # type: ignore[override]
+    def __call__(
         self,
         output_tensor: torch.Tensor,
         input_tensor: torch.Tensor,
