@@ -34,6 +34,8 @@ EXACT = {
     "spoilt": np.float32([np.nan] + [0.1] * 400),
     "huge": np.full(400, 1e300),
     "tiny": np.float32([0.1, 0.3]),
+    "bn1.running_var": np.linspace(0, 1, 400, dtype=np.float32),
+    "bn/moving_variance:0": np.linspace(0, 1, 400, dtype=np.float32),
     "empty": np.zeros((0, 3), np.float32),
     "norm[0].é": np.linspace(0, 1, 400, dtype=np.float16),
 }

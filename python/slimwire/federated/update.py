@@ -21,6 +21,9 @@ from ._file import Arrays, Entry
 NAMES = "slimwire.names"
 """Marks a change, and lists all its arrays. An exact entry is a new value, a lossy one a difference."""
 
+# BatchNorm's, in PyTorch and Keras. A variance that a codec took below zero would make the model give NaN.
+_STATISTICS = "running_mean", "running_var", "moving_mean", "moving_variance"
+
 
 class Compressor:
     """Decides which arrays are compressed, and which stay exact."""
@@ -38,7 +41,9 @@ class Compressor:
 
     def lossy_values(self, name: str, array: NDArray[Any], base: Arrays | None) -> NDArray[Any] | None:
         """What goes through the codec, or None if the array stays exact."""
-        if array.dtype.kind != "f" or any(_matches(name, pattern) for pattern in self.exact):
+        if array.dtype.kind != "f" or any(word in name for word in _STATISTICS):
+            return None
+        if any(_matches(name, pattern) for pattern in self.exact):
             return None
         if frame_size(self.codec, array.size, array.dtype) >= frame_size("none", array.size, array.dtype):
             return None
@@ -53,8 +58,8 @@ class Compressor:
 class Encoder:
     """One client's codec and residuals. It can be pickled.
 
-    These arrays stay exact: all but floats; those that a shell pattern in `exact` names; those that the codec
-    would not shrink; and those that hold NaN or Inf, or would overflow the codec.
+    These arrays stay exact: all but floats; BatchNorm's statistics; those that a shell pattern in `exact`
+    names; those that the codec would not shrink; and those that hold NaN or Inf, or would overflow the codec.
     `decay` is the fraction of the residual that is forgotten each round.
     """
 

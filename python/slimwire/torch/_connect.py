@@ -14,7 +14,7 @@ from torch._C._distributed_c10d import PrefixStore, Store
 
 from .. import cuda
 from ..comm import Comm, CommOptions
-from ..errors import ArgumentError, Error, UnsupportedError
+from ..errors import ArgumentError, Error, PeerTimeoutError, TransportError, UnsupportedError
 from ..transport import Transport
 
 if TYPE_CHECKING:
@@ -34,10 +34,15 @@ class GlooTransport(Transport[dist.Work]):
     chunk_bytes = 256 << 10
     intra_chunk_bytes = 1 << 20
 
-    def __init__(self, store: Store, rank: int, ranks: int) -> None:
+    def __init__(self, store: Store, rank: int, ranks: int, timeout: float | None) -> None:
         self.rank, self.ranks = rank, ranks
+        limit = _duration(timeout) if timeout and timeout > 0 else dist.constants.default_pg_timeout
         with ThreadPoolExecutor(1) as thread:
-            self._groups = thread.submit(_start_gloo, store, rank, ranks).result()
+            try:
+                self._groups = thread.submit(_start_gloo, store, rank, ranks, limit).result()
+            except RuntimeError as error:
+                kind = PeerTimeoutError if "timeout" in str(error).lower() else TransportError
+                raise kind(f"rank {rank} cannot connect to the other ranks over Gloo: {error}") from error
 
     def send(self, data: memoryview, peer: int, tag: int) -> dist.Work:
         work: dist.Work = self._groups[peer > self.rank].send([_tensor(data)], peer, tag)
@@ -49,7 +54,7 @@ class GlooTransport(Transport[dist.Work]):
 
     def wait(self, transfer: dist.Work, seconds: float) -> None:
         try:
-            transfer.wait(timedelta(seconds=min(max(seconds, _SHORTEST_WAIT), _LONGEST_WAIT)))
+            transfer.wait(_duration(seconds))
         except RuntimeError as error:
             if "Timed out waiting" in str(error):
                 raise TimeoutError(str(error)) from None
@@ -59,12 +64,15 @@ class GlooTransport(Transport[dist.Work]):
         self._groups.clear()
 
 
-def _start_gloo(store: Store, rank: int, ranks: int) -> list[Any]:
+def _duration(seconds: float) -> timedelta:
+    return timedelta(seconds=min(max(seconds, _SHORTEST_WAIT), _LONGEST_WAIT))
+
+
+def _start_gloo(store: Store, rank: int, ranks: int, timeout: timedelta) -> list[Any]:
     # Gloo's thread spins while a sender holds its lock. It inherits this policy, under which waking it does not
     # take the core from that sender for a whole time slice.
     with suppress(OSError):
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    timeout = dist.constants.default_pg_timeout
     return [dist.ProcessGroupGloo(PrefixStore(way, store), rank, ranks, timeout) for way in ("down", "up")]
 
 
@@ -96,7 +104,7 @@ def connect(
     number = shared.add(f"slimwire/made/{rank}", 1)
     store = PrefixStore(f"slimwire/{number}", shared)
     if device.type == "cpu":
-        return Comm(GlooTransport(store, rank, ranks), **options)
+        return Comm(GlooTransport(store, rank, ranks, options.get("timeout")), **options)
     unique_id = _share_unique_id(store, rank)
     with torch.cuda.device(device):
         return Comm.from_unique_id(unique_id, rank, ranks, **options)

@@ -257,6 +257,15 @@ def test_ranks_that_disagree_get_an_error_from_backward(rank):
 
 
 @on_ranks(2)
+def test_a_rank_that_never_connects_is_a_timeout(rank):
+    group = dist.new_group([0, 1])
+    if rank == 0:
+        with pytest.raises(slimwire.PeerTimeoutError, match="cannot connect"):
+            slimwire.torch.connect(group, timeout=0.5)
+    dist.barrier()
+
+
+@on_ranks(2)
 def test_a_missing_rank_is_named_and_training_can_go_on_without_it(rank):
     alone = dist.new_group([0])
     ddp = DDP(Weights(SHAPES))
