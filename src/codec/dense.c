@@ -5,7 +5,22 @@
 
 static const slw_block_kernels *short_cuts(const slw_kernels *kernels, const slw_dense_layout *layout)
 {
-    return kernels->blocks && layout->block == SLW_DEFAULT_BLOCK ? &kernels->blocks[layout->ops->id] : NULL;
+    size_t block = layout->block;
+    if (!kernels->blocks || block > SLW_DEFAULT_BLOCK || (block & (block - 1)))
+        return NULL;
+    const slw_block_kernels *fast = &kernels->blocks[layout->ops->id];
+    return block >= fast->least_block ? fast : NULL;
+}
+
+/* Where there are short cuts, these two need no division. */
+static size_t block_at(const slw_dense_layout *layout, size_t position)
+{
+    return position >> __builtin_ctzll(layout->block);
+}
+
+static size_t in_whole_blocks(const slw_dense_layout *layout, size_t count)
+{
+    return count & -layout->block;
 }
 
 /* Kernels start on a byte, so a run that starts `skip` codes into one is decoded aside. */
@@ -29,10 +44,10 @@ void slw_dense_decode(const slw_kernels *kernels, const slw_dense_layout *layout
     }
     const slw_f32 *scales = (const slw_f32 *)(payload + layout->scales);
     const slw_block_kernels *fast = short_cuts(kernels, layout);
-    size_t done = fast && start % SLW_DEFAULT_BLOCK == 0 ? count - count % SLW_DEFAULT_BLOCK : 0;
+    size_t done = fast && in_whole_blocks(layout, start) == start ? in_whole_blocks(layout, count) : 0;
     if (done)
-        fast->decode(payload + start * bits / 8, scales + start / SLW_DEFAULT_BLOCK, done / SLW_DEFAULT_BLOCK,
-                     base, out);
+        fast->decode(layout->block, payload + start * bits / 8, scales + block_at(layout, start), done, base,
+                     out);
     if (done == count)
         return;
     size_t block = (start + done) / layout->block, within = (start + done) % layout->block;
@@ -62,9 +77,9 @@ size_t slw_dense_stream(const slw_kernels *kernels, const slw_dense_layout *layo
     const slw_block_kernels *fast = layout->ops->scale ? short_cuts(kernels, layout) : NULL;
     if (!fast || (uintptr_t)out % 16)
         return 0;
-    size_t blocks = layout->count / SLW_DEFAULT_BLOCK;
-    fast->stream(payload, (const slw_f32 *)(payload + layout->scales), blocks, out);
-    return blocks * SLW_DEFAULT_BLOCK;
+    size_t count = in_whole_blocks(layout, layout->count);
+    fast->stream(layout->block, payload, (const slw_f32 *)(payload + layout->scales), count, out);
+    return count;
 }
 
 static float measure(const slw_kernels *kernels, const slw_codec_ops *ops, const slw_f32 *x, size_t count)
@@ -91,12 +106,12 @@ size_t slw_dense_encode_quickly(const slw_kernels *kernels, const slw_dense_layo
                                 slw_f32 *residual)
 {
     const slw_block_kernels *fast = short_cuts(kernels, layout);
-    if (!fast || count < SLW_DEFAULT_BLOCK || !slw_has_exact_reciprocal(divisor))
+    if (!fast || count < layout->block || !slw_has_exact_reciprocal(divisor))
         return 0;
-    size_t first = start / SLW_DEFAULT_BLOCK;
-    return SLW_DEFAULT_BLOCK *
-           fast->encode(sums, count / SLW_DEFAULT_BLOCK, divisor, payload + first * layout->block_bytes,
-                        (slw_f32 *)(payload + layout->scales) + first, residual ? residual + start : NULL);
+    size_t first = block_at(layout, start);
+    return fast->encode(layout->block, sums, in_whole_blocks(layout, count), divisor,
+                        payload + first * layout->block_bytes, (slw_f32 *)(payload + layout->scales) + first,
+                        residual ? residual + start : NULL);
 }
 
 void slw_dense_encode(const slw_kernels *kernels, const slw_dense_layout *layout, uint8_t *payload,

@@ -92,11 +92,12 @@ static void check_blocks(const slw_codec_ops *ops)
 {
     static uint8_t payload[ROOM];
     static float quotients[MOST], decoded[MOST];
-    slw_dense_layout layout = slw_dense_layout_of(ops, SLW_DEFAULT_BLOCK, count);
+    size_t block = SLW_DEFAULT_BLOCK >> next() % 2 * (next() % 6);
+    slw_dense_layout layout = slw_dense_layout_of(ops, block, count);
     slw_f32 *x = floats(inputs[0]);
     float divisor = (float)(1 << next() % 2 * (next() % 31));
     fill(x, next() % 4);
-    for (size_t i = 0; i < count && i < SLW_DEFAULT_BLOCK && trial % 5 == 0; i++)
+    for (size_t i = 0; i < count && i < block && trial % 5 == 0; i++)
         x[i] = copysignf(0, x[i]);
     tables[0].encode[SLW_CODEC_FLOAT32](x, count, divisor, (uint8_t *)quotients);
     slw_dense_encode(&tables[0], &layout, payload, 0, count, quotients);
@@ -109,7 +110,7 @@ static void check_blocks(const slw_codec_ops *ops)
     compare_outputs("the residual of blocks", ops->id, false);
     expect(memcmp(payload, inputs[1], done * ops->bits / 8) == 0 &&
                memcmp(payload + layout.scales, inputs[1] + layout.scales,
-                      done / SLW_DEFAULT_BLOCK * sizeof(float)) == 0,
+                      done / layout.block * sizeof(float)) == 0,
            "encode of blocks", ops->id);
 
     const slw_f32 *base = next() % 2 ? x : NULL;
@@ -174,7 +175,7 @@ int main(void)
             shift = next() % 64;
             for (size_t i = 0; i < SLW_COUNT_OF(codecs); i++) {
                 check_codec(codecs[i]);
-                if (codecs[i]->scale && count >= SLW_DEFAULT_BLOCK)
+                if (codecs[i]->scale)
                     check_blocks(codecs[i]);
             }
             check_helpers();

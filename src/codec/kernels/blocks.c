@@ -1,7 +1,5 @@
-/* Kernels for runs of default blocks, which take one pass where the general kernels take several. */
+/* Kernels for runs of short blocks, which take one pass where the general kernels take several. */
 #include "codec/kernels/vector.h"
-
-enum { BLOCK = SLW_DEFAULT_BLOCK };
 
 /* Between these magnitudes no scale is special, and dividing by a power of two up to 2^30 changes no code. */
 SLW_INLINE bool is_usual(uint32_t largest)
@@ -10,22 +8,22 @@ SLW_INLINE bool is_usual(uint32_t largest)
 }
 
 /* The scale of a block of sums, or NaN if it is not usual. A block of zeros gives 0. */
-SLW_INLINE float measure(slw_codec_id id, const slw_f32 *x)
+SLW_INLINE float measure(slw_codec_id id, const slw_f32 *x, size_t block)
 {
-    uint32_t bits = largest_of_groups(x, BLOCK);
+    uint32_t bits = largest_of_groups(x, block);
     if (!is_usual(bits))
         return slw_bits_float(SLW_NAN_BITS);
     float largest = slw_bits_float(bits);
     if (id != SLW_CODEC_SIGN)
         return largest / (id == SLW_CODEC_INT8 ? 127.0f : 7.0f);
     float unit = bits ? slw_last_place(largest) : 1;
-    return (float)units_of_groups(x, BLOCK, 1 / unit) * (unit / BLOCK);
+    return (float)units_of_groups(x, block, 1 / unit) * (unit / (float)block);
 }
 
-SLW_INLINE void quantize_block(slw_codec_id id, const slw_f32 *x, float scale, uint8_t *codes,
+SLW_INLINE void quantize_block(slw_codec_id id, const slw_f32 *x, size_t block, float scale, uint8_t *codes,
                                slw_f32 *residual)
 {
-    for (size_t i = 0; i < BLOCK; i += GROUP) {
+    for (size_t i = 0; i < block; i += GROUP) {
         floats group[4], written[4];
         fetch_group(x + i, 32);
         fetch_group(codes + i * bits_of(id) / 8, bits_of(id));
@@ -38,43 +36,43 @@ SLW_INLINE void quantize_block(slw_codec_id id, const slw_f32 *x, float scale, u
     }
 }
 
-SLW_INLINE size_t encode(slw_codec_id id, const slw_f32 *x, size_t blocks, float divisor, uint8_t *codes,
-                         slw_f32 *scales, slw_f32 *residual)
+SLW_INLINE size_t encode(size_t block, slw_codec_id id, const slw_f32 *x, size_t count, float divisor,
+                         uint8_t *codes, slw_f32 *scales, slw_f32 *residual)
 {
     /* The scales run a block ahead, so that no block waits for its own. */
-    float next = measure(id, x), reciprocal = 1 / divisor;
+    float next = measure(id, x, block), reciprocal = 1 / divisor;
     size_t done = 0;
-    for (; done < blocks && next == next; done++, x += BLOCK, codes += BLOCK * bits_of(id) / 8) {
+    for (; done < count && next == next; done += block, x += block, codes += block * bits_of(id) / 8) {
         float scale = next == 0 && id != SLW_CODEC_SIGN ? divisor : next;
-        if (done + 1 < blocks)
-            next = measure(id, x + BLOCK);
-        scales[done] = scale * reciprocal;
+        if (done + block < count)
+            next = measure(id, x + block, block);
+        *scales++ = scale * reciprocal;
         if (residual)
-            quantize_block(id, x, scale, codes, residual + done * BLOCK);
+            quantize_block(id, x, block, scale, codes, residual + done);
         else
-            quantize_block(id, x, scale, codes, NULL);
+            quantize_block(id, x, block, scale, codes, NULL);
     }
     return done;
 }
 
-SLW_INLINE void decode(slw_codec_id id, const uint8_t *codes, const slw_f32 *scales, size_t blocks,
-                       const slw_f32 *base, slw_f32 *out)
+SLW_INLINE void decode(size_t block, slw_codec_id id, const uint8_t *codes, const slw_f32 *scales,
+                       size_t count, const slw_f32 *base, slw_f32 *out)
 {
-    for (size_t start = 0; start < blocks * BLOCK; start += BLOCK) {
+    for (size_t start = 0; start < count; start += block) {
         float scale = slw_canonical(*scales++);
-        for (size_t i = 0; base && i < BLOCK; i += GROUP)
+        for (size_t i = 0; base && i < block; i += GROUP)
             decode_group(id, codes, true, scale, true, base, out, start + i);
-        for (size_t i = 0; !base && i < BLOCK; i += GROUP)
+        for (size_t i = 0; !base && i < block; i += GROUP)
             decode_group(id, codes, true, scale, false, NULL, out, start + i);
     }
 }
 
-SLW_INLINE void stream(slw_codec_id id, const uint8_t *codes, const slw_f32 *scales, size_t blocks,
-                       slw_f32 *out)
+SLW_INLINE void stream(size_t block, slw_codec_id id, const uint8_t *codes, const slw_f32 *scales,
+                       size_t count, slw_f32 *out)
 {
-    for (size_t block = 0; block < blocks; block++) {
-        float scale = slw_canonical(scales[block]);
-        for (size_t i = 0; i < BLOCK; i += GROUP, codes += GROUP * bits_of(id) / 8, out += GROUP) {
+    for (size_t start = 0; start < count; start += block) {
+        float scale = slw_canonical(*scales++);
+        for (size_t i = 0; i < block; i += GROUP, codes += GROUP * bits_of(id) / 8, out += GROUP) {
             fetch_group(codes, bits_of(id));
             FOR_VECTORS (v)
                 stream_floats(out + v * LANES, read_codes(id, codes, v * LANES) * scale);
@@ -82,20 +80,25 @@ SLW_INLINE void stream(slw_codec_id id, const uint8_t *codes, const slw_f32 *sca
     }
 }
 
+/* The default size gets a copy of its own, whose loops are unrolled. */
+#define SIZED(kernel, block, ...)                                                                            \
+    ((block) == SLW_DEFAULT_BLOCK ? kernel(SLW_DEFAULT_BLOCK, __VA_ARGS__) : kernel(block, __VA_ARGS__))
+
 #define DEFINE_CODEC(name, id)                                                                               \
-    static size_t encode_##name(const slw_f32 *x, size_t blocks, float divisor, uint8_t *codes,              \
+    static size_t encode_##name(size_t block, const slw_f32 *x, size_t count, float divisor, uint8_t *codes, \
                                 slw_f32 *scales, slw_f32 *residual)                                          \
     {                                                                                                        \
-        return encode(id, x, blocks, divisor, codes, scales, residual);                                      \
+        return SIZED(encode, block, id, x, count, divisor, codes, scales, residual);                         \
     }                                                                                                        \
-    static void decode_##name(const uint8_t *codes, const slw_f32 *scales, size_t blocks,                    \
+    static void decode_##name(size_t block, const uint8_t *codes, const slw_f32 *scales, size_t count,       \
                               const slw_f32 *base, slw_f32 *out)                                             \
     {                                                                                                        \
-        decode(id, codes, scales, blocks, base, out);                                                        \
+        SIZED(decode, block, id, codes, scales, count, base, out);                                           \
     }                                                                                                        \
-    static void stream_##name(const uint8_t *codes, const slw_f32 *scales, size_t blocks, slw_f32 *out)      \
+    static void stream_##name(size_t block, const uint8_t *codes, const slw_f32 *scales, size_t count,       \
+                              slw_f32 *out)                                                                  \
     {                                                                                                        \
-        stream(id, codes, scales, blocks, out);                                                              \
+        SIZED(stream, block, id, codes, scales, count, out);                                                 \
     }
 
 DEFINE_CODEC(int8, SLW_CODEC_INT8)
@@ -103,7 +106,7 @@ DEFINE_CODEC(int4, SLW_CODEC_INT4)
 DEFINE_CODEC(sign, SLW_CODEC_SIGN)
 
 const slw_block_kernels NAMED(slw_blocks)[SLW_CODEC_ID_COUNT] = {
-    [SLW_CODEC_INT8] = {encode_int8, decode_int8, stream_int8},
-    [SLW_CODEC_INT4] = {encode_int4, decode_int4, stream_int4},
-    [SLW_CODEC_SIGN] = {encode_sign, decode_sign, stream_sign},
+    [SLW_CODEC_INT8] = {encode_int8, decode_int8, stream_int8, GROUP},
+    [SLW_CODEC_INT4] = {encode_int4, decode_int4, stream_int4, GROUP},
+    [SLW_CODEC_SIGN] = {encode_sign, decode_sign, stream_sign, GROUP},
 };

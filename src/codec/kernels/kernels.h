@@ -22,16 +22,18 @@ enum {
     SLW_FILTER_SLACK = 16 /* The entries that a filter may write past those that it returns. */
 };
 
-/* Short cuts for one or more whole blocks of SLW_DEFAULT_BLOCK values. */
+/* Short cuts for one or more whole blocks. `block` is a power of two from `least_block` to SLW_DEFAULT_BLOCK.
+ */
 typedef struct slw_block_kernels {
     /* Encodes x / divisor, where that is a power of two up to 2^30, and writes the residual if there is one.
-     * Stops before a block whose largest value is huge, tiny or not finite, and gives the blocks done. */
-    size_t (*encode)(const slw_f32 *x, size_t blocks, float divisor, uint8_t *codes, slw_f32 *scales,
-                     slw_f32 *residual);
-    void (*decode)(const uint8_t *codes, const slw_f32 *scales, size_t blocks, const slw_f32 *base,
-                   slw_f32 *out);
+     * Stops before a block whose largest value is huge, tiny or not finite, and gives the values done. */
+    size_t (*encode)(size_t block, const slw_f32 *x, size_t count, float divisor, uint8_t *codes,
+                     slw_f32 *scales, slw_f32 *residual);
+    void (*decode)(size_t block, const uint8_t *codes, const slw_f32 *scales, size_t count,
+                   const slw_f32 *base, slw_f32 *out);
     /* Decodes past the cache, to an address that is a multiple of 16. A fence must follow. */
-    void (*stream)(const uint8_t *codes, const slw_f32 *scales, size_t blocks, slw_f32 *out);
+    void (*stream)(size_t block, const uint8_t *codes, const slw_f32 *scales, size_t count, slw_f32 *out);
+    size_t least_block;
 } slw_block_kernels;
 
 typedef struct slw_kernels {
