@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-import os
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 import torch.distributed as dist
@@ -14,70 +10,11 @@ from torch._C._distributed_c10d import PrefixStore, Store
 
 from .. import cuda
 from ..comm import Comm, CommOptions
-from ..errors import ArgumentError, Error, PeerTimeoutError, TransportError, UnsupportedError
-from ..transport import Transport
+from ..errors import ArgumentError, Error, UnsupportedError
+from ._gloo import GlooTransport
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-# Gloo takes a timeout of 0 ms for its default, and has none that means "never".
-_SHORTEST_WAIT, _LONGEST_WAIT = 0.001, 1e9
-
-
-class GlooTransport(Transport[dist.Work]):
-    """Gloo groups of slimwire's own, since a timeout breaks its group. Gloo cannot be polled.
-
-    A send waits for word that its receive is posted. On one connection that word would queue behind data going
-    the other way, and the two ways would take turns. So one group sends to higher ranks, and one to lower.
-    """
-
-    chunk_bytes = 256 << 10
-    intra_chunk_bytes = 1 << 20
-
-    def __init__(self, store: Store, rank: int, ranks: int, timeout: float | None) -> None:
-        self.rank, self.ranks = rank, ranks
-        limit = _duration(timeout) if timeout and timeout > 0 else dist.constants.default_pg_timeout
-        with ThreadPoolExecutor(1) as thread:
-            try:
-                self._groups = thread.submit(_start_gloo, store, rank, ranks, limit).result()
-            except RuntimeError as error:
-                kind = PeerTimeoutError if "timeout" in str(error).lower() else TransportError
-                raise kind(f"rank {rank} cannot connect to the other ranks over Gloo: {error}") from error
-
-    def send(self, data: memoryview, peer: int, tag: int) -> dist.Work:
-        work: dist.Work = self._groups[peer > self.rank].send([_tensor(data)], peer, tag)
-        return work
-
-    def recv(self, data: memoryview, peer: int, tag: int) -> dist.Work:
-        work: dist.Work = self._groups[peer < self.rank].recv([_tensor(data)], peer, tag)
-        return work
-
-    def wait(self, transfer: dist.Work, seconds: float) -> None:
-        try:
-            transfer.wait(_duration(seconds))
-        except RuntimeError as error:
-            if "Timed out waiting" in str(error):
-                raise TimeoutError(str(error)) from None
-            raise
-
-    def close(self, failed: bool) -> None:
-        self._groups.clear()
-
-
-def _duration(seconds: float) -> timedelta:
-    return timedelta(seconds=min(max(seconds, _SHORTEST_WAIT), _LONGEST_WAIT))
-
-
-def _start_gloo(store: Store, rank: int, ranks: int, timeout: timedelta) -> list[Any]:
-    # Gloo's thread spins while a sender holds its lock. It inherits this policy, under which waking it does not
-    # take the core from that sender for a whole time slice.
-    with suppress(OSError):
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    return [dist.ProcessGroupGloo(PrefixStore(way, store), rank, ranks, timeout) for way in ("down", "up")]
-
-
-def _tensor(data: memoryview) -> torch.Tensor:
-    return torch.frombuffer(data, dtype=torch.uint8)
 
 
 def connect(

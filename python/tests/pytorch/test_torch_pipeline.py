@@ -76,3 +76,14 @@ def test_a_peer_that_has_left_is_an_error(rank):
     if rank == 0:
         with pytest.raises(slimwire.TransportError):
             comm.allreduce(torch.ones(3))
+
+
+@on_ranks(2)
+def test_short_and_long_messages_keep_their_order_and_a_sender_may_leave_at_once(rank):
+    """Receives are posted ahead for up to 16 messages of up to 72 KiB. The last call has many more."""
+    with connect(profile=SLOW, chunk_bytes=1 << 17) as comm:
+        for count in 1, 18_432, 18_436, 30_000, 3000, 100_000, 18_428:
+            want = noise(count, 0) + noise(count, 1)
+            assert_same_bits(comm.allreduce(noise(count, rank), algorithm="gather"), want)
+    with connect(profile=SLOW, chunk_bytes=4096) as comm:
+        assert_same_bits(comm.broadcast(noise(50_000, rank)), noise(50_000, 0))
