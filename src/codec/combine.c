@@ -1,5 +1,6 @@
 #include "codec/combine.h"
 
+#include "codec/backlog.h"
 #include "codec/dense.h"
 #include "codec/exact.h"
 #include "codec/stream.h"
@@ -88,8 +89,12 @@ static void write_cast(writer *w, const slw_dense_layout *layout)
     bool streaming = streams(w);
     const slw_source *first = sum->sources;
     size_t start = 0;
-    if (streaming && sums_are_final && sum->source_count == 1 && !first->is_sparse)
-        start = slw_dense_stream(w->kernels, &first->dense, first->term.data, (slw_f32 *)w->output);
+    if (streaming && sums_are_final && sum->source_count == 1 && !first->is_sparse) {
+        slw_dense_stream blocks =
+            slw_dense_stream_open(w->kernels, &first->dense, first->term.data, (slw_f32 *)w->output);
+        slw_backlog_add(w->job->backlog, blocks);
+        start = blocks.count;
+    }
     slw_stream stream;
     slw_stream_open(&stream, w->kernels, w->output + start * width);
     for (; start < layout->count; start += SLW_TILE) {
@@ -112,11 +117,12 @@ static void write_short_blocks(writer *w, const slw_dense_layout *layout)
 {
     slw_sum *sum = w->sum;
     size_t blocks = SLW_TILE / layout->block, tile = blocks * layout->block, end = 0;
+    slw_backlog *backlog = w->job->backlog;
     for (size_t start = 0; start < layout->count; start += tile) {
         size_t count = slw_min(layout->count - start, tile);
         const slw_f32 *sums = slw_sum_read(sum, start, count, sum->partial);
         size_t done = slw_dense_encode_quickly(w->kernels, layout, w->output, start, count, sums,
-                                               sum->divisor, sum->residual);
+                                               sum->divisor, sum->residual, slw_backlog_next(backlog));
         if (done < count) {
             slw_dense_encode(w->kernels, layout, w->output, start + done, count - done,
                              slw_sum_divide(sum, sums + done, count - done));
@@ -125,6 +131,8 @@ static void write_short_blocks(writer *w, const slw_dense_layout *layout)
         end += blocks * layout->block_bytes;
         wrote(w, slw_min(end, layout->code_bytes));
     }
+    if (backlog && backlog->count)
+        w->kernels->fence();
 }
 
 static float measure_long_block(slw_sum *sum, const slw_codec_ops *ops, size_t start, size_t end)

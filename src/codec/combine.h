@@ -38,6 +38,7 @@ typedef struct slw_combination {
     uint32_t *crc;       /* NULL, or a CRC-32C to continue over the output while that is in cache. */
     size_t tensor_count; /* 0, or the count of the whole tensor that `output` is part of. A large one is not
                             left in cache. */
+    struct slw_backlog *backlog; /* If not NULL, such an output may be left to it, and others worked off. */
 } slw_combination;
 
 /* Takes any alignment, and stays within its buffers whatever bytes the payloads hold. Fails only if `scratch`

@@ -71,15 +71,24 @@ void slw_dense_decode(const slw_kernels *kernels, const slw_dense_layout *layout
     }
 }
 
-size_t slw_dense_stream(const slw_kernels *kernels, const slw_dense_layout *layout, const uint8_t *payload,
-                        slw_f32 *out)
+slw_dense_stream slw_dense_stream_open(const slw_kernels *kernels, const slw_dense_layout *layout,
+                                       const uint8_t *payload, slw_f32 *out)
 {
     const slw_block_kernels *fast = layout->ops->scale ? short_cuts(kernels, layout) : NULL;
     if (!fast || (uintptr_t)out % 16)
-        return 0;
-    size_t count = in_whole_blocks(layout, layout->count);
-    fast->stream(layout->block, payload, (const slw_f32 *)(payload + layout->scales), count, out);
-    return count;
+        return (slw_dense_stream){0};
+    return (slw_dense_stream){fast,
+                              layout->block,
+                              layout->ops->bits,
+                              in_whole_blocks(layout, layout->count),
+                              {payload, (const slw_f32 *)(payload + layout->scales), out}};
+}
+
+void slw_dense_stream_finish(slw_dense_stream *stream)
+{
+    if (stream->count)
+        stream->kernels->stream(stream->block, &stream->next, stream->count);
+    stream->count = 0;
 }
 
 static float measure(const slw_kernels *kernels, const slw_codec_ops *ops, const slw_f32 *x, size_t count)
@@ -103,15 +112,26 @@ void slw_dense_encode_codes(const slw_kernels *kernels, const slw_codec_ops *ops
 
 size_t slw_dense_encode_quickly(const slw_kernels *kernels, const slw_dense_layout *layout, uint8_t *payload,
                                 size_t start, size_t count, const slw_f32 *sums, float divisor,
-                                slw_f32 *residual)
+                                slw_f32 *residual, slw_dense_stream *beside)
 {
     const slw_block_kernels *fast = short_cuts(kernels, layout);
     if (!fast || count < layout->block || !slw_has_exact_reciprocal(divisor))
         return 0;
     size_t first = block_at(layout, start);
-    return fast->encode(layout->block, sums, in_whole_blocks(layout, count), divisor,
-                        payload + first * layout->block_bytes, (slw_f32 *)(payload + layout->scales) + first,
-                        residual ? residual + start : NULL);
+    count = in_whole_blocks(layout, count);
+    if (beside && beside->count < count)
+        slw_dense_stream_finish(beside);
+    bool streams = beside && beside->count && beside->kernels == fast && beside->block == layout->block;
+    size_t done = fast->encode(layout->block, sums, count, divisor, payload + first * layout->block_bytes,
+                               (slw_f32 *)(payload + layout->scales) + first,
+                               residual ? residual + start : NULL, streams ? &beside->next : NULL);
+    if (streams) {
+        beside->next.codes += done * beside->bits / 8;
+        beside->next.scales += block_at(layout, done);
+        beside->next.out += done;
+        beside->count -= done;
+    }
+    return done;
 }
 
 void slw_dense_encode(const slw_kernels *kernels, const slw_dense_layout *layout, uint8_t *payload,
@@ -122,7 +142,7 @@ void slw_dense_encode(const slw_kernels *kernels, const slw_dense_layout *layout
         kernels->encode[ops->id](x, count, 1, payload + start * ops->bits / 8);
         return;
     }
-    size_t done = slw_dense_encode_quickly(kernels, layout, payload, start, count, x, 1, NULL);
+    size_t done = slw_dense_encode_quickly(kernels, layout, payload, start, count, x, 1, NULL, NULL);
     if (done == count)
         return;
     size_t block = layout->block, first = (start + done) / block;

@@ -9,19 +9,30 @@
 void slw_dense_decode(const slw_kernels *kernels, const slw_dense_layout *layout, const uint8_t *payload,
                       size_t start, size_t count, const slw_f32 *base, slw_f32 *out);
 
-/* Decodes past the cache, as far as a block kernel can go, and gives the values done. A fence must follow. */
-size_t slw_dense_stream(const slw_kernels *kernels, const slw_dense_layout *layout, const uint8_t *payload,
-                        slw_f32 *out);
+/* The whole blocks of a payload that are still to be decoded past the cache. */
+typedef struct slw_dense_stream {
+    const slw_block_kernels *kernels;
+    size_t block, bits, count;
+    slw_outflow next;
+} slw_dense_stream;
+
+/* Writes nothing yet. The count is as far as a block kernel can go, which may be 0. */
+slw_dense_stream slw_dense_stream_open(const slw_kernels *kernels, const slw_dense_layout *layout,
+                                       const uint8_t *payload, slw_f32 *out);
+
+/* A fence must follow. */
+void slw_dense_stream_finish(slw_dense_stream *stream);
 
 /* Encodes `count` values from `start`. If the codec has blocks, these are whole ones. */
 void slw_dense_encode(const slw_kernels *kernels, const slw_dense_layout *layout, uint8_t *payload,
                       size_t start, size_t count, const slw_f32 *x);
 
 /* The same for sums / divisor under a codec with blocks, as far as a block kernel can go. Gives the values
- * done. If there is a `residual`, which starts where the payload does, theirs is written. */
+ * done. If there is a `residual`, which starts where the payload does, theirs is written. A stream `beside`
+ * of the same codec moves on as far, or to its end. */
 size_t slw_dense_encode_quickly(const slw_kernels *kernels, const slw_dense_layout *layout, uint8_t *payload,
                                 size_t start, size_t count, const slw_f32 *sums, float divisor,
-                                slw_f32 *residual);
+                                slw_f32 *residual, slw_dense_stream *beside);
 
 /* Encodes part of a block whose scale is known. A NaN scale gives codes of 0. */
 void slw_dense_encode_codes(const slw_kernels *kernels, const slw_codec_ops *ops, const slw_f32 *x,

@@ -145,7 +145,8 @@ static void check_random_combination(uint64_t seed, slw_buffer *scratch)
                            &codec.parsed,
                            NULL,
                            seed % 4 == 1 ? &crc : NULL,
-                           seed % 2 ? 0 : 1 << 30};
+                           seed % 2 ? 0 : 1 << 30,
+                           NULL};
     make_inputs(random, &job, residual, shift, &in);
 
     float *quotient = test_alloc(count * sizeof(float)), *want_residual = test_alloc(count * sizeof(float));

@@ -103,8 +103,12 @@ static void check_blocks(const slw_codec_ops *ops)
     slw_dense_encode(&tables[0], &layout, payload, 0, count, quotients);
     slw_dense_decode(&tables[0], &layout, payload, 0, count, NULL, decoded);
 
-    size_t done =
-        slw_dense_encode_quickly(&tables[1], &layout, inputs[1], 0, count, x, divisor, floats(outputs[1]));
+    static _Alignas(16) float streamed[MOST];
+    slw_f32 *out = memset(streamed, 0xff, count * sizeof(float));
+    slw_dense_stream stream = slw_dense_stream_open(&tables[1], &layout, payload, out);
+    size_t stream_count = stream.count;
+    size_t done = slw_dense_encode_quickly(&tables[1], &layout, inputs[1], 0, count, x, divisor,
+                                           floats(outputs[1]), trial % 3 ? &stream : NULL);
     quick_values += done;
     tables[0].keep_error(x, decoded, done, divisor, floats(outputs[0]));
     compare_outputs("the residual of blocks", ops->id, false);
@@ -117,9 +121,10 @@ static void check_blocks(const slw_codec_ops *ops)
     for (int t = 0; t < 2; t++)
         slw_dense_decode(&tables[t], &layout, payload, 0, count, base, floats(outputs[t]));
     compare_outputs("decode of blocks", ops->id, false);
-    done = slw_dense_stream(&tables[1], &layout, payload, (slw_f32 *)(outputs[1] + shift / 16 * 16));
-    memcpy(outputs[0] + shift / 16 * 16, decoded, done * sizeof(float));
-    compare_outputs("stream of blocks", ops->id, false);
+    slw_dense_stream_finish(&stream);
+    expect(memcmp((const void *)out, (const void *)decoded, stream_count * sizeof(float)) == 0 &&
+               (stream_count == count || isnan(out[stream_count])),
+           "stream of blocks", ops->id);
 }
 
 static void check_helpers(void)

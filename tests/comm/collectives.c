@@ -43,6 +43,39 @@ static void every_plan_codec_and_type(void **state)
     test_ranks(&world, sweep, &world);
 }
 
+/* From 8 MiB, an output goes past the cache, while later chunks are encoded or their arenas are needed again.
+ */
+static void stream(slw_comm *comm, void *arg)
+{
+    enum { COUNT = (1 << 21) + 77 };
+    int node_of[ORACLE_MAX_RANKS];
+    nodes_of(arg, node_of);
+    test_trial trials[] = {
+        {{SLW_ALLREDUCE, .op = SLW_AVG, .count = COUNT, .codec = "int8", .algorithm = "twoshot"},
+         .in_place = true,
+         .has_feedback = true},
+        {{SLW_ALLREDUCE, .count = COUNT, .codec = "int4", .algorithm = "twoshot"}, .seed = 1},
+        {{SLW_ALLGATHER, .count = 1 << 20, .codec = "sign"}, .seed = 2},
+    };
+    rank_ok(slw_group_start(comm));
+    for (size_t i = 0; i < SLW_COUNT_OF(trials); i++) {
+        trial_open(&trials[i], comm, node_of);
+        rank_ok(trial_call(&trials[i], NULL));
+    }
+    rank_ok(slw_group_end(comm, NULL));
+    for (size_t i = 0; i < SLW_COUNT_OF(trials); i++) {
+        trial_check(&trials[i]);
+        trial_close(&trials[i]);
+    }
+}
+
+static void large_outputs_of_several_codecs_in_a_group(void **state)
+{
+    (void)state;
+    test_world world = {.ranks = 2, .chunk_bytes = 8192};
+    test_ranks(&world, stream, &world);
+}
+
 static struct scene {
     test_world world;
     int calls;
@@ -92,6 +125,7 @@ static void ten_thousand_random_calls(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(every_plan_codec_and_type),
+                                       cmocka_unit_test(large_outputs_of_several_codecs_in_a_group),
                                        cmocka_unit_test(ten_thousand_random_calls)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -20,9 +20,19 @@ SLW_INLINE float measure(slw_codec_id id, const slw_f32 *x, size_t block)
     return (float)units_of_groups(x, block, 1 / unit) * (unit / (float)block);
 }
 
-SLW_INLINE void quantize_block(slw_codec_id id, const slw_f32 *x, size_t block, float scale, uint8_t *codes,
-                               slw_f32 *residual)
+SLW_INLINE void stream_group(slw_codec_id id, slw_outflow *flow, float scale)
 {
+    fetch_group(flow->codes, bits_of(id));
+    FOR_VECTORS (v)
+        stream_floats(flow->out + v * LANES, read_codes(id, flow->codes, v * LANES) * scale);
+    flow->codes += GROUP * bits_of(id) / 8;
+    flow->out += GROUP;
+}
+
+SLW_INLINE void quantize_block(slw_codec_id id, const slw_f32 *x, size_t block, float scale, uint8_t *codes,
+                               slw_f32 *residual, slw_outflow *beside)
+{
+    float its_scale = beside ? slw_canonical(*beside->scales++) : 0;
     for (size_t i = 0; i < block; i += GROUP) {
         floats group[4], written[4];
         fetch_group(x + i, 32);
@@ -33,12 +43,15 @@ SLW_INLINE void quantize_block(slw_codec_id id, const slw_f32 *x, size_t block, 
         if (residual)
             FOR_VECTORS (v)
                 store(residual + i + v * LANES, group[v] - written[v] * scale);
+        if (beside)
+            stream_group(id, beside, its_scale);
     }
 }
 
 SLW_INLINE size_t encode(size_t block, slw_codec_id id, const slw_f32 *x, size_t count, float divisor,
-                         uint8_t *codes, slw_f32 *scales, slw_f32 *residual)
+                         uint8_t *codes, slw_f32 *scales, slw_f32 *residual, const slw_outflow *beside)
 {
+    slw_outflow flow = beside ? *beside : (slw_outflow){0};
     /* The scales run a block ahead, so that no block waits for its own. */
     float next = measure(id, x, block), reciprocal = 1 / divisor;
     size_t done = 0;
@@ -47,10 +60,14 @@ SLW_INLINE size_t encode(size_t block, slw_codec_id id, const slw_f32 *x, size_t
         if (done + block < count)
             next = measure(id, x + block, block);
         *scales++ = scale * reciprocal;
-        if (residual)
-            quantize_block(id, x, block, scale, codes, residual + done);
+        if (residual && beside)
+            quantize_block(id, x, block, scale, codes, residual + done, &flow);
+        else if (residual)
+            quantize_block(id, x, block, scale, codes, residual + done, NULL);
+        else if (beside)
+            quantize_block(id, x, block, scale, codes, NULL, &flow);
         else
-            quantize_block(id, x, block, scale, codes, NULL);
+            quantize_block(id, x, block, scale, codes, NULL, NULL);
     }
     return done;
 }
@@ -67,16 +84,12 @@ SLW_INLINE void decode(size_t block, slw_codec_id id, const uint8_t *codes, cons
     }
 }
 
-SLW_INLINE void stream(size_t block, slw_codec_id id, const uint8_t *codes, const slw_f32 *scales,
-                       size_t count, slw_f32 *out)
+SLW_INLINE void stream(size_t block, slw_codec_id id, slw_outflow flow, size_t count)
 {
     for (size_t start = 0; start < count; start += block) {
-        float scale = slw_canonical(*scales++);
-        for (size_t i = 0; i < block; i += GROUP, codes += GROUP * bits_of(id) / 8, out += GROUP) {
-            fetch_group(codes, bits_of(id));
-            FOR_VECTORS (v)
-                stream_floats(out + v * LANES, read_codes(id, codes, v * LANES) * scale);
-        }
+        float scale = slw_canonical(*flow.scales++);
+        for (size_t i = 0; i < block; i += GROUP)
+            stream_group(id, &flow, scale);
     }
 }
 
@@ -86,19 +99,18 @@ SLW_INLINE void stream(size_t block, slw_codec_id id, const uint8_t *codes, cons
 
 #define DEFINE_CODEC(name, id)                                                                               \
     static size_t encode_##name(size_t block, const slw_f32 *x, size_t count, float divisor, uint8_t *codes, \
-                                slw_f32 *scales, slw_f32 *residual)                                          \
+                                slw_f32 *scales, slw_f32 *residual, const slw_outflow *beside)               \
     {                                                                                                        \
-        return SIZED(encode, block, id, x, count, divisor, codes, scales, residual);                         \
+        return SIZED(encode, block, id, x, count, divisor, codes, scales, residual, beside);                 \
     }                                                                                                        \
     static void decode_##name(size_t block, const uint8_t *codes, const slw_f32 *scales, size_t count,       \
                               const slw_f32 *base, slw_f32 *out)                                             \
     {                                                                                                        \
         SIZED(decode, block, id, codes, scales, count, base, out);                                           \
     }                                                                                                        \
-    static void stream_##name(size_t block, const uint8_t *codes, const slw_f32 *scales, size_t count,       \
-                              slw_f32 *out)                                                                  \
+    static void stream_##name(size_t block, const slw_outflow *flow, size_t count)                           \
     {                                                                                                        \
-        SIZED(stream, block, id, codes, scales, count, out);                                                 \
+        SIZED(stream, block, id, *flow, count);                                                              \
     }
 
 DEFINE_CODEC(int8, SLW_CODEC_INT8)

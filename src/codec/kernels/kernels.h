@@ -22,17 +22,24 @@ enum {
     SLW_FILTER_SLACK = 16 /* The entries that a filter may write past those that it returns. */
 };
 
+/* Blocks to decode past the cache, to an address that is a multiple of 16. A fence must follow. */
+typedef struct slw_outflow {
+    const uint8_t *codes;
+    const slw_f32 *scales;
+    slw_f32 *out;
+} slw_outflow;
+
 /* Short cuts for one or more whole blocks. `block` is a power of two from `least_block` to SLW_DEFAULT_BLOCK.
  */
 typedef struct slw_block_kernels {
     /* Encodes x / divisor, where that is a power of two up to 2^30, and writes the residual if there is one.
-     * Stops before a block whose largest value is huge, tiny or not finite, and gives the values done. */
+     * Stops before a block whose largest value is huge, tiny or not finite, and gives the values done.
+     * Streams as many from `beside`, if there is one: those writes take no time while the divisions run. */
     size_t (*encode)(size_t block, const slw_f32 *x, size_t count, float divisor, uint8_t *codes,
-                     slw_f32 *scales, slw_f32 *residual);
+                     slw_f32 *scales, slw_f32 *residual, const slw_outflow *beside);
     void (*decode)(size_t block, const uint8_t *codes, const slw_f32 *scales, size_t count,
                    const slw_f32 *base, slw_f32 *out);
-    /* Decodes past the cache, to an address that is a multiple of 16. A fence must follow. */
-    void (*stream)(size_t block, const uint8_t *codes, const slw_f32 *scales, size_t count, slw_f32 *out);
+    void (*stream)(size_t block, const slw_outflow *flow, size_t count);
     size_t least_block;
 } slw_block_kernels;
 

@@ -217,6 +217,7 @@ static slw_status compute(slw_run *run, slw_round round)
         const slw_step *step = &SLW_ITEMS(plan->steps, slw_step)[i];
         if (step->stage == round.stage) {
             slw_combination combination = slw_plan_bind(plan, step, arena, run->terms.data);
+            combination.backlog = &run->backlog;
             SLW_TRY(slw_combine(&combination, &run->scratch));
         }
     }
@@ -232,6 +233,7 @@ static slw_status issue(slw_run *run, slw_round round)
 {
     struct slot *slot = slot_of(run, round.batch);
     if (round.stage == 0) {
+        slw_backlog_release(&run->backlog, arena_of(run, round.batch), run->arena_stride);
         clear(&slot->sends);
         clear(&slot->recvs);
         if (run->pipeline.batches > run->pipeline.depth)
@@ -263,6 +265,7 @@ slw_status slw_run_advance(slw_run *run, slw_transfer **needed)
         SLW_TRY(issue(run, round));
     }
 
+    slw_backlog_release(&run->backlog, run->first_arena, pipeline->depth * run->arena_stride);
     *needed = first_unfinished(&run->greetings_out, pipeline->stages);
     for (size_t i = 0; i < pipeline->depth && !*needed; i++)
         *needed = first_unfinished(&slot_of(run, i)->sends, pipeline->stages);
@@ -310,7 +313,7 @@ slw_status slw_run_start(slw_run *run, const slw_pipeline *pipeline, const slw_g
     run->pipeline = *pipeline;
     run->greeting = NULL;
     run->cursor = (slw_cursor){0};
-    run->issued = run->posted = 0;
+    run->issued = run->posted = run->backlog.count = 0;
     run->greeted_posted_round = false;
     run->carry_limit = slw_min(CARRY_LIMIT, MAILBOX_BUDGET / ranks / 64 * 64);
     clear(&run->greetings_in);

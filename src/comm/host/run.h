@@ -4,6 +4,7 @@
 
 #include <slimwire/comm.h>
 
+#include "codec/backlog.h"
 #include "comm/device.h"
 #include "comm/host/greeting.h"
 #include "comm/plan/pipeline.h"
@@ -48,6 +49,7 @@ typedef struct slw_run {
     slw_staging *staging;
     bool is_staged;
     slw_buffer terms, scratch;
+    slw_backlog backlog;
 
     slw_buffer peers, mailboxes;
     size_t carry_limit;

@@ -108,6 +108,14 @@ static size_t count_batches(const slw_pipeline *pipeline)
     return batches;
 }
 
+/* On the host, a batch's last decoding may go on beside the next encodings, so its arena is kept for longer.
+ * A lag below 2 means that memory is short. */
+static size_t most_in_flight(const slw_pipeline *pipeline)
+{
+    bool on_host = slw_jobs_leader(pipeline->jobs, pipeline->job_count)->shape.memory == SLW_MEMORY_HOST;
+    return (pipeline->stages - 1) * pipeline->lag + 1 + (on_host && pipeline->lag >= 2);
+}
+
 void slw_pipeline_init(slw_pipeline *pipeline, slw_job *jobs, size_t job_count, const slw_layout *layout)
 {
     *pipeline = (slw_pipeline){.jobs = jobs, .job_count = job_count, .layout = layout};
@@ -125,13 +133,13 @@ void slw_pipeline_init(slw_pipeline *pipeline, slw_job *jobs, size_t job_count, 
         all_tree &=
             jobs[i].choice.algorithm == &slw_algorithm_tree && jobs[i].shape.collective == SLW_ALLREDUCE;
     }
-    pipeline->arena_bytes = ARENA_BUDGET / ((pipeline->stages - 1) * pipeline->lag + 1);
+    pipeline->arena_bytes = ARENA_BUDGET / most_in_flight(pipeline);
     for (size_t i = 0; i < job_count; i++)
         cut_job(pipeline, &jobs[i]);
 
     pipeline->batches = count_batches(pipeline);
     pipeline->lag = slw_min(pipeline->lag, pipeline->batches - 1);
-    pipeline->depth = slw_min((pipeline->stages - 1) * pipeline->lag + 1, pipeline->batches);
+    pipeline->depth = slw_min(most_in_flight(pipeline), pipeline->batches);
     if (jobs[0].shape.collective == SLW_SENDRECV || (all_tree && pipeline->batches == 1))
         pipeline->agreement = SLW_AGREE_ON_THE_WAY;
     else
