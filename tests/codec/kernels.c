@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "codec/dense.h"
+#include "codec/kernels/shared.h"
 #include "core/util.h"
 
 enum { MOST = 2400, ROOM = 8 * MOST + 128, TRIALS = 2000 };
@@ -159,6 +160,10 @@ static void check_helpers(void)
     uint32_t crc = next();
     size_t size = 8 * count + next() % 8;
     expect(tables[0].crc32c(crc, b, size) == tables[1].crc32c(crc, b, size), "crc32c", 0);
+#if defined(__x86_64__)
+    /* A table has this one only on older CPUs. */
+    expect(tables[0].crc32c(crc, b, size) == slw_crc32c_x86(crc, b, size), "crc32c without wide products", 0);
+#endif
 
     fill(a, true);
     for (size_t i = 0; i < count && trial % 8 == 0; i++)

@@ -19,8 +19,9 @@ slw_kernels slw_kernels_for(slw_cpu cpu)
         return kernels;
 #if defined(__x86_64__)
     kernels = cpu == SLW_CPU_AVX512 ? slw_kernels_avx512 : slw_kernels_avx2;
-    kernels.crc32c =
-        cpu == SLW_CPU_AVX512 && __builtin_cpu_supports("vpclmulqdq") ? slw_crc32c_avx512 : slw_crc32c_x86;
+    kernels.crc32c = slw_crc32c_x86;
+    if (__builtin_cpu_supports("vpclmulqdq"))
+        kernels.crc32c = cpu == SLW_CPU_AVX512 ? slw_crc32c_avx512 : slw_crc32c_vpclmul;
 #elif defined(__aarch64__)
     kernels = slw_kernels_neon;
     kernels.crc32c = getauxval(AT_HWCAP) & HWCAP_CRC32 ? slw_crc32c_arm : slw_crc32c_scalar;

@@ -11,6 +11,7 @@ extern const slw_block_kernels slw_blocks_neon[], slw_blocks_avx2[], slw_blocks_
 
 uint32_t slw_crc32c_scalar(uint32_t crc, const void *data, size_t size);
 uint32_t slw_crc32c_x86(uint32_t crc, const void *data, size_t size);
+uint32_t slw_crc32c_vpclmul(uint32_t crc, const void *data, size_t size);
 uint32_t slw_crc32c_avx512(uint32_t crc, const void *data, size_t size);
 uint32_t slw_crc32c_arm(uint32_t crc, const void *data, size_t size);
 
