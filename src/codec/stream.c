@@ -2,12 +2,9 @@
 
 #include "core/util.h"
 
-/* More than a core's share of the last-level cache, on the CPUs of today. */
-enum { SMALLEST_STREAM = 8 << 20 };
-
 bool slw_stream_pays(const slw_kernels *kernels, size_t size)
 {
-    return kernels->stream && size >= SMALLEST_STREAM;
+    return kernels->stream && size >= SLW_SMALLEST_STREAM;
 }
 
 /* Copies up to the last line boundary of the output, or everything if there is none.

@@ -4,6 +4,9 @@
 
 #include "codec/kernels/kernels.h"
 
+/* Bytes. More than a core's share of the last-level cache, on the CPUs of today. */
+enum { SLW_SMALLEST_STREAM = 8 << 20 };
+
 /* Only whole cache lines can go past the cache, so the end of each tile waits here for the next. */
 typedef struct slw_stream {
     _Alignas(SLW_LINE) uint8_t bytes[SLW_LINE + SLW_TILE * sizeof(double)];

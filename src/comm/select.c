@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "codec/stream.h"
 #include "comm/plan/algorithm.h"
 #include "core/dtype.h"
 #include "core/error.h"
@@ -147,6 +148,15 @@ static size_t limit_to_link(size_t chunk, const slw_link *link)
     return chunk;
 }
 
+/* A large output is written beside later encodings, which the last few chunks lack. Where memory is the
+ * limit, more chunks make those count for less. */
+static bool wants_more_chunks(const slw_shape *shape, const slw_codec *codec, size_t chunk)
+{
+    return shape->dtype == SLW_FLOAT32 && shape->count * sizeof(float) >= SLW_SMALLEST_STREAM &&
+           !slw_codec_is_sparse(codec) && slw_codec_granule(codec) > 1 &&
+           slw_codec_payload_size(codec, shape->count, shape->dtype) < 32 * chunk;
+}
+
 /* Finds the chunk size and pipeline depth at which the choice is quickest. */
 static slw_status tune(const slw_cluster *cluster, const slw_shape *shape, slw_plan *plan, slw_choice *choice)
 {
@@ -155,6 +165,9 @@ static slw_status tune(const slw_cluster *cluster, const slw_shape *shape, slw_p
     size_t largest = link_class == SLW_LINK_INTER_NODE ? cluster->chunk_bytes : cluster->intra_chunk_bytes;
     if (!cluster->chunk_is_fixed)
         largest = shape->memory == SLW_MEMORY_HOST ? limit_to_link(largest, &link) : DEVICE_CHUNK;
+    if (!cluster->chunk_is_fixed && link_class == SLW_LINK_INTRA_NODE && shape->memory == SLW_MEMORY_HOST &&
+        wants_more_chunks(shape, &choice->codec, largest))
+        largest /= 2;
 
     slw_job job = {.shape = *shape, .choice = *choice};
     slw_choice best = {0};
