@@ -24,6 +24,7 @@ endif()
 # Only files of vector kernels get these; the CPU is checked before any of their code runs.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(SLW_X86 ON)
-  set(SLW_AVX2_FLAGS -mavx2 -mf16c -mbmi -mbmi2 -msse4.2 -mpclmul)
+  # The AVX2 CPUs that lack prefetchw ignore it.
+  set(SLW_AVX2_FLAGS -mavx2 -mf16c -mbmi -mbmi2 -msse4.2 -mpclmul -mprfchw)
   set(SLW_AVX512_FLAGS ${SLW_AVX2_FLAGS} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 endif()

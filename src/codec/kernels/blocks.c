@@ -36,7 +36,7 @@ SLW_INLINE void quantize_block(slw_codec_id id, const slw_f32 *x, size_t block, 
     for (size_t i = 0; i < block; i += GROUP) {
         floats group[4], written[4];
         fetch_group(x + i, 32);
-        fetch_group(codes + i * bits_of(id) / 8, bits_of(id));
+        claim_group(codes + i * bits_of(id) / 8, bits_of(id));
         FOR_VECTORS (v)
             group[v] = load(x + i + v * LANES);
         quantize_group(id, group, scale, codes + i * bits_of(id) / 8, written);

@@ -26,7 +26,7 @@ SLW_INLINE void cast_groups(slw_codec_id id, scaling how, const slw_f32 *x, size
     size_t width = bits_of(id) / 8;
     for (size_t i = 0; i < count; i += GROUP) {
         fetch_group(x + i, 32);
-        fetch_group(codes + i * width, 8 * width);
+        claim_group(codes + i * width, 8 * width);
         FOR_VECTORS (v) {
             floats values = load(x + i + v * LANES);
             write_cast(id, codes + (i + v * LANES) * width,

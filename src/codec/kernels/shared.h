@@ -32,10 +32,15 @@ uint32_t slw_crc32c_arm(uint32_t crc, const void *data, size_t size);
 
 /* Kernels see a tile at a time, and the hardware does not fetch across pages.
  * The address may be past any buffer. */
+SLW_INLINE const void *slw_ahead_of(const void *address)
+{
+    return (const void *)((uintptr_t)address +
+                          SLW_TILE * sizeof(float)); /* NOLINT(performance-no-int-to-ptr) */
+}
+
 SLW_INLINE void slw_fetch_ahead(const void *address)
 {
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-    __builtin_prefetch((const void *)((uintptr_t)address + SLW_TILE * sizeof(float)));
+    __builtin_prefetch(slw_ahead_of(address));
 }
 
 /* Continues a filter that has found `found` values before `start`. */

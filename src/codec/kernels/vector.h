@@ -68,6 +68,13 @@ SLW_INLINE void fetch_group(const void *address, size_t bits)
         slw_fetch_ahead((const uint8_t *)address + offset);
 }
 
+/* The same for output. A peer on this node may have read it last, and has to give the lines up. */
+SLW_INLINE void claim_group(const void *address, size_t bits)
+{
+    for (size_t offset = 0; offset < GROUP * bits / 8; offset += SLW_LINE)
+        __builtin_prefetch(slw_ahead_of((const uint8_t *)address + offset), 1);
+}
+
 SLW_INLINE ints magnitude_bits(floats values)
 {
     return (ints)values & SLW_MAGNITUDE_MASK;
@@ -138,7 +145,7 @@ SLW_INLINE void decode_group(slw_codec_id id, const uint8_t *codes, bool scales,
                              const slw_f32 *base, slw_f32 *out, size_t i)
 {
     fetch_group(codes + i * bits_of(id) / 8, bits_of(id));
-    fetch_group(out + i, 32);
+    claim_group(out + i, 32);
     if (adds)
         fetch_group(base + i, 32);
     FOR_VECTORS (v) {
