@@ -33,10 +33,12 @@ def duration(seconds: float) -> str:
 
 
 def machine(results: Results) -> str:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    facts = dict(re.findall(r"(?m)^(.*?)\s*: (.*)", Path("/proc/cpuinfo").read_text()))
     mpi = subprocess.run(["ompi_info", "--version"], check=True, capture_output=True, text=True).stdout
     torch = results.document("torch-ddp")["versions"]["torch"]
-    cpu = f"{model[1] if model else os.uname().machine} ({results.document('sizes-shm')['cpu']})"
+    details = [f"{key.removeprefix('cpu ')} {facts[key]}" for key in ("cpu family", "model") if key in facts]
+    details.append(results.document("sizes-shm")["cpu"])
+    cpu = f"{facts.get('model name', os.uname().machine)} ({', '.join(details)})"
     return f"{os.cpu_count()} cores of an {cpu}, with {mpi.splitlines()[0]} and PyTorch {torch}"
 
 
