@@ -34,8 +34,8 @@ uint32_t slw_crc32c_arm(uint32_t crc, const void *data, size_t size);
  * The address may be past any buffer. */
 SLW_INLINE const void *slw_ahead_of(const void *address)
 {
-    return (const void *)((uintptr_t)address +
-                          SLW_TILE * sizeof(float)); /* NOLINT(performance-no-int-to-ptr) */
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    return (const void *)((uintptr_t)address + SLW_TILE * sizeof(float));
 }
 
 SLW_INLINE void slw_fetch_ahead(const void *address)
