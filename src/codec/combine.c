@@ -5,6 +5,7 @@
 #include "codec/exact.h"
 #include "codec/stream.h"
 #include "codec/topk.h"
+#include "core/copy.h"
 #include "core/dtype.h"
 #include "core/error.h"
 #include "core/float_mode.h"
@@ -42,6 +43,8 @@ static bool streams(const writer *w)
     for (size_t i = 0; i < job->term_count; i++)
         if (job->terms[i].data == job->output)
             return false;
+    if (job->bypasses_cache)
+        return w->kernels->stream && !job->crc && !job->residual;
     return slw_codec_is_none(job->codec) && !job->crc &&
            slw_stream_pays(w->kernels, slw_max(job->count, job->tensor_count) * slw_dtype_size(job->dtype));
 }
@@ -54,7 +57,7 @@ static void copy(writer *w, const uint8_t *input, size_t size)
     }
     size_t step = w->job->crc ? CRC_STEP : size;
     for (size_t done = 0; done < size && input != w->output; done += step) {
-        memcpy(w->output + done, input + done, slw_min(step, size - done));
+        slw_copy_bytes(w->output + done, input + done, slw_min(step, size - done));
         wrote(w, slw_min(done + step, size));
     }
 }
@@ -92,7 +95,7 @@ static void write_cast(writer *w, const slw_dense_layout *layout)
     if (streaming && sums_are_final && sum->source_count == 1 && !first->is_sparse) {
         slw_dense_stream blocks =
             slw_dense_stream_open(w->kernels, &first->dense, first->term.data, (slw_f32 *)w->output);
-        slw_backlog_add(w->job->backlog, blocks);
+        slw_backlog_add(w->job->bypasses_cache ? NULL : w->job->backlog, blocks);
         start = blocks.count;
     }
     slw_stream stream;

@@ -39,6 +39,7 @@ typedef struct slw_combination {
     size_t tensor_count; /* 0, or the count of the whole tensor that `output` is part of. A large one is not
                             left in cache. */
     struct slw_backlog *backlog; /* If not NULL, such an output may be left to it, and others worked off. */
+    bool bypasses_cache;         /* Writes an output without blocks past the cache, and at once. */
 } slw_combination;
 
 /* Takes any alignment, and stays within its buffers whatever bytes the payloads hold. Fails only if `scratch`

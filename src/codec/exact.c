@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "codec/kernels/kernels.h"
+#include "core/copy.h"
 #include "core/util.h"
 
 enum { TILE = 512 };
@@ -62,11 +63,11 @@ static void reduce_in_own_type(const slw_combination *job, size_t offset, size_t
                                                          : job->dtype == SLW_INT64 ? fold_int64
                                                                                    : fold_uint8;
     tile total;
-    memcpy(&total, (const uint8_t *)job->terms[0].data + offset, size);
+    slw_copy_bytes(&total, (const uint8_t *)job->terms[0].data + offset, size);
     for (size_t t = 1; t < job->term_count; t++)
         fold(job->op, &total, (const uint8_t *)job->terms[t].data + offset, count);
     finish(&total, count, job->dtype, job->divisor);
-    memcpy((uint8_t *)job->output + offset, &total, size);
+    slw_copy_bytes((uint8_t *)job->output + offset, &total, size);
 }
 
 static void reduce_in_fp32(const slw_combination *job, size_t offset, size_t count)

@@ -7,6 +7,7 @@
 #include "codec/envelope.h"
 #include "codec/kernels/kernels.h"
 #include "codec/residual.h"
+#include "core/copy.h"
 #include "core/dtype.h"
 #include "core/error.h"
 #include "core/float_mode.h"
@@ -135,7 +136,7 @@ slw_status slw_feedback_read(slw_feedback *feedback, float *values, size_t count
     if (count == 0)
         return SLW_OK;
     SLW_REQUIRE(values);
-    memcpy(values, feedback->values, value_bytes(feedback));
+    slw_copy_bytes(values, feedback->values, value_bytes(feedback));
     return SLW_OK;
 }
 
@@ -207,7 +208,7 @@ slw_status slw_feedback_restore(slw_feedback *feedback, const void *checkpoint, 
     const slw_f32 *values = (const slw_f32 *)((const uint8_t *)checkpoint + sizeof header);
     if (!slw_is_finite(largest(values, header.count)))
         return slw_fail(SLW_ERR_FORMAT, "the residual checkpoint holds a value that is not finite");
-    memcpy(feedback->values, values, value_bytes(feedback));
+    slw_copy_bytes(feedback->values, values, value_bytes(feedback));
     return forget_last_call(feedback);
 }
 

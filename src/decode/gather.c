@@ -1,6 +1,7 @@
 /* Brings sharded rows to every rank: as candidates where those suffice, and otherwise as logits. */
 #include <string.h>
 
+#include "core/copy.h"
 #include "core/error.h"
 #include "decode/worker.h"
 
@@ -96,7 +97,7 @@ static void pack(const struct round *round)
         bool whole;
         size_t size = row_size(round, row, &whole);
         if (whole)
-            memcpy(to, from, count * round->value_size);
+            slw_copy_bytes(to, from, count * round->value_size);
         else if (size > 0)
             slw_shard_pack(worker->sampler, from, logits->dtype, first, count, round->batch->settings, row,
                            to);
@@ -119,8 +120,8 @@ static bool unpack(const struct round *round)
         size_t size = row_size(round, row, &whole);
         if (whole) {
             for (size_t rank = 0; rank < ranks; rank++)
-                memcpy(to + worker->starts[rank] * round->value_size, from + rank * stride,
-                       (worker->starts[rank + 1] - worker->starts[rank]) * round->value_size);
+                slw_copy_bytes(to + worker->starts[rank] * round->value_size, from + rank * stride,
+                               (worker->starts[rank + 1] - worker->starts[rank]) * round->value_size);
             sources[row] = (slw_row_source){.data = to};
             to += worker->vocab * round->value_size;
         } else if (size > 0) {

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "codec/backlog.h"
 #include "core/util.h"
 #include "reference.h"
 #include "support/test.h"
@@ -146,7 +147,8 @@ static void check_random_combination(uint64_t seed, slw_buffer *scratch)
                            NULL,
                            seed % 4 == 1 ? &crc : NULL,
                            seed % 2 ? 0 : 1 << 30,
-                           NULL};
+                           NULL,
+                           .bypasses_cache = seed % 5 < 2};
     make_inputs(random, &job, residual, shift, &in);
 
     float *quotient = test_alloc(count * sizeof(float)), *want_residual = test_alloc(count * sizeof(float));
@@ -330,6 +332,47 @@ static void tensors_are_reduced_exactly(void **state)
     }
 }
 
+/* Some distances within a page are copied in pieces. */
+static void a_copy_is_whole_at_every_distance(void **state)
+{
+    enum { COUNT = 1300, PAGES = 8192 };
+    static uint8_t memory[2 * PAGES], want[PAGES];
+    slw_codec none = slw_codec_none();
+    for (size_t distance = 0; distance < 40; distance++) {
+        for (size_t i = 0; i < PAGES; i++) {
+            memory[i] = (uint8_t)(i % 251 + 1);
+            memory[PAGES + i] = 0;
+            want[i] = i - distance < COUNT * sizeof(float) ? memory[i - distance] : 0;
+        }
+        combine_one(&none, memory, COUNT, &none, memory + PAGES + distance, *state);
+        assert_memory_equal(memory + PAGES, want, PAGES);
+    }
+}
+
+/* A payload is sent as soon as it is made. */
+static void a_payload_is_never_left_to_the_backlog(void **state)
+{
+    enum { COUNT = 512 };
+    _Alignas(64) float values[COUNT], got[COUNT] = {0};
+    for (size_t i = 0; i < COUNT; i++)
+        values[i] = 127;
+    both_codecs int8 = make_codec((ref_codec){.id = REF_INT8, .block = 256});
+    uint8_t *payload = ref_encode(&int8.reference, values, COUNT);
+    slw_codec none = slw_codec_none();
+    slw_backlog backlog = {0};
+    slw_combination job = {.count = COUNT,
+                           .divisor = 1,
+                           .terms = &(slw_term){&int8.parsed, payload, 1, false},
+                           .term_count = 1,
+                           .codec = &none,
+                           .output = got,
+                           .backlog = &backlog,
+                           .bypasses_cache = true};
+    assert_ok(slw_combine(&job, *state));
+    assert_memory_equal(got, values, sizeof values);
+    free(payload);
+}
+
 static void only_a_copy_keeps_an_odd_nan(void **state)
 {
     uint32_t odd[100], got[100];
@@ -352,6 +395,8 @@ int main(void)
         cmocka_unit_test_prestate(garbage_payloads_stay_within_their_buffers, &scratch),
         cmocka_unit_test(block_codecs_need_no_more_scratch_for_more_values),
         cmocka_unit_test_prestate(tensors_are_reduced_exactly, &scratch),
+        cmocka_unit_test_prestate(a_copy_is_whole_at_every_distance, &scratch),
+        cmocka_unit_test_prestate(a_payload_is_never_left_to_the_backlog, &scratch),
         cmocka_unit_test_prestate(only_a_copy_keeps_an_odd_nan, &scratch),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);

@@ -76,6 +76,34 @@ static void large_outputs_of_several_codecs_in_a_group(void **state)
     test_ranks(&world, stream, &world);
 }
 
+/* Within a node, one in so many rounds of long exact payloads goes past the cache, whatever the clock says.
+ */
+static void bypass(slw_comm *comm, void *arg)
+{
+    enum { COUNT = (1 << 19) + 77 };
+    int node_of[ORACLE_MAX_RANKS];
+    nodes_of(arg, node_of);
+    test_trial trials[] = {
+        {{SLW_ALLREDUCE, .count = COUNT, .codec = "float32", .algorithm = "twoshot"}, .misalignment = 4},
+        {{SLW_ALLREDUCE, .op = SLW_AVG, .count = COUNT, .codec = "none", .algorithm = "gather"},
+         .in_place = true},
+        {{SLW_ALLTOALL, SLW_BFLOAT16, .count = COUNT, .codec = "float32"}, .has_feedback = true},
+    };
+    for (size_t i = 0; i < SLW_COUNT_OF(trials); i++) {
+        trial_open(&trials[i], comm, node_of);
+        rank_ok(trial_call(&trials[i], NULL));
+        trial_check(&trials[i]);
+        trial_close(&trials[i]);
+    }
+}
+
+static void long_exact_payloads_within_a_node(void **state)
+{
+    (void)state;
+    test_world world = {.ranks = 2, .per_node = 2, .chunk_bytes = 70000};
+    test_ranks(&world, bypass, &world);
+}
+
 static struct scene {
     test_world world;
     int calls;
@@ -126,6 +154,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(every_plan_codec_and_type),
                                        cmocka_unit_test(large_outputs_of_several_codecs_in_a_group),
+                                       cmocka_unit_test(long_exact_payloads_within_a_node),
                                        cmocka_unit_test(ten_thousand_random_calls)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -207,20 +207,35 @@ static slw_transfer *first_unfinished(slw_transfers *list, size_t stage)
     return NULL;
 }
 
+static slw_status run_steps(slw_run *run, const slw_plan *plan, int stage, char *arena)
+{
+    /* A first stage only encodes the input, so its rounds compare well. */
+    size_t bytes = slw_bypass_bytes(plan, stage);
+    bool is_timed = bytes > 0 && stage == 0;
+    bool bypasses =
+        is_timed ? slw_bypass_choose(&run->bypass, bytes) : bytes > 0 && slw_bypass_is_usual(&run->bypass);
+    double start = is_timed ? slw_now() : 0;
+    for (size_t i = 0; i < plan->steps.count; i++) {
+        const slw_step *step = &SLW_ITEMS(plan->steps, slw_step)[i];
+        if (step->stage != stage)
+            continue;
+        slw_combination combination = slw_plan_bind(plan, step, arena, run->terms.data);
+        combination.backlog = &run->backlog;
+        combination.bypasses_cache = bypasses && step->result != SLW_TENSOR;
+        SLW_TRY(slw_combine(&combination, &run->scratch));
+    }
+    if (is_timed)
+        slw_bypass_record(&run->bypass, bytes, slw_now() - start);
+    return SLW_OK;
+}
+
 static slw_status compute(slw_run *run, slw_round round)
 {
     const slw_plan *plan = &slot_of(run, round.batch)->plan;
     char *arena = arena_of(run, round.batch);
     if (run->is_staged)
         return run->device->stager->compute(run->staging, plan, round.stage, arena);
-    for (size_t i = 0; i < plan->steps.count; i++) {
-        const slw_step *step = &SLW_ITEMS(plan->steps, slw_step)[i];
-        if (step->stage == round.stage) {
-            slw_combination combination = slw_plan_bind(plan, step, arena, run->terms.data);
-            combination.backlog = &run->backlog;
-            SLW_TRY(slw_combine(&combination, &run->scratch));
-        }
-    }
+    SLW_TRY(run_steps(run, plan, round.stage, arena));
     for (size_t i = 0; i < plan->copies.count; i++) {
         const slw_copy *copy = &SLW_ITEMS(plan->copies, slw_copy)[i];
         if (copy->stage == round.stage)

@@ -6,6 +6,7 @@
 
 #include "codec/backlog.h"
 #include "comm/device.h"
+#include "comm/host/bypass.h"
 #include "comm/host/greeting.h"
 #include "comm/plan/pipeline.h"
 #include "comm/price.h"
@@ -50,6 +51,7 @@ typedef struct slw_run {
     bool is_staged;
     slw_buffer terms, scratch;
     slw_backlog backlog;
+    slw_bypass bypass;
 
     slw_buffer peers, mailboxes;
     size_t carry_limit;
