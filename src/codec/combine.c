@@ -83,21 +83,27 @@ static bool is_canonical(const slw_sum *sum)
     return sum->source_count != 1 || first->is_sparse || (first->dense.ops->scale && first->term.weight == 1);
 }
 
+/* Decodes a lone dense term straight past the cache, as far as a kernel can. Gives the values taken care of.
+ */
+static size_t stream_lone_term(const writer *w)
+{
+    const slw_source *first = w->sum->sources;
+    if (w->sum->source_count != 1 || first->is_sparse || first->term.weight != 1)
+        return 0;
+    slw_dense_stream stream =
+        slw_dense_stream_open(w->kernels, &first->dense, first->term.data, (slw_f32 *)w->output);
+    bool may_wait = first->dense.ops->scale && !w->job->bypasses_cache;
+    slw_backlog_add(may_wait ? w->job->backlog : NULL, stream);
+    return stream.count;
+}
+
 static void write_cast(writer *w, const slw_dense_layout *layout)
 {
     slw_sum *sum = w->sum;
     size_t width = layout->ops->bits / 8;
-    bool sums_are_final =
-        layout->ops->id == SLW_CODEC_FLOAT32 && !sum->residual && sum->divisor == 1 && is_canonical(sum);
-    bool streaming = streams(w);
-    const slw_source *first = sum->sources;
-    size_t start = 0;
-    if (streaming && sums_are_final && sum->source_count == 1 && !first->is_sparse) {
-        slw_dense_stream blocks =
-            slw_dense_stream_open(w->kernels, &first->dense, first->term.data, (slw_f32 *)w->output);
-        slw_backlog_add(w->job->bypasses_cache ? NULL : w->job->backlog, blocks);
-        start = blocks.count;
-    }
+    bool stores_sums = layout->ops->id == SLW_CODEC_FLOAT32 && !sum->residual && sum->divisor == 1;
+    bool sums_are_final = stores_sums && is_canonical(sum), streaming = streams(w);
+    size_t start = streaming && stores_sums ? stream_lone_term(w) : 0;
     slw_stream stream;
     slw_stream_open(&stream, w->kernels, w->output + start * width);
     for (; start < layout->count; start += SLW_TILE) {
@@ -125,7 +131,8 @@ static void write_short_blocks(writer *w, const slw_dense_layout *layout)
         size_t count = slw_min(layout->count - start, tile);
         const slw_f32 *sums = slw_sum_read(sum, start, count, sum->partial);
         size_t done = slw_dense_encode_quickly(w->kernels, layout, w->output, start, count, sums,
-                                               sum->divisor, sum->residual, slw_backlog_next(backlog));
+                                               slw_sum_upcoming(sum, start, sums), sum->divisor,
+                                               sum->residual, slw_backlog_next(backlog));
         if (done < count) {
             slw_dense_encode(w->kernels, layout, w->output, start + done, count - done,
                              slw_sum_divide(sum, sums + done, count - done));

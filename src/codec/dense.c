@@ -74,13 +74,16 @@ void slw_dense_decode(const slw_kernels *kernels, const slw_dense_layout *layout
 slw_dense_stream slw_dense_stream_open(const slw_kernels *kernels, const slw_dense_layout *layout,
                                        const uint8_t *payload, slw_f32 *out)
 {
-    const slw_block_kernels *fast = layout->ops->scale ? short_cuts(kernels, layout) : NULL;
-    if (!fast || (uintptr_t)out % 16)
+    slw_dense_layout blocked = *layout;
+    if (!layout->ops->scale)
+        blocked.block = SLW_DEFAULT_BLOCK;
+    const slw_block_kernels *fast = short_cuts(kernels, &blocked);
+    if (!fast || !fast->stream || (uintptr_t)out % 16)
         return (slw_dense_stream){0};
     return (slw_dense_stream){fast,
-                              layout->block,
+                              blocked.block,
                               layout->ops->bits,
-                              in_whole_blocks(layout, layout->count),
+                              in_whole_blocks(&blocked, layout->count),
                               {payload, (const slw_f32 *)(payload + layout->scales), out}};
 }
 
@@ -111,8 +114,8 @@ void slw_dense_encode_codes(const slw_kernels *kernels, const slw_codec_ops *ops
 }
 
 size_t slw_dense_encode_quickly(const slw_kernels *kernels, const slw_dense_layout *layout, uint8_t *payload,
-                                size_t start, size_t count, const slw_f32 *sums, float divisor,
-                                slw_f32 *residual, slw_dense_stream *beside)
+                                size_t start, size_t count, const slw_f32 *sums, const slw_f32 *fetch,
+                                float divisor, slw_f32 *residual, slw_dense_stream *beside)
 {
     const slw_block_kernels *fast = short_cuts(kernels, layout);
     if (!fast || count < layout->block || !slw_has_exact_reciprocal(divisor))
@@ -122,9 +125,10 @@ size_t slw_dense_encode_quickly(const slw_kernels *kernels, const slw_dense_layo
     if (beside && beside->count < count)
         slw_dense_stream_finish(beside);
     bool streams = beside && beside->count && beside->kernels == fast && beside->block == layout->block;
-    size_t done = fast->encode(layout->block, sums, count, divisor, payload + first * layout->block_bytes,
-                               (slw_f32 *)(payload + layout->scales) + first,
-                               residual ? residual + start : NULL, streams ? &beside->next : NULL);
+    size_t done =
+        fast->encode(layout->block, sums, fetch, count, divisor, payload + first * layout->block_bytes,
+                     (slw_f32 *)(payload + layout->scales) + first, residual ? residual + start : NULL,
+                     streams ? &beside->next : NULL);
     if (streams) {
         beside->next.codes += done * beside->bits / 8;
         beside->next.scales += block_at(layout, done);
@@ -142,7 +146,7 @@ void slw_dense_encode(const slw_kernels *kernels, const slw_dense_layout *layout
         kernels->encode[ops->id](x, count, 1, payload + start * ops->bits / 8);
         return;
     }
-    size_t done = slw_dense_encode_quickly(kernels, layout, payload, start, count, x, 1, NULL, NULL);
+    size_t done = slw_dense_encode_quickly(kernels, layout, payload, start, count, x, x, 1, NULL, NULL);
     if (done == count)
         return;
     size_t block = layout->block, first = (start + done) / block;

@@ -104,6 +104,17 @@ const slw_f32 *slw_sum_read(slw_sum *sum, size_t start, size_t count, slw_f32 *o
     return total ? total : memset(out, 0, count * sizeof *out);
 }
 
+const slw_f32 *slw_sum_upcoming(const slw_sum *sum, size_t start, const slw_f32 *read)
+{
+    for (size_t i = 0; i < sum->source_count && read == sum->partial; i++) {
+        const slw_source *source = &sum->sources[i];
+        if (source->term.is_input && !source->is_sparse && source->dense.ops->id == SLW_CODEC_FLOAT32 &&
+            start + 2 * SLW_TILE <= source->dense.count)
+            return (const slw_f32 *)source->term.data + start + SLW_TILE;
+    }
+    return read;
+}
+
 const slw_f32 *slw_sum_read_and_store(slw_sum *sum, size_t start, size_t count)
 {
     const slw_f32 *sums = slw_sum_read(sum, start, count, sum->partial);

@@ -35,6 +35,10 @@ void slw_sum_open(slw_sum *sum, const slw_combination *combination);
  * go forward. `out` is written last, so it may be the same range of a term. */
 const slw_f32 *slw_sum_read(slw_sum *sum, size_t start, size_t count, slw_f32 *out);
 
+/* `read` holds a tile from `start`. If it is a copy, gives the input's next tile, so that a kernel that waits
+ * for arithmetic can fetch ahead of that. Otherwise gives `read`. */
+const slw_f32 *slw_sum_upcoming(const slw_sum *sum, size_t start, const slw_f32 *read);
+
 /* Reads a tile, and also stores it in the residual if there is one, all earlier tiles were stored, and it is
  * finite. Later reads find it there. */
 const slw_f32 *slw_sum_read_and_store(slw_sum *sum, size_t start, size_t count);

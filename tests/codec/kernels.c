@@ -88,6 +88,24 @@ static void check_codec(const slw_codec_ops *ops)
     compare_outputs("decode", ops->id, !base);
 }
 
+static void check_cast_stream(const slw_codec_ops *ops)
+{
+    static _Alignas(16) float streamed[MOST];
+    static float want[MOST];
+    slw_dense_layout layout = slw_dense_layout_of(ops, 0, count);
+    for (size_t i = 0; i < layout.size; i++)
+        inputs[1][shift + i] = (uint8_t)next();
+    slw_dense_stream stream = slw_dense_stream_open(&tables[1], &layout, inputs[1] + shift, streamed);
+    size_t done = stream.count;
+    slw_dense_stream_finish(&stream);
+    tables[0].decode[ops->id](inputs[1] + shift, done, 1, NULL, want);
+    for (size_t i = 0; i < done; i++)
+        want[i] = slw_canonical(want[i]);
+    expect(memcmp((const void *)streamed, (const void *)want, done * sizeof(float)) == 0 &&
+               (count - done < SLW_DEFAULT_BLOCK || ops->id == SLW_CODEC_FLOAT64),
+           "stream", ops->id);
+}
+
 /* The scalar table has no block kernels, so these are held to the general path that they cut short. */
 static void check_blocks(const slw_codec_ops *ops)
 {
@@ -108,7 +126,7 @@ static void check_blocks(const slw_codec_ops *ops)
     slw_f32 *out = memset(streamed, 0xff, count * sizeof(float));
     slw_dense_stream stream = slw_dense_stream_open(&tables[1], &layout, payload, out);
     size_t stream_count = stream.count;
-    size_t done = slw_dense_encode_quickly(&tables[1], &layout, inputs[1], 0, count, x, divisor,
+    size_t done = slw_dense_encode_quickly(&tables[1], &layout, inputs[1], 0, count, x, x, divisor,
                                            floats(outputs[1]), trial % 3 ? &stream : NULL);
     quick_values += done;
     tables[0].keep_error(x, decoded, done, divisor, floats(outputs[0]));
@@ -187,6 +205,8 @@ int main(void)
                 check_codec(codecs[i]);
                 if (codecs[i]->scale)
                     check_blocks(codecs[i]);
+                else
+                    check_cast_stream(codecs[i]);
             }
             check_helpers();
         }

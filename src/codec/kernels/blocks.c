@@ -29,13 +29,13 @@ SLW_INLINE void stream_group(slw_codec_id id, slw_outflow *flow, float scale)
     flow->out += GROUP;
 }
 
-SLW_INLINE void quantize_block(slw_codec_id id, const slw_f32 *x, size_t block, float scale, uint8_t *codes,
-                               slw_f32 *residual, slw_outflow *beside)
+SLW_INLINE void quantize_block(slw_codec_id id, const slw_f32 *x, const slw_f32 *fetch, size_t block,
+                               float scale, uint8_t *codes, slw_f32 *residual, slw_outflow *beside)
 {
     float its_scale = beside ? slw_canonical(*beside->scales++) : 0;
     for (size_t i = 0; i < block; i += GROUP) {
         floats group[4], written[4];
-        fetch_group(x + i, 32);
+        fetch_group(fetch + i, 32);
         claim_group(codes + i * bits_of(id) / 8, bits_of(id));
         FOR_VECTORS (v)
             group[v] = load(x + i + v * LANES);
@@ -48,8 +48,9 @@ SLW_INLINE void quantize_block(slw_codec_id id, const slw_f32 *x, size_t block, 
     }
 }
 
-SLW_INLINE size_t encode(size_t block, slw_codec_id id, const slw_f32 *x, size_t count, float divisor,
-                         uint8_t *codes, slw_f32 *scales, slw_f32 *residual, const slw_outflow *beside)
+SLW_INLINE size_t encode(size_t block, slw_codec_id id, const slw_f32 *x, const slw_f32 *fetch, size_t count,
+                         float divisor, uint8_t *codes, slw_f32 *scales, slw_f32 *residual,
+                         const slw_outflow *beside)
 {
     slw_outflow flow = beside ? *beside : (slw_outflow){0};
     /* The scales run a block ahead, so that no block waits for its own. */
@@ -61,13 +62,13 @@ SLW_INLINE size_t encode(size_t block, slw_codec_id id, const slw_f32 *x, size_t
             next = measure(id, x + block, block);
         *scales++ = scale * reciprocal;
         if (residual && beside)
-            quantize_block(id, x, block, scale, codes, residual + done, &flow);
+            quantize_block(id, x, fetch + done, block, scale, codes, residual + done, &flow);
         else if (residual)
-            quantize_block(id, x, block, scale, codes, residual + done, NULL);
+            quantize_block(id, x, fetch + done, block, scale, codes, residual + done, NULL);
         else if (beside)
-            quantize_block(id, x, block, scale, codes, NULL, &flow);
+            quantize_block(id, x, fetch + done, block, scale, codes, NULL, &flow);
         else
-            quantize_block(id, x, block, scale, codes, NULL, NULL);
+            quantize_block(id, x, fetch + done, block, scale, codes, NULL, NULL);
     }
     return done;
 }
@@ -93,15 +94,37 @@ SLW_INLINE void stream(size_t block, slw_codec_id id, slw_outflow flow, size_t c
     }
 }
 
+/* A cast has no scales, and its NaNs may be any. */
+SLW_INLINE void stream_cast(slw_codec_id id, slw_outflow flow, size_t count)
+{
+    for (size_t i = 0; i < count; i += GROUP) {
+        fetch_group(flow.codes + i * bits_of(id) / 8, bits_of(id));
+        FOR_VECTORS (v)
+            stream_floats(flow.out + i + v * LANES, canonical(read_codes(id, flow.codes, i + v * LANES)));
+    }
+}
+
+#define DEFINE_CAST(name, id)                                                                                \
+    static void stream_##name(size_t block, const slw_outflow *flow, size_t count)                           \
+    {                                                                                                        \
+        (void)block;                                                                                         \
+        stream_cast(id, *flow, count);                                                                       \
+    }
+
+DEFINE_CAST(float32, SLW_CODEC_FLOAT32)
+DEFINE_CAST(float16, SLW_CODEC_FLOAT16)
+DEFINE_CAST(bfloat16, SLW_CODEC_BFLOAT16)
+
 /* The default size gets a copy of its own, whose loops are unrolled. */
 #define SIZED(kernel, block, ...)                                                                            \
     ((block) == SLW_DEFAULT_BLOCK ? kernel(SLW_DEFAULT_BLOCK, __VA_ARGS__) : kernel(block, __VA_ARGS__))
 
 #define DEFINE_CODEC(name, id)                                                                               \
-    static size_t encode_##name(size_t block, const slw_f32 *x, size_t count, float divisor, uint8_t *codes, \
-                                slw_f32 *scales, slw_f32 *residual, const slw_outflow *beside)               \
+    static size_t encode_##name(size_t block, const slw_f32 *x, const slw_f32 *fetch, size_t count,          \
+                                float divisor, uint8_t *codes, slw_f32 *scales, slw_f32 *residual,           \
+                                const slw_outflow *beside)                                                   \
     {                                                                                                        \
-        return SIZED(encode, block, id, x, count, divisor, codes, scales, residual, beside);                 \
+        return SIZED(encode, block, id, x, fetch, count, divisor, codes, scales, residual, beside);          \
     }                                                                                                        \
     static void decode_##name(size_t block, const uint8_t *codes, const slw_f32 *scales, size_t count,       \
                               const slw_f32 *base, slw_f32 *out)                                             \
@@ -118,6 +141,9 @@ DEFINE_CODEC(int4, SLW_CODEC_INT4)
 DEFINE_CODEC(sign, SLW_CODEC_SIGN)
 
 const slw_block_kernels NAMED(slw_blocks)[SLW_CODEC_ID_COUNT] = {
+    [SLW_CODEC_FLOAT32] = {.stream = stream_float32},
+    [SLW_CODEC_FLOAT16] = {.stream = stream_float16},
+    [SLW_CODEC_BFLOAT16] = {.stream = stream_bfloat16},
     [SLW_CODEC_INT8] = {encode_int8, decode_int8, stream_int8, GROUP},
     [SLW_CODEC_INT4] = {encode_int4, decode_int4, stream_int4, GROUP},
     [SLW_CODEC_SIGN] = {encode_sign, decode_sign, stream_sign, GROUP},

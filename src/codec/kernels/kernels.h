@@ -30,13 +30,14 @@ typedef struct slw_outflow {
 } slw_outflow;
 
 /* Short cuts for one or more whole blocks. `block` is a power of two from `least_block` to SLW_DEFAULT_BLOCK.
- */
+ * A cast has at most `stream`, for blocks of the default size. */
 typedef struct slw_block_kernels {
     /* Encodes x / divisor, where that is a power of two up to 2^30, and writes the residual if there is one.
      * Stops before a block whose largest value is huge, tiny or not finite, and gives the values done.
-     * Streams as many from `beside`, if there is one: those writes take no time while the divisions run. */
-    size_t (*encode)(size_t block, const slw_f32 *x, size_t count, float divisor, uint8_t *codes,
-                     slw_f32 *scales, slw_f32 *residual, const slw_outflow *beside);
+     * Streams as many from `beside`, if there is one: those writes take no time while the divisions run.
+     * Nor does fetching ahead of `fetch`, which is `x` unless that is in cache. */
+    size_t (*encode)(size_t block, const slw_f32 *x, const slw_f32 *fetch, size_t count, float divisor,
+                     uint8_t *codes, slw_f32 *scales, slw_f32 *residual, const slw_outflow *beside);
     void (*decode)(size_t block, const uint8_t *codes, const slw_f32 *scales, size_t count,
                    const slw_f32 *base, slw_f32 *out);
     void (*stream)(size_t block, const slw_outflow *flow, size_t count);
