@@ -71,7 +71,8 @@ static const slw_span_layout *span_at(const slw_sparse_reader *reader, const slw
     return reader->count - cursor->start > reader->whole.count ? &reader->whole : &reader->last;
 }
 
-/* Lists the next `count` set bits of the high part or bitmap from `bit` on, and gives the bit after them. */
+/* Lists the next `count` set bits of the high part or bitmap from `bit` on, and gives the bit after them.
+ * `found` has room for SLW_SPARSE_SLACK more. */
 static size_t find_bits(const slw_span_layout *span, const uint8_t *payload, size_t bit, size_t count,
                         size_t *found)
 {
@@ -79,8 +80,8 @@ static size_t find_bits(const slw_span_layout *span, const uint8_t *payload, siz
     size_t word_count = (span->size - span->high) / 4, j = 0;
     for (size_t at = bit / 32, skip = bit % 32; at < word_count && j < count; at += 2, skip = 0) {
         uint64_t word = at + 1 < word_count ? *(const slw_u64 *)(words + at) : words[at];
-        for (word &= UINT64_MAX << skip; word && j < count; word &= word - 1)
-            found[j++] = 32 * at + (size_t)__builtin_ctzll(word);
+        for (word &= UINT64_MAX << skip; word; word &= word - 1)
+            found[j++] = 32 * at + (unsigned)__builtin_ctzll(word);
     }
     while (j < count)
         found[j++] = MISSING >> span->low_bits;
@@ -175,9 +176,9 @@ slw_status slw_sparse_check(slw_sparse_reader *reader)
         }
         if (at->entry < span->k)
             continue;
-        size_t extra;
-        find_bits(span, at->span, at->bit, 1, &extra);
-        if (extra != MISSING >> span->low_bits)
+        size_t extra[1 + SLW_SPARSE_SLACK];
+        find_bits(span, at->span, at->bit, 1, extra);
+        if (extra[0] != MISSING >> span->low_bits)
             return slw_fail(SLW_ERR_FORMAT, "the span at %zu has more than its %zu indices", at->start,
                             span->k);
         SLW_TRY(slw_dense_check(&span->values, at->span));

@@ -16,6 +16,9 @@ typedef struct slw_sparse_cursor {
     size_t bit;          /* Where the search of the high part or bitmap goes on. */
 } slw_sparse_cursor;
 
+/* Indices are found a 64-bit word at a time, so a batch may be followed by this many. */
+enum { SLW_SPARSE_SLACK = 63 };
+
 /* Goes forward through a payload, decoding a batch of entries at a time. */
 typedef struct slw_sparse_reader {
     const slw_kernels *kernels;
@@ -23,7 +26,7 @@ typedef struct slw_sparse_reader {
     slw_span_layout whole, last;
     slw_sparse_cursor batch, after, mark; /* The batch's start and end, and where to rewind to. */
     size_t taken, size;                   /* Of the batch. */
-    size_t indices[SLW_SPARSE_VALUE_BLOCK];
+    size_t indices[SLW_SPARSE_VALUE_BLOCK + SLW_SPARSE_SLACK];
     float values[SLW_SPARSE_VALUE_BLOCK];
 } slw_sparse_reader;
 

@@ -115,6 +115,22 @@ const slw_f32 *slw_sum_upcoming(const slw_sum *sum, size_t start, const slw_f32 
     return read;
 }
 
+void slw_sum_fetch(const slw_sum *sum, size_t start, size_t count)
+{
+    for (size_t i = 0; i < sum->source_count; i++) {
+        const slw_source *source = &sum->sources[i];
+        if (source->is_sparse || source->dense.ops->scale)
+            continue;
+        size_t width = source->dense.ops->bits / 8;
+        __builtin_prefetch((const uint8_t *)source->term.data + start * width);
+        __builtin_prefetch((const uint8_t *)source->term.data + (start + count - 1) * width);
+    }
+    if (sum->residual) {
+        __builtin_prefetch(sum->residual + start);
+        __builtin_prefetch(sum->residual + start + count - 1);
+    }
+}
+
 const slw_f32 *slw_sum_read_and_store(slw_sum *sum, size_t start, size_t count)
 {
     const slw_f32 *sums = slw_sum_read(sum, start, count, sum->partial);

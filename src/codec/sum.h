@@ -39,6 +39,9 @@ const slw_f32 *slw_sum_read(slw_sum *sum, size_t start, size_t count, slw_f32 *o
  * for arithmetic can fetch ahead of that. Otherwise gives `read`. */
 const slw_f32 *slw_sum_upcoming(const slw_sum *sum, size_t start, const slw_f32 *read);
 
+/* A hint that these few values will be read soon. */
+void slw_sum_fetch(const slw_sum *sum, size_t start, size_t count);
+
 /* Reads a tile, and also stores it in the residual if there is one, all earlier tiles were stored, and it is
  * finite. Later reads find it there. */
 const slw_f32 *slw_sum_read_and_store(slw_sum *sum, size_t start, size_t count);

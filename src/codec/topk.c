@@ -7,7 +7,9 @@
 
 #include "core/util.h"
 
-enum { SAMPLE_RUN = 8, MOST_RUNS = 1024, FEWEST_RUNS = 8, RADIX_BITS = 11 };
+enum { SAMPLE_RUN = 8, MOST_RUNS = 1024, FEWEST_RUNS = 8, RUNS_AHEAD = 16 };
+enum { RADIX_BITS = 11, READ_FIRST = 4, BUCKET_STRIDE = 32 };
+enum { WINDOW = 8 * SLW_TILE };
 
 typedef struct candidates {
     size_t count, capacity;
@@ -33,6 +35,41 @@ static unsigned bit_length(uint64_t value)
     return 64 - (unsigned)__builtin_clzll(value);
 }
 
+/* Many virtual machines turn speculative store bypass off, so that a load waits for the addresses of all
+ * stores before it. Several keys are therefore read before any is counted. */
+static void count_buckets(const uint32_t *keys, size_t count, uint32_t base, unsigned shift,
+                          size_t *histogram)
+{
+    size_t i = 0;
+    for (; i + READ_FIRST <= count; i += READ_FIRST) {
+        uint32_t read[READ_FIRST];
+        for (size_t n = 0; n < READ_FIRST; n++)
+            read[n] = keys[i + n];
+        for (size_t n = 0; n < READ_FIRST; n++)
+            histogram[(read[n] - base) >> shift]++;
+    }
+    for (; i < count; i++)
+        histogram[(keys[i] - base) >> shift]++;
+}
+
+/* Keeps the keys from `low` to below `low + width`. They are few, so vector code passes over most strides. */
+static size_t keep_bucket(uint32_t *keys, size_t count, uint32_t low, uint32_t width)
+{
+    size_t kept = 0;
+    for (size_t start = 0; start < count; start += BUCKET_STRIDE) {
+        size_t end = slw_min(start + BUCKET_STRIDE, count);
+        uint32_t inside = 0;
+        for (size_t i = start; i < end; i++)
+            inside += keys[i] - low < width;
+        for (size_t i = start; inside > 0; i++)
+            if (keys[i] - low < width) {
+                keys[kept++] = keys[i];
+                inside--;
+            }
+    }
+    return kept;
+}
+
 /* Narrows the keys, in place, to the bucket that holds the k-th largest, until they are all equal. */
 static cut find_cut(uint32_t *keys, size_t count, size_t k)
 {
@@ -50,16 +87,10 @@ static cut find_cut(uint32_t *keys, size_t count, size_t k)
         unsigned shift = bit_length(range) > bits ? bit_length(range) - bits : 0;
         uint32_t bucket = range >> shift;
         memset(histogram, 0, (bucket + 1) * sizeof *histogram);
-        for (size_t i = 0; i < count; i++)
-            histogram[(keys[i] - base) >> shift]++;
+        count_buckets(keys, count, base, shift, histogram);
         while (histogram[bucket] < k)
             k -= histogram[bucket--];
-
-        size_t kept = 0;
-        for (size_t i = 0; i < count; i++)
-            if ((keys[i] - base) >> shift == bucket)
-                keys[kept++] = keys[i];
-        count = kept;
+        count = keep_bucket(keys, count, base + (bucket << shift), 1u << shift);
     }
 }
 
@@ -116,12 +147,17 @@ static uint32_t estimate_threshold(slw_sum *sum, size_t start, size_t count, siz
     if (runs < FEWEST_RUNS)
         return 0;
     size_t stride = count / runs, slots = slw_min(stride / SAMPLE_RUN, UINT32_MAX);
+    size_t places[MOST_RUNS];
     uint32_t random = 0;
     for (size_t run = 0; run < runs; run++) {
         /* At a fixed stride, the sample could be one column of a matrix. */
         random = random * 1664525 + 1013904223;
-        size_t offset = run * stride + (random * slots >> 32) * SAMPLE_RUN;
-        const slw_f32 *values = slw_sum_read_quotient(sum, start + offset, SAMPLE_RUN);
+        places[run] = start + run * stride + (random * slots >> 32) * SAMPLE_RUN;
+    }
+    for (size_t run = 0; run < runs; run++) {
+        if (run + RUNS_AHEAD < runs)
+            slw_sum_fetch(sum, places[run + RUNS_AHEAD], SAMPLE_RUN);
+        const slw_f32 *values = slw_sum_read_quotient(sum, places[run], SAMPLE_RUN);
         for (size_t i = 0; i < SAMPLE_RUN; i++)
             keys[run * SAMPLE_RUN + i] = key_of(values[i]);
     }
@@ -131,6 +167,16 @@ static uint32_t estimate_threshold(slw_sum *sum, size_t start, size_t count, siz
             .key;
     size_t rank = (size_t)(expected + 3.5 * sqrt(variance_of_count(keys, runs, likely))) + SAMPLE_RUN;
     return rank < size ? find_cut(keys, size, rank).key : 0;
+}
+
+/* One core reads memory faster in several distant streams than in one. So while a window of a tensor is
+ * filtered in order, the quarters of the next are fetched side by side. */
+static slw_fetch fetch_for(const slw_sum *sum, const slw_f32 *tile, size_t done, size_t count)
+{
+    size_t within = done % WINDOW;
+    if (tile == sum->partial || tile == sum->quotient || done - within + 2 * WINDOW > count)
+        return (slw_fetch){tile, SLW_TILE / 4};
+    return (slw_fetch){tile - within + WINDOW + within / 4, WINDOW / 4};
 }
 
 static void collect(slw_sum *sum, size_t start, size_t count, size_t k, uint32_t threshold, candidates *found)
@@ -144,7 +190,8 @@ static void collect(slw_sum *sum, size_t start, size_t count, size_t k, uint32_t
         /* With k in hand, a later tie cannot win. This is what keeps mostly-zero input fast. */
         uint32_t least = threshold + (found->count >= k);
         const slw_f32 *values = slw_sum_divide(sum, slw_sum_read_and_store(sum, start + done, tile), tile);
-        size_t passed = sum->kernels->filter(values, tile, least, offsets);
+        slw_fetch fetch = fetch_for(sum, values, done, count);
+        size_t passed = sum->kernels->filter(values, tile, least, fetch, offsets);
         size_t *indices = found->indices + found->count;
         float *kept = found->values + found->count;
         for (size_t i = 0; i < passed; i++) {

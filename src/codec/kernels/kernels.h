@@ -29,6 +29,12 @@ typedef struct slw_outflow {
     slw_f32 *out;
 } slw_outflow;
 
+/* What to fetch while `count` values are read: a quarter as many at each of four places. */
+typedef struct slw_fetch {
+    const slw_f32 *first;
+    size_t stride; /* Values. */
+} slw_fetch;
+
 /* Short cuts for one or more whole blocks. `block` is a power of two from `least_block` to SLW_DEFAULT_BLOCK.
  * A cast has at most `stream`, for blocks of the default size. */
 typedef struct slw_block_kernels {
@@ -58,7 +64,7 @@ typedef struct slw_kernels {
     void (*keep_error)(const slw_f32 *sum, const slw_f32 *decoded, size_t count, float divisor,
                        slw_f32 *residual);
     /* Lists, in order, the offsets at which slw_magnitude_bits() >= least. Returns how many there are. */
-    size_t (*filter)(const slw_f32 *x, size_t count, uint32_t least, uint32_t *offsets);
+    size_t (*filter)(const slw_f32 *x, size_t count, uint32_t least, slw_fetch fetch, uint32_t *offsets);
     /* Continues a CRC-32C, which starts at 0. */
     uint32_t (*crc32c)(uint32_t crc, const void *data, size_t size);
 

@@ -159,26 +159,27 @@ static void keep_error(const slw_f32 *sum, const slw_f32 *decoded, size_t count,
         NARROWER.keep_error(sum + i, decoded + i, count - i, divisor, residual + i);
 }
 
-/* Lists `first` plus the position of each set bit. They go four at a time, so that at the usual densities the
- * one branch is predictable. */
+/* Lists `first` plus the position of each set bit. They go three at a time, so that at the usual densities
+ * the one branch is predictable. */
 SLW_INLINE size_t list_bits(uint64_t mask, uint32_t first, uint32_t *offsets)
 {
     size_t count = (size_t)__builtin_popcountll(mask);
     do {
-        for (int i = 0; i < 4; i++, mask &= mask - 1)
+        for (int i = 0; i < 3; i++, mask &= mask - 1)
             *offsets++ = first + lowest_bit(mask);
     } while (mask);
     return count;
 }
 
-static size_t filter(const slw_f32 *x, size_t count, uint32_t least, uint32_t *offsets)
+static size_t filter(const slw_f32 *x, size_t count, uint32_t least, slw_fetch fetch, uint32_t *offsets)
 {
     size_t found = 0, i = 0;
     for (; i + 64 <= count; i += 64) {
         uint64_t mask = 0;
+        for (size_t place = 0; place < 4; place++)
+            __builtin_prefetch(fetch.first + place * fetch.stride + i / 4);
         for (size_t at = 0; at < 64; at += GROUP) {
             ints shortfall[4];
-            fetch_group(x + i + at, 32);
             FOR_VECTORS (v)
                 shortfall[v] = (int32_t)least - 1 - magnitude_bits(load(x + i + at + v * LANES));
             mask |= sign_bits(shortfall) << at;

@@ -159,8 +159,9 @@ static void keep_error(const slw_f32 *sum, const slw_f32 *decoded, size_t count,
     }
 }
 
-static size_t filter(const slw_f32 *x, size_t count, uint32_t least, uint32_t *offsets)
+static size_t filter(const slw_f32 *x, size_t count, uint32_t least, slw_fetch fetch, uint32_t *offsets)
 {
+    (void)fetch;
     return slw_filter_from(x, 0, count, least, offsets, 0);
 }
 
