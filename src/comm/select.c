@@ -22,6 +22,7 @@ static const double change_must_gain = 1.02;
 static const double second_selection_must_gain = 1.25;
 
 enum { MAX_LAG = 64, SMALLEST_CHUNK = 4096, DEVICE_CHUNK = 4 << 20 };
+enum { MOST_MESSAGES = 4, FEWEST_BATCHES = 16, CACHED_ARENA = 1 << 20 };
 
 struct codec_list {
     slw_codec codecs[SLW_MAX_LISTED_CODECS];
@@ -140,12 +141,31 @@ static slw_status try_pipeline(const slw_cluster *cluster, slw_job *job, size_t 
 }
 
 /* A chunk that holds a slow wire for long saves nothing, and a transport's handshakes queue behind it. */
+static double enough_for_link(const slw_link *link)
+{
+    return fmax(400e-6, link->latency / 16) * link->bandwidth * link->rate;
+}
+
 static size_t limit_to_link(size_t chunk, const slw_link *link)
 {
-    double enough = fmax(400e-6, link->latency / 16) * link->bandwidth * link->rate;
-    while (chunk / 4 >= SLW_DEFAULT_CHUNK && (double)chunk / 4 >= enough)
+    while (chunk / 4 >= SLW_DEFAULT_CHUNK && (double)chunk / 4 >= enough_for_link(link))
         chunk /= 4;
     return chunk;
+}
+
+/* On a fast network, uncompressed data and casts wait for the CPU's work on each message. Messages that set
+ * out together share acknowledgements and cache misses, which a price does not show. Gives how many make a
+ * chunk, while its arena stays in a core's cache and the pipeline stays long. */
+static size_t messages_in_chunk(const slw_cluster *cluster, const slw_job *job, const slw_link *link)
+{
+    const slw_codec *codec = &job->choice.codec;
+    if (slw_codec_is_sparse(codec) || slw_codec_granule(codec) != 1)
+        return 1;
+    slw_outline outline = slw_job_outline(job, cluster->layout);
+    size_t shard = slw_codec_payload_size(codec, job->shape.count, job->shape.dtype) / (size_t)outline.shards;
+    size_t most = slw_min(CACHED_ARENA / (outline.pieces + outline.intra_pieces), shard / FEWEST_BATCHES);
+    most = (size_t)fmin((double)most, enough_for_link(link));
+    return slw_max(slw_min(most / cluster->chunk_bytes, MOST_MESSAGES), 1);
 }
 
 /* A large output is written beside later encodings, which the last few chunks lack. Where memory is the
@@ -170,8 +190,11 @@ static slw_status tune(const slw_cluster *cluster, const slw_shape *shape, slw_p
         largest /= 2;
 
     slw_job job = {.shape = *shape, .choice = *choice};
+    size_t messages = 1;
+    if (!cluster->chunk_is_fixed && link_class == SLW_LINK_INTER_NODE && shape->memory == SLW_MEMORY_HOST)
+        messages = messages_in_chunk(cluster, &job, &link);
     slw_choice best = {0};
-    for (size_t bytes = largest;; bytes /= 4) {
+    for (size_t bytes = messages > 1 ? messages * cluster->chunk_bytes : largest;; bytes /= 4) {
         slw_pipeline pipeline;
         double in_flight = link.latency * link.bandwidth * link.rate / (double)bytes;
         SLW_TRY(
@@ -180,7 +203,7 @@ static slw_status tune(const slw_cluster *cluster, const slw_shape *shape, slw_p
         bool is_cramped = pipeline.is_cramped;
         for (int lag = 1; is_cramped && lag >= 0; lag--)
             SLW_TRY(try_pipeline(cluster, &job, bytes, lag, plan, &pipeline, &best));
-        if (is_cramped || cluster->chunk_is_fixed || job.granule == 0 || bytes / 4 < SMALLEST_CHUNK)
+        if (is_cramped || cluster->chunk_is_fixed || messages > 1 || job.granule == 0 || bytes / 4 < SMALLEST_CHUNK)
             break;
     }
     *choice = best;

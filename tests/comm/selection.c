@@ -218,6 +218,32 @@ static void a_slow_link_gets_smaller_chunks_than_its_transport_allows(void **sta
                     with_large_chunks, &(size_t){4 << 20});
 }
 
+static void a_fast_link_gets_several_messages_at_once(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *name, *bandwidth, *codec, *algorithm;
+        size_t count, messages;
+        int nodes;
+    } cases[] = {
+        {"exact data goes in fours", "10 Gbit/s", "float32", "gather", MIB_16, 4, 2},
+        {"so does a cast", "10 Gbit/s", "bfloat16", "gather", MIB_16, 4, 2},
+        {"six payloads in the arena allow two", "10 Gbit/s", "none", "twoshot", MIB_16, 2, 2},
+        {"sixteen allow one", "10 Gbit/s", "none", "gather", MIB_16, 1, 8},
+        {"2 MiB keeps sixteen batches", "10 Gbit/s", "none", "gather", MIB_16 / 8, 2, 2},
+        {"a slow wire is the limit anyway", "1 Gbit/s", "float32", "gather", MIB_16, 1, 2},
+        {"blocks go one by one", "10 Gbit/s", "int8", "gather", MIB_16, 1, 2},
+    };
+    for (size_t i = 0; i < SLW_COUNT_OF(cases); i++) {
+        slw_report report = explain(cluster(cases[i].bandwidth, "10 us"),
+                                    SLW_QUERY(.count = cases[i].count, .nodes = cases[i].nodes,
+                                              .codec = cases[i].codec, .algorithm = cases[i].algorithm),
+                                    NULL, NULL);
+        if (slw_div_up(report.chunk_bytes, 60 << 10) != cases[i].messages)
+            fail_msg("%s: the chunk is %zu bytes", cases[i].name, report.chunk_bytes);
+    }
+}
+
 static void save_profile(slw_comm *comm, void *arg)
 {
     char(*texts)[4096] = arg;
@@ -251,6 +277,7 @@ int main(void)
         cmocka_unit_test(explain_shows_every_candidate_and_one_winner),
         cmocka_unit_test(a_call_reports_the_choice_of_rank_0s_profile),
         cmocka_unit_test(a_slow_link_gets_smaller_chunks_than_its_transport_allows),
+        cmocka_unit_test(a_fast_link_gets_several_messages_at_once),
         cmocka_unit_test(ranks_share_one_probe_for_each_set_of_nodes)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
