@@ -14,6 +14,9 @@
 /* Enough for the CRC to reach its speed, and little enough to be still in cache. */
 enum { CRC_STEP = 12 * 1024 };
 
+/* Kept values lie a cache line or more apart, where the hardware sees no pattern to fetch by. */
+enum { ENTRIES_AHEAD = 32 };
+
 typedef struct writer {
     const slw_combination *job;
     const slw_kernels *kernels;
@@ -210,6 +213,7 @@ static void keep_sparse_error(slw_sum *sum, size_t start, const slw_span_layout 
         size_t count = slw_min(span->k - first, SLW_TILE);
         slw_dense_decode(sum->kernels, &span->values, payload, first, count, NULL, sum->value);
         for (size_t j = first; j < first + count; j++) {
+            __builtin_prefetch(residual + kept.indices[slw_min(j + ENTRIES_AHEAD, span->k - 1)], 1);
             float error = residual[kept.indices[j]] - sum->divisor * sum->value[j - first];
             if (slw_is_finite(kept.values[j]))
                 residual[kept.indices[j]] = slw_is_finite(error) ? error : 0;

@@ -7,6 +7,7 @@
 #include "codec/envelope.h"
 #include "codec/kernels/kernels.h"
 #include "codec/residual.h"
+#include "codec/stream.h"
 #include "core/copy.h"
 #include "core/dtype.h"
 #include "core/error.h"
@@ -244,7 +245,10 @@ float *slw_feedback_begin(slw_feedback *feedback, void *undo)
 {
     SLW_DEFAULT_FLOAT_MODE();
     void *saved = feedback->previous ? feedback->previous : undo;
-    if (saved)
+    /* The copy is seldom read, so a large one goes past the cache. */
+    if (saved && slw_stream_pays(slw_kernels_get(), value_bytes(feedback)))
+        slw_stream_copy(slw_kernels_get(), saved, (const uint8_t *)feedback->values, value_bytes(feedback));
+    else if (saved)
         memcpy(saved, feedback->values, value_bytes(feedback));
     if (feedback->keep != 1)
         multiply(feedback->values, feedback->count, feedback->keep, feedback->values);

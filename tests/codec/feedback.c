@@ -106,6 +106,27 @@ static void rollback_undoes_one_call(void **state)
     slw_feedback_destroy(plain);
 }
 
+/* From 8 MiB, the copy that a rollback brings back is written past the cache. */
+static void rollback_restores_a_large_residual(void **state)
+{
+    (void)state;
+    enum { COUNT = (2 << 20) + 21 };
+    static float values[COUNT];
+    uint8_t frame[256];
+    for (size_t i = 0; i < COUNT; i++)
+        values[i] = (float)i;
+    slw_feedback *feedback = create(COUNT, SLW_FEEDBACK_OPTIONS(.rollback = 1));
+    const slw_call *keep_one = SLW_CALL(.codec = "topk:ratio=1e-9", .feedback = feedback);
+    for (int call = 0; call < 2; call++)
+        assert_ok(slw_encode(values, COUNT, SLW_FLOAT32, frame, sizeof frame, NULL, keep_one));
+    assert_ok(slw_feedback_rollback(feedback));
+    assert_ok(slw_feedback_read(feedback, values, COUNT));
+    for (size_t i = 0; i < COUNT; i++)
+        if (values[i] != (i + 1 < COUNT ? (float)i : 0))
+            fail_msg("the residual at %zu is %g", i, (double)values[i]);
+    slw_feedback_destroy(feedback);
+}
+
 static void a_failed_call_changes_nothing_and_is_not_rolled_past(void **state)
 {
     (void)state;
@@ -205,6 +226,7 @@ int main(void)
         cmocka_unit_test(a_bad_step_never_spoils_the_next),
         cmocka_unit_test(a_residual_too_large_for_the_wire_overflows_only_once),
         cmocka_unit_test(rollback_undoes_one_call),
+        cmocka_unit_test(rollback_restores_a_large_residual),
         cmocka_unit_test(a_failed_call_changes_nothing_and_is_not_rolled_past),
         cmocka_unit_test(scaling_reaches_what_a_rollback_brings_back),
         cmocka_unit_test(decay_comes_before_each_call),
