@@ -132,11 +132,11 @@ static void write_short_blocks(writer *w, const slw_dense_layout *layout)
     slw_backlog *backlog = w->job->backlog;
     for (size_t start = 0; start < layout->count; start += tile) {
         size_t count = slw_min(layout->count - start, tile);
-        const slw_f32 *sums = slw_sum_read(sum, start, count, sum->partial);
-        size_t done = slw_dense_encode_quickly(w->kernels, layout, w->output, start, count, sums,
-                                               slw_sum_upcoming(sum, start, sums), sum->divisor,
-                                               sum->residual, slw_backlog_next(backlog));
+        slw_dense_input input = slw_sum_read_to_encode(sum, layout, start, count);
+        size_t done = slw_dense_encode_quickly(w->kernels, layout, w->output, start, count, &input,
+                                               sum->divisor, sum->residual, slw_backlog_next(backlog));
         if (done < count) {
+            const slw_f32 *sums = input.addend ? input.sums : input.values;
             slw_dense_encode(w->kernels, layout, w->output, start + done, count - done,
                              slw_sum_divide(sum, sums + done, count - done));
             keep_dense_error(w, layout, start + done, count - done, sums + done);

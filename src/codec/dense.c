@@ -113,28 +113,45 @@ void slw_dense_encode_codes(const slw_kernels *kernels, const slw_codec_ops *ops
         memset(codes, 0, slw_div_up(count * ops->bits, 8));
 }
 
-size_t slw_dense_encode_quickly(const slw_kernels *kernels, const slw_dense_layout *layout, uint8_t *payload,
-                                size_t start, size_t count, const slw_f32 *sums, const slw_f32 *fetch,
-                                float divisor, slw_f32 *residual, slw_dense_stream *beside)
+static size_t encode_blocks(const slw_block_kernels *fast, const slw_dense_layout *layout, uint8_t *payload,
+                            size_t start, size_t count, const slw_dense_input *input, float divisor,
+                            slw_f32 *residual, slw_dense_stream *beside)
 {
-    const slw_block_kernels *fast = short_cuts(kernels, layout);
-    if (!fast || count < layout->block || !slw_has_exact_reciprocal(divisor))
-        return 0;
     size_t first = block_at(layout, start);
-    count = in_whole_blocks(layout, count);
+    slw_inflow inflow = {.x = input->values, .fetch = input->fetch, .sums = input->sums};
+    if (input->addend) {
+        inflow.codes = input->addend + first * layout->block_bytes;
+        inflow.scales = (const slw_f32 *)(input->addend + layout->scales) + first;
+    }
     if (beside && beside->count < count)
         slw_dense_stream_finish(beside);
     bool streams = beside && beside->count && beside->kernels == fast && beside->block == layout->block;
-    size_t done =
-        fast->encode(layout->block, sums, fetch, count, divisor, payload + first * layout->block_bytes,
-                     (slw_f32 *)(payload + layout->scales) + first, residual ? residual + start : NULL,
-                     streams ? &beside->next : NULL);
+    size_t done = fast->encode(layout->block, &inflow, count, divisor, payload + first * layout->block_bytes,
+                               (slw_f32 *)(payload + layout->scales) + first,
+                               residual ? residual + start : NULL, streams ? &beside->next : NULL);
     if (streams) {
         beside->next.codes += done * beside->bits / 8;
         beside->next.scales += block_at(layout, done);
         beside->next.out += done;
         beside->count -= done;
     }
+    return done;
+}
+
+size_t slw_dense_encode_quickly(const slw_kernels *kernels, const slw_dense_layout *layout, uint8_t *payload,
+                                size_t start, size_t count, const slw_dense_input *input, float divisor,
+                                slw_f32 *residual, slw_dense_stream *beside)
+{
+    const slw_block_kernels *fast = short_cuts(kernels, layout);
+    size_t done = 0, summed = 0;
+    if (fast && count >= layout->block && slw_has_exact_reciprocal(divisor)) {
+        size_t whole = in_whole_blocks(layout, count);
+        done = encode_blocks(fast, layout, payload, start, whole, input, divisor, residual, beside);
+        summed = slw_min(done + layout->block, whole);
+    }
+    if (input->addend && summed < count)
+        slw_dense_decode(kernels, layout, input->addend, start + summed, count - summed,
+                         input->values + summed, input->sums + summed);
     return done;
 }
 
@@ -146,7 +163,8 @@ void slw_dense_encode(const slw_kernels *kernels, const slw_dense_layout *layout
         kernels->encode[ops->id](x, count, 1, payload + start * ops->bits / 8);
         return;
     }
-    size_t done = slw_dense_encode_quickly(kernels, layout, payload, start, count, x, x, 1, NULL, NULL);
+    slw_dense_input input = {.values = x, .fetch = x};
+    size_t done = slw_dense_encode_quickly(kernels, layout, payload, start, count, &input, 1, NULL, NULL);
     if (done == count)
         return;
     size_t block = layout->block, first = (start + done) / block;

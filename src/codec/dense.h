@@ -27,12 +27,20 @@ void slw_dense_stream_finish(slw_dense_stream *stream);
 void slw_dense_encode(const slw_kernels *kernels, const slw_dense_layout *layout, uint8_t *payload,
                       size_t start, size_t count, const slw_f32 *x);
 
+/* Sums to encode, of which the last term may be still to add. */
+typedef struct slw_dense_input {
+    const slw_f32 *values;
+    const slw_f32 *fetch;  /* Memory is fetched ahead of as many values here. */
+    const uint8_t *addend; /* NULL, or that term's payload, which has the layout of the output. */
+    slw_f32 *sums;         /* With an addend, this gets all the sums, with any NaN. It may be `values`. */
+} slw_dense_input;
+
 /* The same for sums / divisor under a codec with blocks, as far as a block kernel can go. Gives the values
  * done. If there is a `residual`, which starts where the payload does, theirs is written. A stream `beside`
- * of the same codec moves on as far, or to its end. Memory is fetched ahead of as many values at `fetch`. */
+ * of the same codec moves on as far, or to its end. */
 size_t slw_dense_encode_quickly(const slw_kernels *kernels, const slw_dense_layout *layout, uint8_t *payload,
-                                size_t start, size_t count, const slw_f32 *sums, const slw_f32 *fetch,
-                                float divisor, slw_f32 *residual, slw_dense_stream *beside);
+                                size_t start, size_t count, const slw_dense_input *input, float divisor,
+                                slw_f32 *residual, slw_dense_stream *beside);
 
 /* Encodes part of a block whose scale is known. A NaN scale gives codes of 0. */
 void slw_dense_encode_codes(const slw_kernels *kernels, const slw_codec_ops *ops, const slw_f32 *x,

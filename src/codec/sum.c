@@ -1,6 +1,5 @@
 #include "codec/sum.h"
 
-#include "codec/dense.h"
 #include "core/util.h"
 
 static const float zeros[SLW_TILE];
@@ -86,16 +85,14 @@ static const slw_f32 *add_sparse(slw_sum *sum, slw_source *source, size_t start,
     return out;
 }
 
-const slw_f32 *slw_sum_read(slw_sum *sum, size_t start, size_t count, slw_f32 *out)
+static const slw_f32 *read_first_terms(slw_sum *sum, size_t terms, size_t start, size_t count, slw_f32 *out)
 {
-    if (start < sum->stored)
-        return sum->residual + start;
     /* Once no dense term is left to read, `out` is free to be written. */
-    size_t dense_count = sum->source_count;
+    size_t dense_count = terms;
     while (dense_count > 0 && sum->sources[dense_count - 1].is_sparse)
         dense_count--;
     const slw_f32 *total = NULL;
-    for (size_t i = 0; i < sum->source_count; i++) {
+    for (size_t i = 0; i < terms; i++) {
         slw_source *source = &sum->sources[i];
         slw_f32 *next = i + 1 >= dense_count ? out : sum->partial;
         total = source->is_sparse ? add_sparse(sum, source, start, count, total, next)
@@ -104,7 +101,15 @@ const slw_f32 *slw_sum_read(slw_sum *sum, size_t start, size_t count, slw_f32 *o
     return total ? total : memset(out, 0, count * sizeof *out);
 }
 
-const slw_f32 *slw_sum_upcoming(const slw_sum *sum, size_t start, const slw_f32 *read)
+const slw_f32 *slw_sum_read(slw_sum *sum, size_t start, size_t count, slw_f32 *out)
+{
+    return start < sum->stored ? sum->residual + start
+                               : read_first_terms(sum, sum->source_count, start, count, out);
+}
+
+/* `read` holds a tile from `start`. If it is a copy, gives the input's next tile, so that a kernel that waits
+ * for arithmetic can fetch ahead of that. Otherwise gives `read`. */
+static const slw_f32 *upcoming(const slw_sum *sum, size_t start, const slw_f32 *read)
 {
     for (size_t i = 0; i < sum->source_count && read == sum->partial; i++) {
         const slw_source *source = &sum->sources[i];
@@ -113,6 +118,24 @@ const slw_f32 *slw_sum_upcoming(const slw_sum *sum, size_t start, const slw_f32 
             return (const slw_f32 *)source->term.data + start + SLW_TILE;
     }
     return read;
+}
+
+static const uint8_t *addend_for(const slw_sum *sum, const slw_dense_layout *output)
+{
+    if (sum->source_count < 2)
+        return NULL;
+    const slw_source *last = &sum->sources[sum->source_count - 1];
+    bool is_alike = !last->is_sparse && last->dense.ops == output->ops && last->dense.block == output->block;
+    return is_alike && last->term.weight == 1 ? last->term.data : NULL;
+}
+
+slw_dense_input slw_sum_read_to_encode(slw_sum *sum, const slw_dense_layout *output, size_t start,
+                                       size_t count)
+{
+    const uint8_t *addend = addend_for(sum, output);
+    const slw_f32 *values =
+        read_first_terms(sum, sum->source_count - (addend != NULL), start, count, sum->partial);
+    return (slw_dense_input){values, upcoming(sum, start, values), addend, sum->partial};
 }
 
 void slw_sum_fetch(const slw_sum *sum, size_t start, size_t count)

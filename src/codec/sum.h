@@ -4,6 +4,7 @@
 #define SLW_CODEC_SUM_H
 
 #include "codec/combine.h"
+#include "codec/dense.h"
 #include "codec/sparse.h"
 
 typedef struct slw_source {
@@ -35,9 +36,10 @@ void slw_sum_open(slw_sum *sum, const slw_combination *combination);
  * go forward. `out` is written last, so it may be the same range of a term. */
 const slw_f32 *slw_sum_read(slw_sum *sum, size_t start, size_t count, slw_f32 *out);
 
-/* `read` holds a tile from `start`. If it is a copy, gives the input's next tile, so that a kernel that waits
- * for arithmetic can fetch ahead of that. Otherwise gives `read`. */
-const slw_f32 *slw_sum_upcoming(const slw_sum *sum, size_t start, const slw_f32 *read);
+/* Reads a tile for slw_dense_encode_quickly(), and leaves to that a last term which has the output's layout.
+ */
+slw_dense_input slw_sum_read_to_encode(slw_sum *sum, const slw_dense_layout *output, size_t start,
+                                       size_t count);
 
 /* A hint that these few values will be read soon. */
 void slw_sum_fetch(const slw_sum *sum, size_t start, size_t count);

@@ -83,13 +83,13 @@ typedef struct inputs {
     float *sum;
 } inputs;
 
-static void make_inputs(uint64_t *random, const slw_combination *job, const float *residual, size_t shift,
-                        inputs *in)
+static void make_inputs(uint64_t *random, const slw_combination *job, const both_codecs *output,
+                        const float *residual, size_t shift, inputs *in)
 {
     size_t input_at = test_random(random) % (job->term_count + 1), count = job->count;
     bool alike = test_random(random) % 2,
          weighted = !slw_codec_is_none(job->codec) && test_random(random) % 3 == 0;
-    both_codecs usual = random_codec(random, job->dtype);
+    both_codecs usual = test_random(random) % 2 ? *output : random_codec(random, job->dtype);
     in->sum = test_alloc(count * sizeof(float));
     in->input = NULL;
     for (size_t t = 0; t < job->term_count; t++) {
@@ -149,7 +149,7 @@ static void check_random_combination(uint64_t seed, slw_buffer *scratch)
                            seed % 2 ? 0 : 1 << 30,
                            NULL,
                            .bypasses_cache = seed % 5 < 2};
-    make_inputs(random, &job, residual, shift, &in);
+    make_inputs(random, &job, &codec, residual, shift, &in);
 
     float *quotient = test_alloc(count * sizeof(float)), *want_residual = test_alloc(count * sizeof(float));
     for (size_t i = 0; i < count; i++)
@@ -181,7 +181,7 @@ static void check_random_combination(uint64_t seed, slw_buffer *scratch)
 
 static void random_combinations_match_the_reference(void **state)
 {
-    for (uint64_t seed = 0; seed < 700; seed++)
+    for (uint64_t seed = 0; seed < 1500; seed++)
         check_random_combination(seed, *state);
 }
 

@@ -106,19 +106,38 @@ static void check_cast_stream(const slw_codec_ops *ops)
            "stream", ops->id);
 }
 
+static void zero_a_block_at_times(slw_f32 *x, size_t block)
+{
+    for (size_t i = 0; i < count && i < block && trial % 5 == 0; i++)
+        x[i] = copysignf(0, x[i]);
+}
+
+/* Gives a payload of random values, and adds what it holds to `sums`. */
+static const uint8_t *add_a_payload(const slw_dense_layout *layout, float *sums)
+{
+    static uint8_t payload[ROOM];
+    static float values[MOST];
+    fill(values, next() % 4);
+    zero_a_block_at_times(values, layout->block);
+    slw_dense_encode(&tables[0], layout, payload, 0, count, values);
+    slw_dense_decode(&tables[0], layout, payload, 0, count, sums, sums);
+    return payload;
+}
+
 /* The scalar table has no block kernels, so these are held to the general path that they cut short. */
 static void check_blocks(const slw_codec_ops *ops)
 {
     static uint8_t payload[ROOM];
-    static float quotients[MOST], decoded[MOST];
+    static float sums[MOST], summed[MOST], quotients[MOST], decoded[MOST];
     size_t block = SLW_DEFAULT_BLOCK >> next() % 2 * (next() % 6);
     slw_dense_layout layout = slw_dense_layout_of(ops, block, count);
     slw_f32 *x = floats(inputs[0]);
     float divisor = (float)(1 << next() % 2 * (next() % 31));
     fill(x, next() % 4);
-    for (size_t i = 0; i < count && i < block && trial % 5 == 0; i++)
-        x[i] = copysignf(0, x[i]);
-    tables[0].encode[SLW_CODEC_FLOAT32](x, count, divisor, (uint8_t *)quotients);
+    zero_a_block_at_times(x, block);
+    memcpy(sums, (const void *)x, count * sizeof(float));
+    slw_dense_input input = {x, x, next() % 2 ? add_a_payload(&layout, sums) : NULL, next() % 2 ? x : summed};
+    tables[0].encode[SLW_CODEC_FLOAT32](sums, count, divisor, (uint8_t *)quotients);
     slw_dense_encode(&tables[0], &layout, payload, 0, count, quotients);
     slw_dense_decode(&tables[0], &layout, payload, 0, count, NULL, decoded);
 
@@ -126,10 +145,13 @@ static void check_blocks(const slw_codec_ops *ops)
     slw_f32 *out = memset(streamed, 0xff, count * sizeof(float));
     slw_dense_stream stream = slw_dense_stream_open(&tables[1], &layout, payload, out);
     size_t stream_count = stream.count;
-    size_t done = slw_dense_encode_quickly(&tables[1], &layout, inputs[1], 0, count, x, x, divisor,
+    size_t done = slw_dense_encode_quickly(&tables[1], &layout, inputs[1], 0, count, &input, divisor,
                                            floats(outputs[1]), trial % 3 ? &stream : NULL);
     quick_values += done;
-    tables[0].keep_error(x, decoded, done, divisor, floats(outputs[0]));
+    for (size_t i = 0; input.addend && i < count; i++)
+        expect(slw_float_bits(slw_canonical(input.sums[i])) == slw_float_bits(sums[i]), "the sums of blocks",
+               ops->id);
+    tables[0].keep_error(sums, decoded, done, divisor, floats(outputs[0]));
     compare_outputs("the residual of blocks", ops->id, false);
     expect(memcmp(payload, inputs[1], done * ops->bits / 8) == 0 &&
                memcmp(payload + layout.scales, inputs[1] + layout.scales,

@@ -7,10 +7,28 @@ SLW_INLINE bool is_usual(uint32_t largest)
     return largest == 0 || (largest >= slw_float_bits(0x1p-64f) && largest < slw_float_bits(0x1p96f));
 }
 
-/* The scale of a block of sums, or NaN if it is not usual. A block of zeros gives 0. */
-SLW_INLINE float measure(slw_codec_id id, const slw_f32 *x, size_t block)
+/* Writes the sums of the block at `start`, and gives their largest slw_magnitude_bits(). */
+SLW_INLINE uint32_t add_block(slw_codec_id id, const slw_inflow *input, size_t start, size_t block)
 {
-    uint32_t bits = largest_of_groups(x, block);
+    const uint8_t *codes = input->codes + start * bits_of(id) / 8;
+    float scale = input->scales[start >> __builtin_ctzll(block)];
+    ints most[4] = {0};
+    for (size_t i = start; i < start + block; i += GROUP, codes += GROUP * bits_of(id) / 8) {
+        fetch_group(codes, bits_of(id));
+        FOR_VECTORS (v) {
+            floats sums = 0.0f + load(input->x + i + v * LANES) + read_codes(id, codes, v * LANES) * scale;
+            store(input->sums + i + v * LANES, sums);
+            most[v] = max_int(most[v], magnitude_bits(sums));
+        }
+    }
+    return largest_of_vectors(most);
+}
+
+/* The scale of the block at `start`, or NaN if it is not usual. A block of zeros gives 0. */
+SLW_INLINE float measure(slw_codec_id id, const slw_inflow *input, size_t start, size_t block)
+{
+    const slw_f32 *x = (input->codes ? input->sums : input->x) + start;
+    uint32_t bits = input->codes ? add_block(id, input, start, block) : largest_of_groups(x, block);
     if (!is_usual(bits))
         return slw_bits_float(SLW_NAN_BITS);
     float largest = slw_bits_float(bits);
@@ -48,18 +66,18 @@ SLW_INLINE void quantize_block(slw_codec_id id, const slw_f32 *x, const slw_f32 
     }
 }
 
-SLW_INLINE size_t encode(size_t block, slw_codec_id id, const slw_f32 *x, const slw_f32 *fetch, size_t count,
-                         float divisor, uint8_t *codes, slw_f32 *scales, slw_f32 *residual,
-                         const slw_outflow *beside)
+SLW_INLINE size_t encode(size_t block, slw_codec_id id, slw_inflow input, size_t count, float divisor,
+                         uint8_t *codes, slw_f32 *scales, slw_f32 *residual, const slw_outflow *beside)
 {
+    const slw_f32 *x = input.codes ? input.sums : input.x, *fetch = input.fetch;
     slw_outflow flow = beside ? *beside : (slw_outflow){0};
     /* The scales run a block ahead, so that no block waits for its own. */
-    float next = measure(id, x, block), reciprocal = 1 / divisor;
+    float next = measure(id, &input, 0, block), reciprocal = 1 / divisor;
     size_t done = 0;
     for (; done < count && next == next; done += block, x += block, codes += block * bits_of(id) / 8) {
         float scale = next == 0 && id != SLW_CODEC_SIGN ? divisor : next;
         if (done + block < count)
-            next = measure(id, x + block, block);
+            next = measure(id, &input, done + block, block);
         *scales++ = scale * reciprocal;
         if (residual && beside)
             quantize_block(id, x, fetch + done, block, scale, codes, residual + done, &flow);
@@ -120,11 +138,11 @@ DEFINE_CAST(bfloat16, SLW_CODEC_BFLOAT16)
     ((block) == SLW_DEFAULT_BLOCK ? kernel(SLW_DEFAULT_BLOCK, __VA_ARGS__) : kernel(block, __VA_ARGS__))
 
 #define DEFINE_CODEC(name, id)                                                                               \
-    static size_t encode_##name(size_t block, const slw_f32 *x, const slw_f32 *fetch, size_t count,          \
-                                float divisor, uint8_t *codes, slw_f32 *scales, slw_f32 *residual,           \
+    static size_t encode_##name(size_t block, const slw_inflow *input, size_t count, float divisor,          \
+                                uint8_t *codes, slw_f32 *scales, slw_f32 *residual,                          \
                                 const slw_outflow *beside)                                                   \
     {                                                                                                        \
-        return SIZED(encode, block, id, x, fetch, count, divisor, codes, scales, residual, beside);          \
+        return SIZED(encode, block, id, *input, count, divisor, codes, scales, residual, beside);            \
     }                                                                                                        \
     static void decode_##name(size_t block, const uint8_t *codes, const slw_f32 *scales, size_t count,       \
                               const slw_f32 *base, slw_f32 *out)                                             \

@@ -22,6 +22,16 @@ enum {
     SLW_FILTER_SLACK = 16 /* The entries that a filter may write past those that it returns. */
 };
 
+/* Blocks to encode: x, or where there are codes, 0 + x + code * scale. Those sums are written to `sums`,
+ * which may be `x`, with any NaN. */
+typedef struct slw_inflow {
+    const slw_f32 *x;
+    const slw_f32 *fetch; /* Memory is fetched ahead of this, which is `x` unless that is in cache. */
+    const uint8_t *codes;
+    const slw_f32 *scales;
+    slw_f32 *sums;
+} slw_inflow;
+
 /* Blocks to decode past the cache, to an address that is a multiple of 16. A fence must follow. */
 typedef struct slw_outflow {
     const uint8_t *codes;
@@ -38,12 +48,12 @@ typedef struct slw_fetch {
 /* Short cuts for one or more whole blocks. `block` is a power of two from `least_block` to SLW_DEFAULT_BLOCK.
  * A cast has at most `stream`, for blocks of the default size. */
 typedef struct slw_block_kernels {
-    /* Encodes x / divisor, where that is a power of two up to 2^30, and writes the residual if there is one.
-     * Stops before a block whose largest value is huge, tiny or not finite, and gives the values done.
-     * Streams as many from `beside`, if there is one: those writes take no time while the divisions run.
-     * Nor does fetching ahead of `fetch`, which is `x` unless that is in cache. */
-    size_t (*encode)(size_t block, const slw_f32 *x, const slw_f32 *fetch, size_t count, float divisor,
-                     uint8_t *codes, slw_f32 *scales, slw_f32 *residual, const slw_outflow *beside);
+    /* Encodes the input over a divisor that is a power of two up to 2^30, and writes the residual if there is
+     * one. Stops at a block whose largest value is huge, tiny or not finite, having only summed that one, and
+     * gives the values encoded. Streams as many from `beside`, if there is one. The sums and those writes
+     * take little time while the input comes from memory. */
+    size_t (*encode)(size_t block, const slw_inflow *input, size_t count, float divisor, uint8_t *codes,
+                     slw_f32 *scales, slw_f32 *residual, const slw_outflow *beside);
     void (*decode)(size_t block, const uint8_t *codes, const slw_f32 *scales, size_t count,
                    const slw_f32 *base, slw_f32 *out);
     void (*stream)(size_t block, const slw_outflow *flow, size_t count);

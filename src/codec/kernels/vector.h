@@ -90,6 +90,11 @@ SLW_INLINE floats to_floats(ints values)
     return __builtin_convertvector(values, floats);
 }
 
+SLW_INLINE uint32_t largest_of_vectors(const ints group[4])
+{
+    return largest_lane(max_int(max_int(group[0], group[1]), max_int(group[2], group[3])));
+}
+
 /* `count` is a multiple of GROUP. */
 SLW_INLINE uint32_t largest_of_groups(const slw_f32 *x, size_t count)
 {
@@ -97,7 +102,7 @@ SLW_INLINE uint32_t largest_of_groups(const slw_f32 *x, size_t count)
     for (size_t i = 0; i < count; i += GROUP)
         FOR_VECTORS (v)
             most[v] = max_int(most[v], magnitude_bits(load(x + i + v * LANES)));
-    return largest_lane(max_int(max_int(most[0], most[1]), max_int(most[2], most[3])));
+    return largest_of_vectors(most);
 }
 
 /* `count` is a multiple of GROUP up to 256, so that the sum has 32 bits. */
