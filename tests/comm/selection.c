@@ -34,10 +34,7 @@ static slw_report explain(struct text text, const slw_query *query, slw_candidat
     return report;
 }
 
-#define QUERY(...)                                                                                           \
-    {                                                                                                        \
-        sizeof(slw_query), __VA_ARGS__                                                                       \
-    }
+#define QUERY(...) {sizeof(slw_query), __VA_ARGS__}
 
 static void slow_links_are_priced_by_their_bytes(void **state)
 {
