@@ -175,8 +175,8 @@ static slw_fetch fetch_for(const slw_sum *sum, const slw_f32 *tile, size_t done,
 {
     size_t within = done % WINDOW;
     if (tile == sum->partial || tile == sum->quotient || done - within + 2 * WINDOW > count)
-        return (slw_fetch){tile, SLW_TILE / 4};
-    return (slw_fetch){tile - within + WINDOW + within / 4, WINDOW / 4};
+        return (slw_fetch){SLW_TILE, SLW_TILE / 4};
+    return (slw_fetch){WINDOW - within + within / 4, WINDOW / 4};
 }
 
 static void collect(slw_sum *sum, size_t start, size_t count, size_t k, uint32_t threshold, candidates *found)

@@ -192,7 +192,7 @@ static void check_helpers(void)
 
     static uint32_t offsets[2][MOST + SLW_FILTER_SLACK];
     uint32_t least = count && next() % 8 ? slw_magnitude_bits(a[next() % count]) : 0;
-    slw_fetch fetch = {a, count / 4};
+    slw_fetch fetch = {SLW_TILE, count / 4};
     size_t found = tables[0].filter(a, count, least, fetch, offsets[0]);
     expect(tables[1].filter(a, count, least, fetch, offsets[1]) == found &&
                memcmp(offsets[0], offsets[1], found * sizeof **offsets) == 0,

@@ -39,10 +39,10 @@ typedef struct slw_outflow {
     slw_f32 *out;
 } slw_outflow;
 
-/* What to fetch while `count` values are read: a quarter as many at each of four places. */
+/* What to fetch while `count` values are read: a quarter as many at each of four places, `stride` values
+ * apart, of which the first is `ahead` of what is read. They may be past any buffer. */
 typedef struct slw_fetch {
-    const slw_f32 *first;
-    size_t stride; /* Values. */
+    size_t ahead, stride;
 } slw_fetch;
 
 /* Short cuts for one or more whole blocks. `block` is a power of two from `least_block` to SLW_DEFAULT_BLOCK.

@@ -177,7 +177,7 @@ static size_t filter(const slw_f32 *x, size_t count, uint32_t least, slw_fetch f
     for (; i + 64 <= count; i += 64) {
         uint64_t mask = 0;
         for (size_t place = 0; place < 4; place++)
-            __builtin_prefetch(fetch.first + place * fetch.stride + i / 4);
+            __builtin_prefetch(slw_values_after(x, fetch.ahead + place * fetch.stride + i / 4));
         for (size_t at = 0; at < 64; at += GROUP) {
             ints shortfall[4];
             FOR_VECTORS (v)

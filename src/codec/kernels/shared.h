@@ -30,12 +30,17 @@ uint32_t slw_crc32c_arm(uint32_t crc, const void *data, size_t size);
     .largest = largest, .count_units = count_units, .fill = fill, .add = add, .keep_error = keep_error,      \
     .filter = filter
 
-/* Kernels see a tile at a time, and the hardware does not fetch across pages.
- * The address may be past any buffer. */
-SLW_INLINE const void *slw_ahead_of(const void *address)
+/* The result may be past any buffer. */
+SLW_INLINE const void *slw_values_after(const void *address, size_t count)
 {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-    return (const void *)((uintptr_t)address + SLW_TILE * sizeof(float));
+    return (const void *)((uintptr_t)address + count * sizeof(float));
+}
+
+/* Kernels see a tile at a time, and the hardware does not fetch across pages. */
+SLW_INLINE const void *slw_ahead_of(const void *address)
+{
+    return slw_values_after(address, SLW_TILE);
 }
 
 SLW_INLINE void slw_fetch_ahead(const void *address)
