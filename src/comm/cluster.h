@@ -11,7 +11,6 @@ enum {
     SLW_DEFAULT_CHUNK = 60 << 10,        /* Under the eager limit of MPI over TCP. */
     SLW_DEFAULT_INTRA_CHUNK = 256 << 10, /* Stays in a core's cache. */
     SLW_EAGER_PART = 3840,               /* Crosses shared memory with no handshake. */
-    SLW_MOST_PARTS = 8,
     SLW_LARGEST_PART = 1 << 30
 };
 
@@ -34,7 +33,7 @@ static inline size_t slw_cluster_part_size(const slw_cluster *cluster, bool with
     size_t part = within_node ? cluster->intra_chunk_bytes : cluster->chunk_bytes;
     if (slw_goes_eagerly(within_node, size))
         part = slw_min(part, SLW_EAGER_PART);
-    return size > SLW_MOST_PARTS * part ? SLW_LARGEST_PART : part;
+    return size > 16 * part ? SLW_LARGEST_PART : part;
 }
 
 #endif

@@ -168,23 +168,6 @@ static size_t messages_in_chunk(const slw_cluster *cluster, const slw_job *job, 
     return slw_max(slw_min(most / cluster->chunk_bytes, MOST_MESSAGES), 1);
 }
 
-/* A chunk of this size goes whole, which spares MPI two copies. Its handshake crosses the link twice more and
- * can leave the wire idle for a fifth of the time, so it is tried only where the wire idles that much anyway.
- * Compressed data has too few bytes to gain. */
-static slw_status try_long_messages(const slw_cluster *cluster, slw_job *job, const slw_link *link,
-                                    slw_plan *plan, slw_choice *best)
-{
-    size_t count = job->shape.count;
-    double wire_seconds = (double)best->wire_bytes / (link->bandwidth * link->rate);
-    if (wire_seconds > 0.8 * best->seconds || slw_codec_payload_size(&best->codec, count, job->shape.dtype) <
-                                                  count * slw_dtype_size(job->shape.dtype))
-        return SLW_OK;
-    size_t bytes = cluster->chunk_bytes * SLW_MOST_PARTS * 3 / 2;
-    double in_flight = 3 * link->latency * link->bandwidth * link->rate / (double)bytes;
-    return try_pipeline(cluster, job, bytes, (int)fmin(1 + in_flight, MAX_LAG), plan, &(slw_pipeline){0},
-                        best);
-}
-
 /* A large output is written beside later encodings, which the last few chunks lack. Where memory is the
  * limit, more chunks make those count for less. */
 static bool wants_more_chunks(const slw_shape *shape, const slw_codec *codec, size_t chunk)
@@ -224,8 +207,6 @@ static slw_status tune(const slw_cluster *cluster, const slw_shape *shape, slw_p
             bytes / 4 < SMALLEST_CHUNK)
             break;
     }
-    if (messages == MOST_MESSAGES)
-        SLW_TRY(try_long_messages(cluster, &job, &link, plan, &best));
     *choice = best;
     return SLW_OK;
 }

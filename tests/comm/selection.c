@@ -222,28 +222,20 @@ static void a_fast_link_gets_several_messages_at_once(void **state)
 {
     (void)state;
     static const struct {
-        const char *name, *wire, *cpu, *codec, *algorithm;
+        const char *name, *bandwidth, *codec, *algorithm;
         size_t count, messages;
         int nodes;
     } cases[] = {
-        {"exact data goes in fours", "10 Gbit/s", "9 GB/s", "float32", "gather", MIB_16, 4, 2},
-        {"so does a cast", "10 Gbit/s", "9 GB/s", "bfloat16", "gather", MIB_16, 4, 2},
-        {"six payloads in the arena allow two", "10 Gbit/s", "9 GB/s", "none", "twoshot", MIB_16, 2, 2},
-        {"sixteen allow one", "10 Gbit/s", "9 GB/s", "none", "gather", MIB_16, 1, 8},
-        {"2 MiB keeps sixteen batches", "10 Gbit/s", "9 GB/s", "none", "gather", MIB_16 / 8, 2, 2},
-        {"a slow wire is the limit anyway", "1 Gbit/s", "9 GB/s", "float32", "gather", MIB_16, 1, 2},
-        {"blocks go one by one", "10 Gbit/s", "9 GB/s", "int8", "gather", MIB_16, 1, 2},
-        {"a slow CPU gets long messages", "10 Gbit/s", "1 GB/s", "float32", "gather", MIB_16, 12, 2},
-        {"but not of compressed data", "10 Gbit/s", "1 GB/s", "bfloat16", "gather", MIB_16, 4, 2},
+        {"exact data goes in fours", "10 Gbit/s", "float32", "gather", MIB_16, 4, 2},
+        {"so does a cast", "10 Gbit/s", "bfloat16", "gather", MIB_16, 4, 2},
+        {"six payloads in the arena allow two", "10 Gbit/s", "none", "twoshot", MIB_16, 2, 2},
+        {"sixteen allow one", "10 Gbit/s", "none", "gather", MIB_16, 1, 8},
+        {"2 MiB keeps sixteen batches", "10 Gbit/s", "none", "gather", MIB_16 / 8, 2, 2},
+        {"a slow wire is the limit anyway", "1 Gbit/s", "float32", "gather", MIB_16, 1, 2},
+        {"blocks go one by one", "10 Gbit/s", "int8", "gather", MIB_16, 1, 2},
     };
     for (size_t i = 0; i < SLW_COUNT_OF(cases); i++) {
-        struct text text;
-        snprintf(
-            text.json, sizeof text.json,
-            "{\"version\": 1, \"links\": {\"inter_node\": {\"bandwidth\": \"%s\", \"latency\": \"10 us\","
-            "\"overhead\": \"10 us\", \"cpu_bandwidth\": \"%s\"}}}",
-            cases[i].wire, cases[i].cpu);
-        slw_report report = explain(text,
+        slw_report report = explain(cluster(cases[i].bandwidth, "10 us"),
                                     SLW_QUERY(.count = cases[i].count, .nodes = cases[i].nodes,
                                               .codec = cases[i].codec, .algorithm = cases[i].algorithm),
                                     NULL, NULL);
