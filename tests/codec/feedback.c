@@ -110,19 +110,19 @@ static void rollback_undoes_one_call(void **state)
 static void rollback_restores_a_large_residual(void **state)
 {
     (void)state;
-    enum { COUNT = (2 << 20) + 21 };
-    static float values[COUNT];
+    enum { LARGE = (2 << 20) + 21 };
+    static float values[LARGE];
     uint8_t frame[256];
-    for (size_t i = 0; i < COUNT; i++)
+    for (size_t i = 0; i < LARGE; i++)
         values[i] = (float)i;
-    slw_feedback *feedback = create(COUNT, SLW_FEEDBACK_OPTIONS(.rollback = 1));
+    slw_feedback *feedback = create(LARGE, SLW_FEEDBACK_OPTIONS(.rollback = 1));
     const slw_call *keep_one = SLW_CALL(.codec = "topk:ratio=1e-9", .feedback = feedback);
     for (int call = 0; call < 2; call++)
-        assert_ok(slw_encode(values, COUNT, SLW_FLOAT32, frame, sizeof frame, NULL, keep_one));
+        assert_ok(slw_encode(values, LARGE, SLW_FLOAT32, frame, sizeof frame, NULL, keep_one));
     assert_ok(slw_feedback_rollback(feedback));
-    assert_ok(slw_feedback_read(feedback, values, COUNT));
-    for (size_t i = 0; i < COUNT; i++)
-        if (values[i] != (i + 1 < COUNT ? (float)i : 0))
+    assert_ok(slw_feedback_read(feedback, values, LARGE));
+    for (size_t i = 0; i < LARGE; i++)
+        if (values[i] != (i + 1 < LARGE ? (float)i : 0))
             fail_msg("the residual at %zu is %g", i, (double)values[i]);
     slw_feedback_destroy(feedback);
 }
