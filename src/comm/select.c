@@ -146,9 +146,12 @@ static double enough_for_link(const slw_link *link)
     return fmax(400e-6, link->latency / 16) * link->bandwidth * link->rate;
 }
 
+/* Shrinks a chunk to what the link needs, but not so far that starting its messages takes over an eighth of
+ * a core, which the program may be using. */
 static size_t limit_to_link(size_t chunk, const slw_link *link)
 {
-    while (chunk / 4 >= SLW_DEFAULT_CHUNK && (double)chunk / 4 >= enough_for_link(link))
+    double least = fmax(enough_for_link(link), 8 * link->overhead * link->bandwidth * link->rate);
+    while (chunk / 4 >= SLW_DEFAULT_CHUNK && (double)chunk / 4 >= least)
         chunk /= 4;
     return chunk;
 }

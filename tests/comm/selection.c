@@ -218,6 +218,25 @@ static void a_slow_link_gets_smaller_chunks_than_its_transport_allows(void **sta
                     with_large_chunks, &(size_t){4 << 20});
 }
 
+/* 64 KiB take 524 us, and 256 KiB take 2,097 us. */
+static void chunks_stay_long_enough_to_leave_the_core_to_the_program(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *overhead;
+        size_t chunk;
+    } cases[] = {{"10 us", 64 << 10}, {"60 us", 64 << 10}, {"70 us", 256 << 10}, {"250 us", 256 << 10}};
+    for (size_t i = 0; i < SLW_COUNT_OF(cases); i++) {
+        struct text text;
+        snprintf(text.json, sizeof text.json,
+                 "{\"version\": 1, \"links\": {\"inter_node\": {\"bandwidth\": \"1 Gbit/s\","
+                 "\"latency\": \"5 ms\", \"overhead\": \"%s\"}}}",
+                 cases[i].overhead);
+        size_t chunk = cases[i].chunk;
+        test_transports(&(test_world){.ranks = 2, .profile = text.json}, with_large_chunks, &chunk);
+    }
+}
+
 static void a_fast_link_gets_several_messages_at_once(void **state)
 {
     (void)state;
@@ -277,6 +296,7 @@ int main(void)
         cmocka_unit_test(explain_shows_every_candidate_and_one_winner),
         cmocka_unit_test(a_call_reports_the_choice_of_rank_0s_profile),
         cmocka_unit_test(a_slow_link_gets_smaller_chunks_than_its_transport_allows),
+        cmocka_unit_test(chunks_stay_long_enough_to_leave_the_core_to_the_program),
         cmocka_unit_test(a_fast_link_gets_several_messages_at_once),
         cmocka_unit_test(ranks_share_one_probe_for_each_set_of_nodes)};
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -41,7 +41,10 @@ def connect(
     number = shared.add(f"slimwire/made/{rank}", 1)
     store = PrefixStore(f"slimwire/{number}", shared)
     if device.type == "cpu":
-        return Comm(GlooTransport(store, rank, ranks, options.get("timeout")), **options)
+        transport = GlooTransport(store, rank, ranks, options.get("timeout"))
+        comm = Comm(transport, **options)
+        transport.suit(comm.profile.link("inter_node" if comm.nodes > 1 else "intra_node"))
+        return comm
     unique_id = _share_unique_id(store, rank)
     with torch.cuda.device(device):
         return Comm.from_unique_id(unique_id, rank, ranks, **options)

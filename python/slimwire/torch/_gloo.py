@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections import deque
+from collections import defaultdict, deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
@@ -15,14 +15,27 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store
 
 from ..errors import PeerTimeoutError, TransportError
+from ..profile import Link
 from ..transport import Transport
 
 # Gloo takes a timeout of 0 ms for its default, and has none that means "never".
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.001, 1e9
 
-# A slow link's chunks of 64 KiB are short. Longer messages would lose more by a copy than they gain.
-_SHORT_BYTES, _SHORT_TAG = 72 << 10, 2
-_AHEAD_OF_ONE_PEER, _AHEAD_OF_ALL = 16, 64
+
+class _Lane(NamedTuple):
+    """The messages up to a size, whose receives can be posted ahead."""
+
+    tag: int
+    capacity: int
+    most_ahead: int
+    """Of one peer. All peers together get about four times as many."""
+
+
+# For chunks of 64 KiB and of 256 KiB.
+_SHORT, _MEDIUM = _Lane(2, 72 << 10, 16), _Lane(3, 264 << 10, 8)
+
+# Bytes a second from which a medium message would lose more by its copy than it gains.
+_FAST_LINK = 3e9 / 8
 
 
 class _Transfer(NamedTuple):
@@ -36,7 +49,7 @@ class GlooTransport(Transport[_Transfer]):
     """Gloo groups of slimwire's own, since a timeout breaks its group. Gloo cannot be polled.
 
     A send waits for word that its receive is posted, and is then written by Gloo's thread, which may have no core.
-    So receives for short messages are posted ahead, and their sends go straight to the kernel.
+    So receives for all but long messages are posted ahead, and their sends go straight to the kernel.
 
     On one connection that word would queue behind data going the other way, and the two ways would take turns.
     So one group sends to higher ranks, and one to lower.
@@ -47,9 +60,11 @@ class GlooTransport(Transport[_Transfer]):
 
     def __init__(self, store: Store, rank: int, ranks: int, timeout: float | None) -> None:
         self.rank, self.ranks = rank, ranks
-        self._ahead: list[deque[_Transfer]] = [deque() for _ in range(ranks)]
-        self._most_ahead = min(_AHEAD_OF_ONE_PEER, _AHEAD_OF_ALL // ranks + 1)
-        self._spares: list[memoryview] = []
+        self._lanes_ahead = [_SHORT]
+        self._ahead: defaultdict[tuple[int, int], deque[_Transfer]] = defaultdict(deque)
+        """By peer and tag."""
+        self._spares: defaultdict[int, list[memoryview]] = defaultdict(list)
+        """By size."""
         limit = _duration(timeout) if timeout and timeout > 0 else dist.constants.default_pg_timeout
         with ThreadPoolExecutor(1) as thread:
             try:
@@ -58,19 +73,28 @@ class GlooTransport(Transport[_Transfer]):
                 kind = PeerTimeoutError if "timeout" in str(error).lower() else TransportError
                 raise kind(f"rank {rank} cannot connect to the other ranks over Gloo: {error}") from error
 
+    def suit(self, link: Link) -> None:
+        """Chooses the receives to post ahead. Senders need not know."""
+        self._lanes_ahead = [_SHORT, _MEDIUM] if link.bandwidth * link.rate < _FAST_LINK else [_SHORT]
+
     def send(self, data: memoryview, peer: int, tag: int) -> _Transfer:
         # Only now is the peer sure to be there. Word to one that has left would fail what it had yet to deliver.
-        while len(self._ahead[peer]) < self._most_ahead:
-            spare = self._spares.pop() if self._spares else np.empty(_SHORT_BYTES, np.uint8).data
-            self._ahead[peer].append(_Transfer(self._post_recv(spare, peer, _SHORT_TAG), spare))
+        for lane in self._lanes_ahead:
+            self._post_ahead(peer, lane)
         return _Transfer(self._groups[peer > self.rank].send([_tensor(data)], peer, _tag_of(data, tag)))
 
     def recv(self, data: memoryview, peer: int, tag: int) -> _Transfer:
         tag = _tag_of(data, tag)
-        if tag == _SHORT_TAG and self._ahead[peer]:
-            work, spare, _ = self._ahead[peer].popleft()
+        if ahead := self._ahead.get((peer, tag)):
+            work, spare, _ = ahead.popleft()
             return _Transfer(work, spare, data)
         return _Transfer(self._post_recv(data, peer, tag))
+
+    def _post_ahead(self, peer: int, lane: _Lane) -> None:
+        ahead, spares = self._ahead[peer, lane.tag], self._spares[lane.capacity]
+        while len(ahead) < min(lane.most_ahead, 4 * lane.most_ahead // self.ranks + 1):
+            spare = spares.pop() if spares else np.empty(lane.capacity, np.uint8).data
+            ahead.append(_Transfer(self._post_recv(spare, peer, lane.tag), spare))
 
     def _post_recv(self, data: memoryview, peer: int, tag: int) -> dist.Work:
         work: dist.Work = self._groups[peer < self.rank].recv([_tensor(data)], peer, tag)
@@ -86,7 +110,7 @@ class GlooTransport(Transport[_Transfer]):
             raise
         if spare is not None and data is not None:
             data[:] = spare[: len(data)]
-            self._spares.append(spare)
+            self._spares[len(spare)].append(spare)
 
     def close(self, failed: bool) -> None:
         self._groups.clear()
@@ -95,7 +119,9 @@ class GlooTransport(Transport[_Transfer]):
 
 def _tag_of(data: memoryview, tag: int) -> int:
     """Both ends agree, since only a short receive has room to spare."""
-    return _SHORT_TAG if tag == 0 and len(data) <= _SHORT_BYTES else tag
+    if tag != 0 or len(data) > _MEDIUM.capacity:
+        return tag
+    return _SHORT.tag if len(data) <= _SHORT.capacity else _MEDIUM.tag
 
 
 def _duration(seconds: float) -> timedelta:

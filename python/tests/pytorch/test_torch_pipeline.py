@@ -1,7 +1,7 @@
 import pytest
 import torch
 import torch.distributed as dist
-from torch_ranks import SLOW, assert_same_bits, mlp, noise, on_ranks
+from torch_ranks import FAST, SLOW, assert_same_bits, mlp, noise, on_ranks
 
 import slimwire
 from slimwire.torch import Pipeline, connect
@@ -80,10 +80,24 @@ def test_a_peer_that_has_left_is_an_error(rank):
 
 @on_ranks(2)
 def test_short_and_long_messages_keep_their_order_and_a_sender_may_leave_at_once(rank):
-    """Receives are posted ahead for up to 16 messages of up to 72 KiB. The last call has many more."""
-    with connect(profile=SLOW, chunk_bytes=1 << 17) as comm:
-        for count in 1, 18_432, 18_436, 30_000, 3000, 100_000, 18_428:
-            want = noise(count, 0) + noise(count, 1)
-            assert_same_bits(comm.allreduce(noise(count, rank), algorithm="gather"), want)
-    with connect(profile=SLOW, chunk_bytes=4096) as comm:
-        assert_same_bits(comm.broadcast(noise(50_000, rank)), noise(50_000, 0))
+    """Receives are posted ahead for 16 messages of up to 72 KiB and, on a slow link, 8 of up to 264 KiB."""
+    for profile in SLOW, FAST:
+        with connect(profile=profile, chunk_bytes=1 << 19) as comm:
+            for count in 1, 18_432, 18_436, 67_584, 67_588, 3000, 300_000, 30_000, 18_428, 67_580:
+                want = noise(count, 0) + noise(count, 1)
+                assert_same_bits(comm.allreduce(noise(count, rank), algorithm="gather"), want)
+        for chunk in 4096, 1 << 17:
+            with connect(profile=profile, chunk_bytes=chunk) as comm:
+                assert_same_bits(comm.broadcast(noise(12 * chunk, rank)), noise(12 * chunk, 0))
+
+
+@on_ranks(2)
+def test_ranks_whose_messages_are_of_different_classes_are_told_both_counts(rank):
+    for counts in (1000, 40_000), (40_000, 100_000), (100_000, 1000):
+        with connect(profile=SLOW, chunk_bytes=1 << 19, timeout=30) as comm:
+            comm.allreduce(torch.ones(40_000))
+            with pytest.raises(
+                slimwire.MismatchError, match="(?=.* {} float32)(?=.* {} float32)".format(*counts)
+            ):
+                comm.allreduce(torch.ones(counts[rank]), algorithm="gather")
+            dist.barrier()
