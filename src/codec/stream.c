@@ -4,7 +4,7 @@
 
 bool slw_stream_pays(const slw_kernels *kernels, size_t size)
 {
-    return kernels->stream && size >= SLW_SMALLEST_STREAM;
+    return kernels->stream && !kernels->streams_slowly && size >= SLW_SMALLEST_STREAM;
 }
 
 /* Copies up to the last line boundary of the output, or everything if there is none.

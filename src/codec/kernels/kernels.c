@@ -22,6 +22,8 @@ slw_kernels slw_kernels_for(slw_cpu cpu)
     kernels.crc32c = slw_crc32c_x86;
     if (__builtin_cpu_supports("vpclmulqdq"))
         kernels.crc32c = cpu == SLW_CPU_AVX512 ? slw_crc32c_avx512 : slw_crc32c_vpclmul;
+    kernels.streams_slowly = __builtin_cpu_is("skylake-avx512") || __builtin_cpu_is("cascadelake") ||
+                             __builtin_cpu_is("cooperlake");
 #elif defined(__aarch64__)
     kernels = slw_kernels_neon;
     kernels.crc32c = getauxval(AT_HWCAP) & HWCAP_CRC32 ? slw_crc32c_arm : slw_crc32c_scalar;

@@ -83,6 +83,7 @@ typedef struct slw_kernels {
     /* Copies to whole cache lines, past the cache. Other threads see them after a fence. */
     void (*stream)(uint8_t *output, const uint8_t *input, size_t lines);
     void (*fence)(void);
+    bool streams_slowly; /* This CPU writes a large tensor faster through the cache. */
 } slw_kernels;
 
 /* The table for slw_cpu_level(). */
