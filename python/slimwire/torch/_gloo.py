@@ -49,7 +49,7 @@ class GlooTransport(Transport[_Transfer]):
     """Gloo groups of slimwire's own, since a timeout breaks its group. Gloo cannot be polled.
 
     A send waits for word that its receive is posted, and is then written by Gloo's thread, which may have no core.
-    So receives for all but long messages are posted ahead, and their sends go straight to the kernel.
+    So receives for the lanes that suit the link are posted ahead, and their sends go straight to the kernel.
 
     On one connection that word would queue behind data going the other way, and the two ways would take turns.
     So one group sends to higher ranks, and one to lower.
