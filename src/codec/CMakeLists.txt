@@ -1,6 +1,6 @@
 target_sources(slimwire_objects PRIVATE
   backlog.c cast.c codec.c combine.c dense.c envelope.c exact.c feedback.c frame_decode.c frame_encode.c
-  frame_format.c integer.c layout.c plain.c scratch.c sign.c sparse.c stream.c sum.c topk.c
+  frame_format.c integer.c layout.c patch.c plain.c scratch.c sign.c sparse.c stream.c sum.c topk.c
   kernels/crc32c.c kernels/kernels.c kernels/scalar.c)
 
 # Compiles the vector kernels for one instruction set.

@@ -3,6 +3,7 @@
 #include "codec/backlog.h"
 #include "codec/dense.h"
 #include "codec/exact.h"
+#include "codec/patch.h"
 #include "codec/stream.h"
 #include "codec/topk.h"
 #include "core/copy.h"
@@ -106,7 +107,11 @@ static void write_cast(writer *w, const slw_dense_layout *layout)
     size_t width = layout->ops->bits / 8;
     bool stores_sums = layout->ops->id == SLW_CODEC_FLOAT32 && !sum->residual && sum->divisor == 1;
     bool sums_are_final = stores_sums && is_canonical(sum), streaming = streams(w);
-    size_t start = streaming && stores_sums ? stream_lone_term(w) : 0;
+    size_t start = w->job->cleared;
+    if (start > 0)
+        slw_patch(sum, layout->ops, start, w->output);
+    else if (streaming && stores_sums)
+        start = stream_lone_term(w);
     slw_stream stream;
     slw_stream_open(&stream, w->kernels, w->output + start * width);
     for (; start < layout->count; start += SLW_TILE) {

@@ -40,6 +40,7 @@ typedef struct slw_combination {
                             left in cache. */
     struct slw_backlog *backlog; /* If not NULL, such an output may be left to it, and others worked off. */
     bool bypasses_cache;         /* Writes an output without blocks past the cache, and at once. */
+    size_t cleared; /* The output's first values, which are zero already: see slw_patch_suits(). */
 } slw_combination;
 
 /* Takes any alignment, and stays within its buffers whatever bytes the payloads hold. Fails only if `scratch`

@@ -185,6 +185,56 @@ static void random_combinations_match_the_reference(void **state)
         check_random_combination(seed, *state);
 }
 
+/* Unlike a sum of several, a lone term keeps a -0. */
+static void kept_values_are_patched_into_a_cleared_output(void **state)
+{
+    slw_codec none = slw_codec_none();
+    for (uint64_t seed = 0; seed < 200; seed++) {
+        uint64_t bits = seed, *random = &bits;
+        size_t count = 1 + test_random(random) % 9000, shift = seed % 7;
+        ref_codec tensor = {.dtype = (slw_dtype)(seed % (SLW_FLOAT64 + 1))};
+        size_t width = slw_dtype_size(tensor.dtype);
+        both_codecs codec =
+            make_codec((ref_codec){REF_TOPK, 1 + (int)(test_random(random) % 6),
+                                   (size_t)PICK(random, 0, 0, 100), .ratio = PICK(random, 0.01, 0.3, 1)});
+        slw_term terms[MOST_TERMS];
+        slw_combination job = {count,
+                               tensor.dtype,
+                               SLW_SUM,
+                               (int)PICK(random, 1, 2, 3),
+                               terms,
+                               1 + test_random(random) % MOST_TERMS,
+                               .codec = &none,
+                               .tensor_count = seed % 3 ? 0 : 1 << 30,
+                               .cleared = slw_min(count, test_random(random) % 6 * SLW_TILE)};
+        float *sum = test_alloc(count * sizeof *sum);
+        for (size_t t = 0; t < job.term_count; t++) {
+            float *x = random_values(random, count);
+            terms[t] = (slw_term){&codec.parsed, ref_encode(&codec.reference, x, count),
+                                  (float)PICK(random, 1, 3), false};
+            float *values = ref_decode(&codec.reference, terms[t].data, count);
+            for (size_t i = 0; i < count; i++)
+                sum[i] =
+                    job.term_count == 1 ? terms[t].weight * values[i] : sum[i] + terms[t].weight * values[i];
+            free(x);
+            free(values);
+        }
+        for (size_t i = 0; i < count; i++)
+            sum[i] /= (float)job.divisor;
+
+        uint8_t *want = ref_encode(&tensor, sum, count), *output = test_alloc(count * width + shift);
+        job.output = output + shift;
+        memset(output + shift + job.cleared * width, 0xa5, (count - job.cleared) * width);
+        assert_ok(slw_combine(&job, *state));
+        expect_same(job.output, want, count * width, "output", seed, codec.text);
+        for (size_t t = 0; t < job.term_count; t++)
+            free((void *)terms[t].data);
+        free(sum);
+        free(want);
+        free(output);
+    }
+}
+
 static void combine_one(const slw_codec *from, const void *data, size_t count, const slw_codec *to,
                         void *output, slw_buffer *scratch)
 {
@@ -391,6 +441,7 @@ int main(void)
     slw_buffer scratch = {0};
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(random_combinations_match_the_reference, &scratch),
+        cmocka_unit_test_prestate(kept_values_are_patched_into_a_cleared_output, &scratch),
         cmocka_unit_test_prestate(selection_is_exact_when_the_sample_misleads, &scratch),
         cmocka_unit_test_prestate(garbage_payloads_stay_within_their_buffers, &scratch),
         cmocka_unit_test(block_codecs_need_no_more_scratch_for_more_values),

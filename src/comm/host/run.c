@@ -222,8 +222,10 @@ static slw_status run_steps(slw_run *run, const slw_plan *plan, int stage, char 
         slw_combination combination = slw_plan_bind(plan, step, arena, run->terms.data);
         combination.backlog = &run->backlog;
         combination.bypasses_cache = bypasses && step->result != SLW_TENSOR;
+        combination.cleared = slw_clearing_done(&run->clearing, i, &combination);
         SLW_TRY(slw_combine(&combination, &run->scratch));
     }
+    run->clearing = (slw_clearing){0};
     if (is_timed)
         slw_bypass_record(&run->bypass, bytes, slw_now() - start);
     return SLW_OK;
@@ -287,6 +289,22 @@ slw_status slw_run_advance(slw_run *run, slw_transfer **needed)
     return SLW_OK;
 }
 
+/* Greetings come first, so that a call which its peers do not join leaves the caller's memory alone. */
+bool slw_run_can_work_ahead(slw_run *run, const slw_transfer *needed)
+{
+    if (needed->is_greeting || needed->is_send || run->is_staged)
+        return false;
+    slw_round round;
+    slw_pipeline_round(&run->pipeline, run->issued, &round);
+    return slw_clearing_find(&run->clearing, &slot_of(run, round.batch)->plan, round.stage,
+                             arena_of(run, round.batch), run->terms.data);
+}
+
+void slw_run_work_ahead(slw_run *run)
+{
+    slw_clearing_advance(&run->clearing);
+}
+
 static bool has_near_peers(const slw_run *run)
 {
     const slw_layout *layout = run->cluster->layout;
@@ -328,6 +346,7 @@ slw_status slw_run_start(slw_run *run, const slw_pipeline *pipeline, const slw_g
     run->pipeline = *pipeline;
     run->greeting = NULL;
     run->cursor = (slw_cursor){0};
+    run->clearing = (slw_clearing){0};
     run->issued = run->posted = run->backlog.count = 0;
     run->greeted_posted_round = false;
     run->carry_limit = slw_min(CARRY_LIMIT, MAILBOX_BUDGET / ranks / 64 * 64);

@@ -7,6 +7,7 @@
 #include "codec/backlog.h"
 #include "comm/device.h"
 #include "comm/host/bypass.h"
+#include "comm/host/clearing.h"
 #include "comm/host/greeting.h"
 #include "comm/plan/pipeline.h"
 #include "comm/price.h"
@@ -52,6 +53,7 @@ typedef struct slw_run {
     slw_buffer terms, scratch;
     slw_backlog backlog;
     slw_bypass bypass;
+    slw_clearing clearing; /* Of the round that is next to be issued. */
 
     slw_buffer peers, mailboxes;
     size_t carry_limit;
@@ -64,6 +66,11 @@ slw_status slw_run_start(slw_run *run, const slw_pipeline *pipeline, const slw_g
 /* Goes on until it needs a transfer that is not done, which the caller completes and marks. When the pipeline
  * has finished, `*needed` is NULL. */
 slw_status slw_run_advance(slw_run *run, slw_transfer **needed);
+
+/* Whether there is work to do ahead while `needed`, from slw_run_advance(), is on its way. If so,
+ * slw_run_work_ahead() does a few microseconds of it. No result depends on how much is done. */
+bool slw_run_can_work_ahead(slw_run *run, const slw_transfer *needed);
+void slw_run_work_ahead(slw_run *run);
 
 /* Whether `peer` may be expecting data from this run, so that a notice to it would be misread. */
 bool slw_run_has_greeted(const slw_run *run, int peer);

@@ -50,8 +50,16 @@ slw_status slw_queue_wait_for_one(slw_queue *queue)
         if (other->needed && comes_before(other, task))
             task = other;
     const slw_transport *transport = queue->transport;
+    slw_run *run = &task->runner->run;
+    int done = 0;
+    while (!done && transport->test && slw_run_can_work_ahead(run, task->needed)) {
+        SLW_TRY(blame_peer(queue, task, transport->test(transport->context, task->needed->handle, &done)));
+        if (!done)
+            slw_run_work_ahead(run);
+    }
     double seconds = patience(queue, task->needed);
-    SLW_TRY(blame_peer(queue, task, transport->wait(transport->context, task->needed->handle, seconds)));
+    if (!done)
+        SLW_TRY(blame_peer(queue, task, transport->wait(transport->context, task->needed->handle, seconds)));
     task->needed->is_done = true;
     return SLW_OK;
 }
