@@ -85,6 +85,19 @@ static bool selects_twice(const slw_algorithm *algorithm, slw_collective collect
     return slw_codec_is_sparse(codec) && algorithm->plans[collective].outline(layout).roundings > 1;
 }
 
+static bool is_cast(const slw_codec *codec)
+{
+    return !slw_codec_is_sparse(codec) && slw_codec_granule(codec) == 1;
+}
+
+/* Such a sum takes so little arithmetic that its time goes with the memory it has in flight, which a price
+ * does not show. "gather" sends no more than "twoshot" here, and holds a third as much. */
+static bool is_light_sum_of_two(const slw_shape *shape, const slw_codec *codec, const slw_layout *layout)
+{
+    return layout->ranks == 2 && shape->collective == SLW_ALLREDUCE && shape->memory == SLW_MEMORY_HOST &&
+           shape->dtype == SLW_FLOAT32 && (shape->op == SLW_SUM || shape->op == SLW_AVG) && is_cast(codec);
+}
+
 /* Whether an algorithm that the caller did not name may be picked. */
 static bool is_eligible(const slw_algorithm *algorithm, const slw_wish *wish, const slw_codec *codec,
                         const slw_layout *layout)
@@ -95,6 +108,8 @@ static bool is_eligible(const slw_algorithm *algorithm, const slw_wish *wish, co
     if (algorithm == &slw_algorithm_hierarchical && (layout->nodes == 1 || layout->nodes == layout->ranks))
         return false;
     if (algorithm == &slw_algorithm_tree && layout->ranks <= 2)
+        return false;
+    if (algorithm == &slw_algorithm_twoshot && is_light_sum_of_two(&wish->shape, codec, layout))
         return false;
     return wish->has_feedback || !selects_twice(algorithm, collective, codec, layout);
 }
@@ -146,11 +161,16 @@ static double enough_for_link(const slw_link *link)
     return fmax(400e-6, link->latency / 16) * link->bandwidth * link->rate;
 }
 
-/* Shrinks a chunk to what the link needs, but not so far that starting its messages takes over an eighth of
- * a core, which the program may be using. */
+/* Starting the messages of a smaller chunk would take over an eighth of a core, which the program may be
+ * using. */
+static double enough_for_core(const slw_link *link)
+{
+    return 8 * link->overhead * link->bandwidth * link->rate;
+}
+
 static size_t limit_to_link(size_t chunk, const slw_link *link)
 {
-    double least = fmax(enough_for_link(link), 8 * link->overhead * link->bandwidth * link->rate);
+    double least = fmax(enough_for_link(link), enough_for_core(link));
     while (chunk / 4 >= SLW_DEFAULT_CHUNK && (double)chunk / 4 >= least)
         chunk /= 4;
     return chunk;
@@ -162,7 +182,7 @@ static size_t limit_to_link(size_t chunk, const slw_link *link)
 static size_t messages_in_chunk(const slw_cluster *cluster, const slw_job *job, const slw_link *link)
 {
     const slw_codec *codec = &job->choice.codec;
-    if (slw_codec_is_sparse(codec) || slw_codec_granule(codec) != 1)
+    if (!is_cast(codec))
         return 1;
     slw_outline outline = slw_job_outline(job, cluster->layout);
     size_t shard = slw_codec_payload_size(codec, job->shape.count, job->shape.dtype) / (size_t)outline.shards;
@@ -196,18 +216,22 @@ static slw_status tune(const slw_cluster *cluster, const slw_shape *shape, slw_p
     size_t messages = 1;
     if (!cluster->chunk_is_fixed && link_class == SLW_LINK_INTER_NODE && shape->memory == SLW_MEMORY_HOST)
         messages = messages_in_chunk(cluster, &job, &link);
+    /* On a fast and short link, a lag of 1 keeps the four payloads in flight within a core's cache. */
+    bool runs_close = is_light_sum_of_two(shape, &choice->codec, cluster->layout) &&
+                      (link_class == SLW_LINK_INTRA_NODE ? 4 * largest <= CACHED_ARENA : messages > 1);
+    double smallest = fmax(SMALLEST_CHUNK, shape->memory == SLW_MEMORY_HOST ? enough_for_core(&link) : 0);
     slw_choice best = {0};
     for (size_t bytes = messages > 1 ? messages * cluster->chunk_bytes : largest;; bytes /= 4) {
         slw_pipeline pipeline;
         double in_flight = link.latency * link.bandwidth * link.rate / (double)bytes;
-        SLW_TRY(
-            try_pipeline(cluster, &job, bytes, (int)fmin(2 + in_flight, MAX_LAG), plan, &pipeline, &best));
+        int usual_lag = runs_close && in_flight < 0.5 ? 1 : (int)fmin(2 + in_flight, MAX_LAG);
+        SLW_TRY(try_pipeline(cluster, &job, bytes, usual_lag, plan, &pipeline, &best));
         /* Where memory is short, fewer batches in flight leave room for larger messages. */
         bool is_cramped = pipeline.is_cramped;
         for (int lag = 1; is_cramped && lag >= 0; lag--)
             SLW_TRY(try_pipeline(cluster, &job, bytes, lag, plan, &pipeline, &best));
         if (is_cramped || cluster->chunk_is_fixed || messages > 1 || job.granule == 0 ||
-            bytes / 4 < SMALLEST_CHUNK)
+            (double)bytes / 4 < smallest)
             break;
     }
     *choice = best;

@@ -106,6 +106,10 @@ static void choices_follow_the_link(void **state)
     } cases[] = {
         {"a slow link", "100 Mbit/s", "20 us", QUERY(.count = MIB_16, .nodes = 4, .codec = "auto"), "int8",
          "twoshot"},
+        {"a cast between two ranks is rounded once", "100 Gbit/s", "1 us",
+         QUERY(.count = MIB_16, .nodes = 2, .codec = "bfloat16"), "bfloat16", "gather"},
+        {"but not among three", "100 Gbit/s", "1 us", QUERY(.count = MIB_16, .nodes = 3, .codec = "bfloat16"),
+         "bfloat16", "twoshot"},
         {"a fast link", "800 Gbit/s", "1 us", QUERY(SLW_SENDRECV, MIB_16, .nodes = 2, .codec = "auto"),
          "none", "direct"},
         {"a small message", "1 Gbit/s", "1 ms", QUERY(.count = 64, .nodes = 4, .codec = "auto"), "none",
@@ -237,6 +241,26 @@ static void chunks_stay_long_enough_to_leave_the_core_to_the_program(void **stat
     }
 }
 
+/* Short chunks would start the wire sooner, but 15 KiB take only 123 us. */
+static void no_gain_in_price_makes_chunks_shorter_than_that(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *overhead;
+        size_t chunk;
+    } cases[] = {{"10 us", 15 << 10}, {"20 us", 60 << 10}};
+    for (size_t i = 0; i < SLW_COUNT_OF(cases); i++) {
+        struct text text;
+        snprintf(text.json, sizeof text.json,
+                 "{\"version\": 1, \"links\": {\"inter_node\": {\"bandwidth\": \"1 Gbit/s\","
+                 "\"latency\": \"20 us\", \"overhead\": \"%s\"}}}",
+                 cases[i].overhead);
+        slw_report report =
+            explain(text, SLW_QUERY(.count = 1 << 16, .nodes = 2, .codec = "int8"), NULL, NULL);
+        assert_int_equal(report.chunk_bytes, cases[i].chunk);
+    }
+}
+
 static void a_fast_link_gets_several_messages_at_once(void **state)
 {
     (void)state;
@@ -297,6 +321,7 @@ int main(void)
         cmocka_unit_test(a_call_reports_the_choice_of_rank_0s_profile),
         cmocka_unit_test(a_slow_link_gets_smaller_chunks_than_its_transport_allows),
         cmocka_unit_test(chunks_stay_long_enough_to_leave_the_core_to_the_program),
+        cmocka_unit_test(no_gain_in_price_makes_chunks_shorter_than_that),
         cmocka_unit_test(a_fast_link_gets_several_messages_at_once),
         cmocka_unit_test(ranks_share_one_probe_for_each_set_of_nodes)};
     return cmocka_run_group_tests(tests, NULL, NULL);
