@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import PrefixStore, Store
+from torch._C._distributed_c10d import Store
 
 from .. import cuda
 from ..comm import Comm, CommOptions
 from ..errors import ArgumentError, Error, UnsupportedError
-from ._gloo import GlooTransport
+from ._gloo import GlooTransport, duration
+from ._meeting import meet
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -36,12 +37,11 @@ def connect(
     if not isinstance(group, dist.ProcessGroup):
         raise ArgumentError(f"rank {dist.get_rank()} is not in the group, or it is no ProcessGroup")
 
-    rank, ranks, shared = group.rank(), group.size(), group.get_group_store()
-    # Counted in the store, which may outlive the process: a restarted job must not find stale addresses.
-    number = shared.add(f"slimwire/made/{rank}", 1)
-    store = PrefixStore(f"slimwire/{number}", shared)
+    rank, ranks, timeout = group.rank(), group.size(), options.get("timeout")
+    limit = duration(timeout) if timeout and timeout > 0 else dist.constants.default_pg_timeout
+    store = meet(group.get_group_store(), rank, ranks, limit)
     if device.type == "cpu":
-        transport = GlooTransport(store, rank, ranks, options.get("timeout"))
+        transport = GlooTransport(store, rank, ranks, limit)
         comm = Comm(transport, **options)
         transport.suit(comm.profile.link("inter_node" if comm.nodes > 1 else "intra_node"))
         return comm

@@ -58,17 +58,16 @@ class GlooTransport(Transport[_Transfer]):
     chunk_bytes = 256 << 10
     intra_chunk_bytes = 1 << 20
 
-    def __init__(self, store: Store, rank: int, ranks: int, timeout: float | None) -> None:
+    def __init__(self, store: Store, rank: int, ranks: int, timeout: timedelta) -> None:
         self.rank, self.ranks = rank, ranks
         self._lanes_ahead = [_SHORT]
         self._ahead: defaultdict[tuple[int, int], deque[_Transfer]] = defaultdict(deque)
         """By peer and tag."""
         self._spares: defaultdict[int, list[memoryview]] = defaultdict(list)
         """By size."""
-        limit = _duration(timeout) if timeout and timeout > 0 else dist.constants.default_pg_timeout
         with ThreadPoolExecutor(1) as thread:
             try:
-                self._groups = thread.submit(_start_gloo, store, rank, ranks, limit).result()
+                self._groups = thread.submit(_start_gloo, store, rank, ranks, timeout).result()
             except RuntimeError as error:
                 kind = PeerTimeoutError if "timeout" in str(error).lower() else TransportError
                 raise kind(f"rank {rank} cannot connect to the other ranks over Gloo: {error}") from error
@@ -103,7 +102,7 @@ class GlooTransport(Transport[_Transfer]):
     def wait(self, transfer: _Transfer, seconds: float) -> None:
         work, spare, data = transfer
         try:
-            work.wait(_duration(seconds))
+            work.wait(duration(seconds))
         except RuntimeError as error:
             if "Timed out waiting" in str(error):
                 raise TimeoutError(str(error)) from None
@@ -124,7 +123,7 @@ def _tag_of(data: memoryview, tag: int) -> int:
     return _SHORT.tag if len(data) <= _SHORT.capacity else _MEDIUM.tag
 
 
-def _duration(seconds: float) -> timedelta:
+def duration(seconds: float) -> timedelta:
     return timedelta(seconds=min(max(seconds, _SHORTEST_WAIT), _LONGEST_WAIT))
 
 

@@ -257,12 +257,16 @@ def test_ranks_that_disagree_get_an_error_from_backward(rank):
 
 
 @on_ranks(2)
-def test_a_rank_that_never_connects_is_a_timeout(rank):
-    group = dist.new_group([0, 1])
-    if rank == 0:
-        with pytest.raises(slimwire.PeerTimeoutError, match="cannot connect"):
-            slimwire.torch.connect(group, timeout=0.5)
-    dist.barrier()
+def test_a_rank_that_never_connects_is_a_timeout_and_a_later_try_works(rank):
+    for lonely in 0, 1, 1:
+        if rank == lonely:
+            with pytest.raises(slimwire.PeerTimeoutError, match=f"cannot connect.* rank {1 - rank}"):
+                slimwire.torch.connect(timeout=0.2)
+        dist.barrier()
+    for _ in range(2):
+        comm = slimwire.torch.connect(timeout=60, profile=SLOW)
+        assert comm.allreduce(torch.tensor([rank + 1])).item() == 3
+        dist.barrier()
 
 
 @on_ranks(2)
