@@ -1,13 +1,16 @@
 add_library(codec_support STATIC reference.c round_trip.c)
 target_link_libraries(codec_support PUBLIC test_support)
 
+add_library(always_stream OBJECT always_stream.c)
+target_link_libraries(always_stream PRIVATE test_support INTERFACE -Wl,--wrap=slw_stream_pays)
+
 slw_add_test(golden_codec SOURCES golden.c LABELS golden CPUS scalar avx2)
 slw_add_test(codec_kernels SOURCES kernels.c)
 slw_add_test(codec_shape SOURCES shape.c)
-slw_add_test(codec_combine SOURCES combine.c LIBRARIES codec_support CPUS scalar avx2)
+slw_add_test(codec_combine SOURCES combine.c LIBRARIES always_stream codec_support CPUS scalar avx2)
 slw_add_test(codec_values SOURCES values.c LIBRARIES codec_support CPUS scalar)
 slw_add_test(codec_frames SOURCES frames.c LIBRARIES codec_support)
-slw_add_test(codec_feedback SOURCES feedback.c LIBRARIES codec_support)
+slw_add_test(codec_feedback SOURCES feedback.c LIBRARIES always_stream codec_support)
 slw_add_test(codec_text SOURCES text.c)
 slw_add_test(codec_float_mode SOURCES float_mode.c CPUS scalar)
 target_compile_definitions(test_codec_float_mode PRIVATE _GNU_SOURCE)
