@@ -8,6 +8,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 add_library(test_support STATIC support/golden.c support/ranks.c support/test.c)
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(test_support PUBLIC TEST_SOURCE_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
+string(REPLACE "," "+" sanitizers "${SLW_SANITIZE}")
+target_compile_definitions(test_support PUBLIC TEST_IS_SANITIZED=$<BOOL:${sanitizers}>)
 target_link_libraries(test_support PUBLIC slimwire_internal slw_cmocka)
 
 # Lets mpirun start as root and with more ranks than cores, and keeps MPI's own leaks out of ASan's report.

@@ -124,11 +124,7 @@ static struct scene {
 };
 
 /* The oracle is slow under a sanitizer, which needs fewer calls to find what it can. */
-#ifdef TEST_IS_SANITIZED
-enum { THINNING = 10 };
-#else
-enum { THINNING = 1 };
-#endif
+enum { THINNING = TEST_IS_SANITIZED ? 10 : 1 };
 
 static void play(slw_comm *comm, void *arg)
 {

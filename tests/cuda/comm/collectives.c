@@ -5,6 +5,9 @@
 #include "core/util.h"
 #include "cuda/comm/twin.h"
 
+/* The emulator is slow under a sanitizer, which needs fewer calls to find what it can. */
+enum { RANKS_FOR_EVERY_TYPE = TEST_IS_SANITIZED ? 1 : 3, RANDOM_ROUNDS = TEST_IS_SANITIZED ? 8 : 20 };
+
 static void try_twice(gpu_member *self, test_trial trial)
 {
     gpu_twin twin;
@@ -21,8 +24,8 @@ static void sweep_plan(gpu_member *self, slw_collective collective, const char *
         for (slw_dtype dtype = SLW_FLOAT32; dtype <= (codec == oracle_codecs ? SLW_UINT8 : SLW_FLOAT64);
              dtype++) {
             uint64_t bits = test_random(state);
-            /* Three ranks on two nodes try every type. The others take the lossy codecs in one type each. */
-            if (self->ranks != 3 && codec != oracle_codecs &&
+            /* The other worlds take the lossy codecs in one type each. */
+            if (self->ranks != RANKS_FOR_EVERY_TYPE && codec != oracle_codecs &&
                 dtype != (codec - oracle_codecs + collective + self->ranks) % 4)
                 continue;
             test_trial trial = {.call = {collective, dtype, .count = 257 + bits % 300,
@@ -89,7 +92,7 @@ static void run_together(gpu_member *self, gpu_twin *twins, int count, uint64_t 
 static void play(gpu_member *self)
 {
     uint64_t state = 8 * (uint64_t)self->ranks + self->world->way;
-    for (int round = 0; round < 20; round++) {
+    for (int round = 0; round < RANDOM_ROUNDS; round++) {
         gpu_twin twins[MOST_IN_FLIGHT];
         int count = 1 + (int)(test_random(&state) % MOST_IN_FLIGHT);
         gpu_set_order(round);
