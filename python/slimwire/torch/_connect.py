@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 import torch
@@ -12,7 +13,7 @@ from .. import cuda
 from ..comm import Comm, CommOptions
 from ..errors import ArgumentError, Error, UnsupportedError
 from ._gloo import GlooTransport, duration
-from ._meeting import meet
+from ._meeting import meet, read, store_errors
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -45,19 +46,20 @@ def connect(
         comm = Comm(transport, **options)
         transport.suit(comm.profile.link("inter_node" if comm.nodes > 1 else "intra_node"))
         return comm
-    unique_id = _share_unique_id(store, rank)
+    unique_id = _share_unique_id(store, rank, limit)
     with torch.cuda.device(device):
         return Comm.from_unique_id(unique_id, rank, ranks, **options)
 
 
-def _share_unique_id(store: Store, rank: int) -> bytes:
+def _share_unique_id(store: Store, rank: int, timeout: timedelta) -> bytes:
     if rank == 0:
         try:
             store.set("id", f"ok {cuda.unique_id().hex()}")
         except Error as error:
             store.set("id", f"failed {error}")
             raise
-    outcome, _, text = store.get("id").decode().partition(" ")
+    with store_errors(rank):
+        outcome, _, text = read(store, "id", timeout).partition(" ")
     if outcome != "ok":
         raise UnsupportedError(f"on rank 0: {text}")
     return bytes.fromhex(text)

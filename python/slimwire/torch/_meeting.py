@@ -7,6 +7,8 @@ So a rank trusts only an answer to a ticket that it has just drawn.
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 
 from torch._C._distributed_c10d import PrefixStore, Store
@@ -19,24 +21,31 @@ _POLL_SECONDS = 0.005
 def meet(shared: Store, rank: int, ranks: int, timeout: timedelta) -> Store:
     """Collective."""
     store = PrefixStore("slimwire", shared)
-    try:
+    with store_errors(rank):
         ticket = str(store.add("tickets", 1))
         if rank == 0:
             _answer(store, ticket, ranks, timeout)
         else:
-            ticket = _ask(store, ticket, rank, timeout)
-    except RuntimeError as error:
-        kind = PeerTimeoutError if "timeout" in str(error).lower() else TransportError
-        raise kind(f"rank {rank} cannot connect to rank 0 through the group's store: {error}") from error
+            store.set(f"asks/{rank}", ticket)
+            ticket = read(store, f"answers/{ticket}", timeout)
+            store.set(f"{ticket}/came/{rank}", "1")
     return PrefixStore(ticket, store)
 
 
-def _ask(store: Store, ticket: str, rank: int, timeout: timedelta) -> str:
-    store.set(f"asks/{rank}", ticket)
-    store.wait([f"answers/{ticket}"], timeout)
-    answer = store.get(f"answers/{ticket}").decode()
-    store.set(f"{answer}/came/{rank}", "1")
-    return answer
+def read(store: Store, key: str, timeout: timedelta) -> str:
+    """Waits for what rank 0 sets, for `timeout` in place of the store's own."""
+    store.wait([key], timeout)
+    return store.get(key).decode()
+
+
+@contextmanager
+def store_errors(rank: int) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if "timeout" in str(error).lower():
+            raise PeerTimeoutError(f"rank {rank} cannot connect: no word from rank 0: {error}") from error
+        raise TransportError(f"rank {rank} cannot connect: the group's store failed: {error}") from error
 
 
 def _answer(store: Store, ticket: str, ranks: int, timeout: timedelta) -> None:
@@ -46,7 +55,8 @@ def _answer(store: Store, ticket: str, ranks: int, timeout: timedelta) -> None:
             raise PeerTimeoutError(
                 f"rank 0 cannot connect: rank {absent[0]} has not come after {timeout.total_seconds():g} s"
             )
-        for rank in absent:
-            if store.check([f"asks/{rank}"]):
-                store.compare_set(f"answers/{store.get(f'asks/{rank}').decode()}", "", ticket)
+        for ask in (f"asks/{rank}" for rank in absent):
+            # Without libuv, a TCPStore's compare_set() wakes nobody.
+            if store.check([ask]) and not store.check([answer := f"answers/{store.get(ask).decode()}"]):
+                store.set(answer, ticket)
         time.sleep(_POLL_SECONDS)

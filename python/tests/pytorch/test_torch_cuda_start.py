@@ -28,6 +28,15 @@ def test_each_communicator_gets_its_own_id_through_the_store(rank):
     select.assert_called_with(torch.device("cuda", rank))
 
 
+@on_ranks(3)
+def test_a_rank_that_never_connects_is_a_timeout_on_the_others(rank):
+    if rank < 2:
+        with pytest.raises(
+            slimwire.PeerTimeoutError, match=["rank . has not come", "no word from rank 0"][rank]
+        ):
+            connect(device="cuda", timeout=1)
+
+
 @pytest.mark.skipif(torch.cuda.device_count() > 0, reason="needs a machine without a GPU")
 @on_ranks(2)
 def test_without_a_gpu_every_rank_is_told_why(rank):
