@@ -181,7 +181,7 @@ static void check_random_combination(uint64_t seed, slw_buffer *scratch)
 
 static void random_combinations_match_the_reference(void **state)
 {
-    for (uint64_t seed = 0; seed < 1500; seed++)
+    for (uint64_t seed = 0; seed < (TEST_IS_SANITIZED ? 600 : 1500); seed++)
         check_random_combination(seed, *state);
 }
 

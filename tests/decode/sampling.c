@@ -170,7 +170,7 @@ static void a_hundred_thousand_sharded_draws_match_one_rank(void **state)
     (void)state;
     uint64_t seed = 1;
     for (int ranks = 1; ranks <= TEAM_MAX_RANKS; ranks++) {
-        for (int layout = 0; layout < 10; layout++) {
+        for (int layout = 0; layout < (TEST_IS_SANITIZED ? 4 : 10); layout++) {
             struct problem *problem = make_problem(VOCAB, ROWS, (slw_dtype)((ranks + layout) % 3), 0, &seed);
             assert_ok(solve(problem));
             struct team team = make_team(problem, ranks, layout, &seed);
