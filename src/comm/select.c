@@ -216,7 +216,7 @@ static slw_status tune(const slw_cluster *cluster, const slw_shape *shape, slw_p
     size_t messages = 1;
     if (!cluster->chunk_is_fixed && link_class == SLW_LINK_INTER_NODE && shape->memory == SLW_MEMORY_HOST)
         messages = messages_in_chunk(cluster, &job, &link);
-    /* On a fast and short link, a lag of 1 keeps the four payloads in flight within a core's cache. */
+    /* On a fast and short link, a lag of 1 keeps the four payloads of "gather" within a core's cache. */
     bool runs_close = is_light_sum_of_two(shape, &choice->codec, cluster->layout) &&
                       (link_class == SLW_LINK_INTRA_NODE ? 4 * largest <= CACHED_ARENA : messages > 1);
     double smallest = fmax(SMALLEST_CHUNK, shape->memory == SLW_MEMORY_HOST ? enough_for_core(&link) : 0);

@@ -8,10 +8,10 @@
 #include "core/util.h"
 
 /* A shard is a slice and a part of one. */
-enum { RANKS = 3, SHARD = 17001, COUNT = RANKS * SHARD };
+enum { RANKS = 3, SHARD = 17001, DENSE_SHARD = 2100, LONG = 200000 };
 
 static const char top_percent[] = "topk_int8:ratio=0.01";
-static const int node_of[RANKS] = {0, 0, 1};
+static const int node_of[RANKS] = {0, 1, 1};
 
 /* This rank's transport, which is polled in vain so many times, and then finds its transfer done. */
 static _Thread_local struct {
@@ -39,34 +39,59 @@ static slw_comm *connect_slowly(const slw_transport *transport, const slw_comm_o
     return comm;
 }
 
+/* What a greeting carries is never waited for, so a dense call goes first in the group. A send has no group
+ * to join, and is long instead. */
+static void try_plan(slw_comm *comm, slw_collective collective, const char *algorithm, uint64_t seed)
+{
+    bool is_send = collective == SLW_SENDRECV;
+    bool has_shards = (collective == SLW_ALLREDUCE || collective == SLW_BROADCAST) &&
+                      (strcmp(algorithm, "twoshot") == 0 || strcmp(algorithm, "hierarchical") == 0);
+    size_t shards = has_shards ? RANKS : 1, first = is_send ? 2 : 0;
+    test_trial trials[3];
+    rank_ok(slw_group_start(comm));
+    for (size_t i = first; i < SLW_COUNT_OF(trials); i++) {
+        trials[i] = (test_trial){{collective, (slw_dtype)((seed + i) % (SLW_FLOAT64 + 1)),
+                                  .op = collective <= SLW_REDUCE_SCATTER && i % 2 ? SLW_AVG : SLW_SUM,
+                                  .count = is_send ? LONG : shards * (i ? SHARD : DENSE_SHARD), .root = 1,
+                                  .target = is_send ? 2 : 0, .codec = i ? top_percent : "float32",
+                                  .algorithm = algorithm},
+                                 .in_place = true,
+                                 .has_feedback = (seed + i) % 3 == 0,
+                                 .seed = seed + i};
+        trial_open(&trials[i], comm, node_of);
+        rank_ok(trial_call(&trials[i], NULL));
+    }
+    rank_ok(slw_group_end(comm, NULL));
+    for (size_t i = first; i < SLW_COUNT_OF(trials); i++) {
+        trial_check(&trials[i]);
+        trial_close(&trials[i]);
+    }
+}
+
+/* The ranks clear one slice, three, and all, in turn. Rank 2 receives in every plan, but the sum of a
+ * reduce-scatter has its own input as a term. */
 static void every_plan(const slw_transport *transport, const slw_comm_options *options, void *arg)
 {
     (void)arg;
     slw_comm *comm = connect_slowly(transport, options);
-    uint64_t seed = 0;
+    uint64_t seed = options->chunk_bytes;
     for (slw_collective collective = SLW_ALLREDUCE; collective <= SLW_SENDRECV; collective++)
         for (const char *const *algorithm = trial_algorithms(collective); *algorithm; algorithm++, seed++) {
-            bool is_whole = collective == SLW_ALLREDUCE || collective >= SLW_BROADCAST;
-            test_trial trial = {{collective, (slw_dtype)(seed % (SLW_FLOAT64 + 1)),
-                                 .op = collective <= SLW_REDUCE_SCATTER && seed % 2 ? SLW_AVG : SLW_SUM,
-                                 .count = is_whole ? COUNT : SHARD, .root = 1, .codec = top_percent,
-                                 .algorithm = *algorithm},
-                                .in_place = true,
-                                .has_feedback = seed % 3 == 0,
-                                .seed = seed};
-            trial_open(&trial, comm, node_of);
-            slow.vain_polls = (const int[]){1, 3, INT_MAX}[(seed + (uint64_t)transport->rank) % RANKS];
-            rank_ok(trial_call(&trial, NULL));
-            trial_check(&trial);
-            trial_close(&trial);
+            int polls = (const int[]){1, 3, INT_MAX}[(seed + (uint64_t)transport->rank) % RANKS];
+            slow.vain_polls = polls;
+            try_plan(comm, collective, *algorithm, seed);
+            if (transport->rank == 2 && collective != SLW_REDUCE_SCATTER && slow.vain_polls == polls)
+                rank_fail("%s by %s cleared nothing", slw_collective_name(collective), *algorithm);
         }
     test_ranks_barrier();
     slw_comm_destroy(comm);
 }
 
-static void every_plan_gives_the_oracles_bits(void **state)
+static void every_plan_gives_the_oracles_bits_in_one_batch_and_in_several(void **state)
 {
     (void)state;
+    test_transports(&(test_world){.ranks = RANKS, .node_of = node_of, .chunk_bytes = 1 << 16}, every_plan,
+                    NULL);
     test_transports(&(test_world){.ranks = RANKS, .node_of = node_of, .chunk_bytes = 500}, every_plan, NULL);
 }
 
@@ -101,7 +126,8 @@ static void clearing_starts_once_the_ranks_agree(void **state)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(every_plan_gives_the_oracles_bits),
-                                       cmocka_unit_test(clearing_starts_once_the_ranks_agree)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_plan_gives_the_oracles_bits_in_one_batch_and_in_several),
+        cmocka_unit_test(clearing_starts_once_the_ranks_agree)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

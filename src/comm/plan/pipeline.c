@@ -109,7 +109,7 @@ static size_t count_batches(const slw_pipeline *pipeline)
 }
 
 /* On the host, a batch's last decoding may go on beside the next encodings, so its arena is kept for longer.
- * A lag below 2 means that memory is short. */
+ * A lag below 2 is there to save memory. */
 static size_t most_in_flight(const slw_pipeline *pipeline)
 {
     bool on_host = slw_jobs_leader(pipeline->jobs, pipeline->job_count)->shape.memory == SLW_MEMORY_HOST;
