@@ -222,6 +222,16 @@ static void a_slow_link_gets_smaller_chunks_than_its_transport_allows(void **sta
                     with_large_chunks, &(size_t){4 << 20});
 }
 
+static struct text gigabit(const char *latency, const char *overhead)
+{
+    struct text text;
+    snprintf(text.json, sizeof text.json,
+             "{\"version\": 1, \"links\": {\"inter_node\": {\"bandwidth\": \"1 Gbit/s\","
+             "\"latency\": \"%s\", \"overhead\": \"%s\"}}}",
+             latency, overhead);
+    return text;
+}
+
 /* 64 KiB take 524 us, and 256 KiB take 2,097 us. */
 static void chunks_stay_long_enough_to_leave_the_core_to_the_program(void **state)
 {
@@ -231,11 +241,7 @@ static void chunks_stay_long_enough_to_leave_the_core_to_the_program(void **stat
         size_t chunk;
     } cases[] = {{"10 us", 64 << 10}, {"60 us", 64 << 10}, {"70 us", 256 << 10}, {"250 us", 256 << 10}};
     for (size_t i = 0; i < SLW_COUNT_OF(cases); i++) {
-        struct text text;
-        snprintf(text.json, sizeof text.json,
-                 "{\"version\": 1, \"links\": {\"inter_node\": {\"bandwidth\": \"1 Gbit/s\","
-                 "\"latency\": \"5 ms\", \"overhead\": \"%s\"}}}",
-                 cases[i].overhead);
+        struct text text = gigabit("5 ms", cases[i].overhead);
         size_t chunk = cases[i].chunk;
         test_transports(&(test_world){.ranks = 2, .profile = text.json}, with_large_chunks, &chunk);
     }
@@ -250,11 +256,7 @@ static void no_gain_in_price_makes_chunks_shorter_than_that(void **state)
         size_t chunk;
     } cases[] = {{"10 us", 15 << 10}, {"20 us", 60 << 10}};
     for (size_t i = 0; i < SLW_COUNT_OF(cases); i++) {
-        struct text text;
-        snprintf(text.json, sizeof text.json,
-                 "{\"version\": 1, \"links\": {\"inter_node\": {\"bandwidth\": \"1 Gbit/s\","
-                 "\"latency\": \"20 us\", \"overhead\": \"%s\"}}}",
-                 cases[i].overhead);
+        struct text text = gigabit("20 us", cases[i].overhead);
         slw_report report =
             explain(text, SLW_QUERY(.count = 1 << 16, .nodes = 2, .codec = "int8"), NULL, NULL);
         assert_int_equal(report.chunk_bytes, cases[i].chunk);
