@@ -29,6 +29,13 @@ def struct_facts(node: Cursor) -> Iterator[str]:
     yield f"{kind} {node.spelling}: {node.type.get_size()}"
 
 
+def macro_fact(node: Cursor) -> str:
+    """Programs compile a number in, so its value is a part of the interface. The version's is not."""
+    body = "".join(token.spelling for token in list(node.get_tokens())[1:])
+    is_number = re.fullmatch(r"[-+*<()\d]+", body) and not node.spelling.startswith("SLW_VERSION_")
+    return f"macro {node.spelling}: {body}" if is_number else f"macro {node.spelling}"
+
+
 def facts_of(node: Cursor) -> Iterator[str]:
     if node.kind == CursorKind.FUNCTION_DECL:
         yield f"function {node.spelling}: {node.type.spelling}"
@@ -39,7 +46,7 @@ def facts_of(node: Cursor) -> Iterator[str]:
     elif node.kind == CursorKind.ENUM_DECL:
         yield from (f"constant {item.spelling}: {item.enum_value}" for item in node.get_children())
     elif node.kind == CursorKind.MACRO_DEFINITION and node.spelling.startswith("SLW_"):
-        yield f"macro {node.spelling}"
+        yield macro_fact(node)
 
 
 def header_facts() -> set[str]:
