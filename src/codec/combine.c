@@ -92,7 +92,7 @@ static bool is_canonical(const slw_sum *sum)
 static size_t stream_lone_term(const writer *w)
 {
     const slw_source *first = w->sum->sources;
-    if (w->sum->source_count != 1 || first->is_sparse || first->term.weight != 1)
+    if (first->is_sparse || first->term.weight != 1 || w->sum->divisor != 1)
         return 0;
     slw_dense_stream stream =
         slw_dense_stream_open(w->kernels, &first->dense, first->term.data, (slw_f32 *)w->output);
@@ -101,17 +101,34 @@ static size_t stream_lone_term(const writer *w)
     return stream.count;
 }
 
+/* The same for the sum of two payloads of one cast, so that the reads go on while the writes drain. */
+static size_t stream_two_casts(const writer *w)
+{
+    const slw_sum *sum = w->sum;
+    const slw_source *a = sum->sources, *b = a + 1;
+    if (sum->source_count != 2 || a->is_sparse || b->is_sparse || a->dense.ops != b->dense.ops ||
+        a->term.weight != 1 || b->term.weight != 1 || !slw_has_exact_reciprocal(sum->divisor))
+        return 0;
+    slw_dense_stream stream =
+        slw_dense_stream_open(w->kernels, &a->dense, a->term.data, (slw_f32 *)w->output);
+    if (!stream.count || !stream.kernels->stream_sum)
+        return 0;
+    stream.kernels->stream_sum(&stream.next, b->term.data, stream.count, sum->divisor);
+    return stream.count;
+}
+
 static void write_cast(writer *w, const slw_dense_layout *layout)
 {
     slw_sum *sum = w->sum;
     size_t width = layout->ops->bits / 8;
-    bool stores_sums = layout->ops->id == SLW_CODEC_FLOAT32 && !sum->residual && sum->divisor == 1;
+    bool only_stores = layout->ops->id == SLW_CODEC_FLOAT32 && !sum->residual;
+    bool stores_sums = only_stores && sum->divisor == 1;
     bool sums_are_final = stores_sums && is_canonical(sum), streaming = streams(w);
     size_t start = w->job->cleared;
     if (start > 0)
         slw_patch(sum, layout->ops, start, w->output);
-    else if (streaming && stores_sums)
-        start = stream_lone_term(w);
+    else if (streaming && only_stores)
+        start = sum->source_count == 1 ? stream_lone_term(w) : stream_two_casts(w);
     slw_stream stream;
     slw_stream_open(&stream, w->kernels, w->output + start * width);
     for (; start < layout->count; start += SLW_TILE) {

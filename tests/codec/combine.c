@@ -423,6 +423,46 @@ static void a_payload_is_never_left_to_the_backlog(void **state)
     free(payload);
 }
 
+/* Two casts have a kernel of their own, so this tries every way to be nearly that. */
+static void two_terms_are_summed_past_the_cache(void **state)
+{
+    enum { COUNT = 600, CODECS = REF_INT8 + 1, CASES = CODECS * CODECS * 4 * 3 };
+    uint64_t random = 1;
+    slw_codec none = slw_codec_none();
+    for (int n = 0; n < CASES; n++) {
+        int ids[] = {n % CODECS, n / CODECS % CODECS}, rest = n / CODECS / CODECS, divisor = 1 + rest / 4;
+        _Alignas(64) float got[COUNT], want[COUNT] = {0};
+        both_codecs codecs[2];
+        slw_term terms[2];
+        uint8_t *payloads[2];
+        for (int t = 0; t < 2; t++) {
+            codecs[t] = make_codec((ref_codec){.id = ids[t], .block = 256, .dtype = SLW_FLOAT32});
+            float *x = random_values(&random, COUNT);
+            payloads[t] = ref_encode(&codecs[t].reference, x, COUNT);
+            bool is_weighted = (rest >> t & 1) && ids[t] != REF_NONE;
+            terms[t] = (slw_term){&codecs[t].parsed, payloads[t], is_weighted ? 0.3f : 1, false};
+            float *values = ref_decode(&codecs[t].reference, payloads[t], COUNT);
+            for (size_t i = 0; i < COUNT; i++)
+                want[i] += terms[t].weight * values[i];
+            free(x);
+            free(values);
+        }
+        for (size_t i = 0; i < COUNT; i++)
+            want[i] = isnan(want[i]) ? NAN : want[i] / (float)divisor;
+        slw_combination job = {.count = COUNT,
+                               .divisor = divisor,
+                               .terms = terms,
+                               .term_count = 2,
+                               .codec = &none,
+                               .output = got,
+                               .tensor_count = 1 << 30};
+        assert_ok(slw_combine(&job, *state));
+        expect_same(got, want, sizeof want, "sum", (uint64_t)n, codecs[0].text);
+        free(payloads[0]);
+        free(payloads[1]);
+    }
+}
+
 static void only_a_copy_keeps_an_odd_nan(void **state)
 {
     uint32_t odd[100], got[100];
@@ -441,6 +481,7 @@ int main(void)
     slw_buffer scratch = {0};
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(random_combinations_match_the_reference, &scratch),
+        cmocka_unit_test_prestate(two_terms_are_summed_past_the_cache, &scratch),
         cmocka_unit_test_prestate(kept_values_are_patched_into_a_cleared_output, &scratch),
         cmocka_unit_test_prestate(selection_is_exact_when_the_sample_misleads, &scratch),
         cmocka_unit_test_prestate(garbage_payloads_stay_within_their_buffers, &scratch),

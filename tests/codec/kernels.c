@@ -104,6 +104,18 @@ static void check_cast_stream(const slw_codec_ops *ops)
     expect(memcmp((const void *)streamed, (const void *)want, done * sizeof(float)) == 0 &&
                (count - done < SLW_DEFAULT_BLOCK || ops->id == SLW_CODEC_FLOAT64),
            "stream", ops->id);
+    if (!done)
+        return;
+
+    /* Equal terms make sums that overflow, and two zeros of one sign. */
+    for (size_t i = 0; i < layout.size; i++)
+        inputs[0][i] = trial % 2 ? (uint8_t)next() : inputs[1][shift + i];
+    float divisor = (float)(1 << next() % 3);
+    stream.kernels->stream_sum(&stream.next, inputs[0], done, divisor);
+    tables[0].decode[ops->id](inputs[0], done, 1, want, want);
+    tables[0].encode[SLW_CODEC_FLOAT32](want, done, divisor, (uint8_t *)want);
+    expect(memcmp((const void *)streamed, (const void *)want, done * sizeof(float)) == 0, "stream_sum",
+           ops->id);
 }
 
 static void zero_a_block_at_times(slw_f32 *x, size_t block)

@@ -122,11 +122,30 @@ SLW_INLINE void stream_cast(slw_codec_id id, slw_outflow flow, size_t count)
     }
 }
 
+SLW_INLINE void stream_sum(slw_codec_id id, slw_outflow flow, const uint8_t *other, size_t count,
+                           float factor)
+{
+    for (size_t i = 0; i < count; i += GROUP) {
+        fetch_group(flow.codes + i * bits_of(id) / 8, bits_of(id));
+        fetch_group(other + i * bits_of(id) / 8, bits_of(id));
+        FOR_VECTORS (v) {
+            size_t at = i + v * LANES;
+            floats sums = 0.0f + read_codes(id, flow.codes, at) + read_codes(id, other, at);
+            stream_floats(flow.out + at, canonical(factor == 1 ? sums : sums * factor));
+        }
+    }
+}
+
 #define DEFINE_CAST(name, id)                                                                                \
     static void stream_##name(size_t block, const slw_outflow *flow, size_t count)                           \
     {                                                                                                        \
         (void)block;                                                                                         \
         stream_cast(id, *flow, count);                                                                       \
+    }                                                                                                        \
+    static void stream_sum_##name(const slw_outflow *flow, const uint8_t *other, size_t count,               \
+                                  float divisor)                                                             \
+    {                                                                                                        \
+        stream_sum(id, *flow, other, count, 1 / divisor);                                                    \
     }
 
 DEFINE_CAST(float32, SLW_CODEC_FLOAT32)
@@ -159,10 +178,10 @@ DEFINE_CODEC(int4, SLW_CODEC_INT4)
 DEFINE_CODEC(sign, SLW_CODEC_SIGN)
 
 const slw_block_kernels NAMED(slw_blocks)[SLW_CODEC_ID_COUNT] = {
-    [SLW_CODEC_FLOAT32] = {.stream = stream_float32},
-    [SLW_CODEC_FLOAT16] = {.stream = stream_float16},
-    [SLW_CODEC_BFLOAT16] = {.stream = stream_bfloat16},
-    [SLW_CODEC_INT8] = {encode_int8, decode_int8, stream_int8, GROUP},
-    [SLW_CODEC_INT4] = {encode_int4, decode_int4, stream_int4, GROUP},
-    [SLW_CODEC_SIGN] = {encode_sign, decode_sign, stream_sign, GROUP},
+    [SLW_CODEC_FLOAT32] = {.stream = stream_float32, .stream_sum = stream_sum_float32},
+    [SLW_CODEC_FLOAT16] = {.stream = stream_float16, .stream_sum = stream_sum_float16},
+    [SLW_CODEC_BFLOAT16] = {.stream = stream_bfloat16, .stream_sum = stream_sum_bfloat16},
+    [SLW_CODEC_INT8] = {encode_int8, decode_int8, stream_int8, .least_block = GROUP},
+    [SLW_CODEC_INT4] = {encode_int4, decode_int4, stream_int4, .least_block = GROUP},
+    [SLW_CODEC_SIGN] = {encode_sign, decode_sign, stream_sign, .least_block = GROUP},
 };

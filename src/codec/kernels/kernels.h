@@ -46,7 +46,7 @@ typedef struct slw_fetch {
 } slw_fetch;
 
 /* Short cuts for one or more whole blocks. `block` is a power of two from `least_block` to SLW_DEFAULT_BLOCK.
- * A cast has at most `stream`, for blocks of the default size. */
+ * A cast has at most `stream` and `stream_sum`, for blocks of the default size. */
 typedef struct slw_block_kernels {
     /* Encodes the input over a divisor that is a power of two up to 2^30, and writes the residual if there is
      * one. Stops at a block whose largest value is huge, tiny or not finite, having only summed that one, and
@@ -58,6 +58,9 @@ typedef struct slw_block_kernels {
                    const slw_f32 *base, slw_f32 *out);
     void (*stream)(size_t block, const slw_outflow *flow, size_t count);
     size_t least_block;
+    /* For casts: streams (0 + code + other code) / divisor, with only the canonical NaN. The divisor is a
+     * power of two up to 2^30. */
+    void (*stream_sum)(const slw_outflow *flow, const uint8_t *other, size_t count, float divisor);
 } slw_block_kernels;
 
 typedef struct slw_kernels {
