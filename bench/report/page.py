@@ -120,7 +120,10 @@ def codecs(results: Results) -> str:
         return [f"`{row['codec']}`{remark}", smaller, *(times(row[task]["vs_memcpy"]) for task in tasks)]
 
     rows = [line(row) for row in results.rows("codec-gaussian")]
-    for name, remark in ("zeros", "99.5% zeros"), ("gradient", "real gradient"), ("avx2", "AVX2 only"):
+    remarks = {"zeros": "99.5% zeros", "gradient": "real gradient"}
+    if results.document("codec-gaussian")["cpu"] == "avx512":
+        remarks["avx2"] = "AVX2 only"
+    for name, remark in remarks.items():
         rows += [line(results.row(f"codec-{name}", codec=codec), f", {remark}") for codec in ("int8", TOPK)]
     return table(["", "times smaller", "encode", "encode with feedback", "decode", "decode and add"], rows)
 
