@@ -65,6 +65,8 @@ SLW_API void slw_profile_destroy(slw_profile *profile);
 /** Reads the JSON of docs/profiles.md. `text` needs no zero byte at its end.
  *  @return SLW_ERR_FORMAT, naming the field, if it is malformed, too large or describes no link. */
 SLW_API slw_status slw_profile_parse(const char *text, size_t size, slw_profile **profile);
+
+/** Reads the file `path`. If there is none, `path` may name a built-in profile, such as "pcie-25gbe". */
 SLW_API slw_status slw_profile_load(const char *path, slw_profile **profile);
 
 /** Writes JSON, and a zero byte, from which slw_profile_parse() gets exactly the same numbers.

@@ -18,7 +18,8 @@ static const char usage[] =
     "  --size SIZE        bytes in the call's larger buffer, such as 4K or 64M\n"
     "  --nodes N          nodes in the job (2)\n"
     "  --per-node N       ranks on each node (1)\n"
-    "  --profile FILE     the cluster's link profile (default: SLW_PROFILE, or else typical figures)\n"
+    "  --profile FILE     the cluster's link profile, or a built-in one such as pcie-25gbe\n"
+    "                     (default: SLW_PROFILE, or else typical figures)\n"
     "  -c, --codec TEXT   a codec or a list a/b/c (auto)\n"
     "  --algorithm NAME   price only this plan\n"
     "  --intra-codec C    the codec within a node, under the hierarchical plan (none)\n"
@@ -43,6 +44,15 @@ static void print_candidate(void *context, const slw_report *report, double erro
            cli_bytes((double)report->chunk_bytes).text, error_bound);
 }
 
+static void print_buffers(const slw_profile *profile, bool on_device)
+{
+    puts(on_device ? "Buffers: in GPU memory, with the codecs on the GPU"
+                   : "Buffers: in CPU memory, with the codecs on one core");
+    if (!on_device && (slw_profile_has_link(profile, SLW_LINK_DEVICE_DEVICE) ||
+                       slw_profile_has_link(profile, SLW_LINK_HOST_DEVICE)))
+        puts("  This profile describes GPUs, which these prices leave out. Add --device cuda for them.");
+}
+
 static slw_status explain(settings *given, slw_profile **profile)
 {
     slw_query *query = &given->query;
@@ -65,6 +75,7 @@ static slw_status explain(settings *given, slw_profile **profile)
            query->nodes == 1 ? "" : "s", query->ranks_per_node, query->ranks_per_node == 1 ? "" : "s");
     if (*slw_profile_source(*profile))
         printf("Profile: %s\n", slw_profile_source(*profile));
+    print_buffers(*profile, query->on_device);
     if (query->nodes > 1)
         cli_print_link(*profile, SLW_LINK_INTER_NODE);
     if (query->ranks_per_node > 1)

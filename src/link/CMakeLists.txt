@@ -9,4 +9,17 @@ else()
   target_sources(slimwire_objects PRIVATE topology_absent.c)
 endif()
 
+file(GLOB profiles CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/profiles/*.json)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${profiles})
+set(rows "")
+foreach(path ${profiles})
+  get_filename_component(name ${path} NAME_WLE)
+  file(READ ${path} json HEX)
+  string(REGEX REPLACE "(..)" "\\\\x\\1" json ${json})
+  string(APPEND rows "    {\"${name}\", \"${json}\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT builtin.c CONTENT
+     "#include \"link/builtin.h\"\n\nconst slw_builtin_profile slw_builtin_profiles[] = {\n${rows}    {0}};\n")
+target_sources(slimwire_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/builtin.c)
+
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/profiles DESTINATION ${CMAKE_INSTALL_DATADIR}/slimwire)

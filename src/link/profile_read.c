@@ -2,12 +2,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "core/error.h"
 #include "core/file.h"
 #include "core/json.h"
 #include "core/text.h"
 #include "core/util.h"
+#include "link/builtin.h"
 #include "link/link.h"
 #include "link/profile.h"
 #include "link/units.h"
@@ -228,11 +230,25 @@ slw_status slw_profile_parse(const char *text, size_t size, slw_profile **profil
     return parse(text, size, "the profile", profile);
 }
 
+static slw_status load_builtin(const char *name, slw_profile **profile)
+{
+    char list[256] = "";
+    for (const slw_builtin_profile *row = slw_builtin_profiles; row->name; row++) {
+        if (slw_spells(name, row->name))
+            return parse(row->json, strlen(row->json), row->name, profile);
+        snprintf(list + strlen(list), sizeof list - strlen(list), "%s%s", *list ? ", " : "", row->name);
+    }
+    return slw_fail(SLW_ERR_IO, "cannot open %s: it is neither a file nor a built-in profile (%s)", name,
+                    list);
+}
+
 slw_status slw_profile_load(const char *path, slw_profile **profile)
 {
     SLW_REQUIRE(profile);
     *profile = NULL;
     SLW_REQUIRE(path);
+    if (!strchr(path, '/') && access(path, F_OK) != 0)
+        return load_builtin(path, profile);
     char *text;
     size_t size;
     SLW_TRY(slw_file_read(path, SLW_PROFILE_MAX_BYTES, &text, &size));

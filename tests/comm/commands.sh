@@ -16,6 +16,14 @@ expect 0 '*128 nodes of 8 ranks*\* int8 *hierarchical*' \
     slimwire explain allreduce --size 64M --nodes 128 --per-node 8 --profile ../../profiles/pcie-25gbe.json
 expect 0 '*device_device*\* none *' slimwire explain allreduce --size 4K --nodes 1 --per-node 8 --device cuda \
     --profile ../../profiles/nvlink-infiniband.json
+expect 0 '*25 Gigabit*Buffers: in CPU memory*describes GPUs*--device cuda*23.5 Gbit/s usable*' \
+    slimwire explain allreduce --size 1M --profile pcie-25gbe
+expect 0 '*Buffers: in GPU memory, with the codecs on the GPU?inter_node*' \
+    slimwire explain allreduce --size 1M --profile pcie-25gbe --device cuda
+expect 0 '*on one core?inter_node: 94 Mbit/s usable*' env SLW_PROFILE=wan-100mbit slimwire explain allreduce --size 1M
+expect 1 '*pcie-10gbe*nvlink-infiniband, pcie-25gbe, wan-100mbit*' slimwire explain allreduce --size 1M --profile pcie-10gbe
+cp "$slow" "$scratch/wan-100mbit"
+expect 0 '*inter_node: 8 Mbit/s usable*' env -C "$scratch" slimwire explain allreduce --size 1M --profile wan-100mbit
 expect 0 '*typical figures*' slimwire explain sendrecv --size 1M
 expect 2 '*one collective and --size*' slimwire explain allreduce
 expect 2 '*unknown collective "scan"*' slimwire explain scan --size 1M

@@ -27,6 +27,7 @@ expect 0 'mpirun -n 4 -bind-to none -ppn 2 /*' "${run[@]}" -n 4 -p 2 "${node[@]}
 expect 2 '*-n takes the number of ranks*' "${run[@]}" train
 expect 2 '*no command to run*' "${run[@]}" -n 2
 expect 2 '*--hostfile needs a value' "${run[@]}" -n 2 --hostfile
+expect 0 'SLW_PROFILE=pcie-25gbe mpirun *' "${run[@]}" -n 2 --profile pcie-25gbe "${node[@]}" train
 expect 2 '*cannot read absent.json' "${run[@]}" -n 2 --profile absent.json train
 expect 2 '*start of another program' "${run[@]}" -n 2 train a : b
 

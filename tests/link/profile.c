@@ -178,6 +178,11 @@ static void shipped_profiles_say_where_they_come_from(void **state)
         assert_ok(slw_profile_load(path, &profile));
         assert_non_null(strstr(slw_profile_source(profile), "published specifications"));
         assert_true(8 * link_of(profile, SLW_LINK_INTER_NODE).bandwidth == shipped[i].bits);
+        slw_profile *by_name;
+        assert_ok(slw_profile_load(shipped[i].name, &by_name));
+        assert_string_equal(slw_profile_name(by_name), slw_profile_name(profile));
+        assert_true(8 * link_of(by_name, SLW_LINK_INTER_NODE).bandwidth == shipped[i].bits);
+        slw_profile_destroy(by_name);
         slw_profile_destroy(profile);
     }
 }
