@@ -80,16 +80,18 @@ template <typename Visit> SLW_DEVICE void for_own_logits(Row row, Visit visit)
     }
 }
 
-SLW_DEVICE void penalise(const slw_sampling &settings, float *edited, uint32_t *repeats)
+SLW_DEVICE void penalise(const slw_sampling &settings, slw_drafted drafted, uint32_t vocab, float *edited,
+                         uint32_t *repeats)
 {
-    for (size_t i = threadIdx.x; i < settings.history_count; i += THREADS)
-        atomicExch(&repeats[settings.history[i]], 0);
+    size_t count = slw_penalised_count(&settings, drafted);
+    for (size_t i = threadIdx.x; i < count; i += THREADS)
+        atomicExch(&repeats[slw_penalised_token(&settings, drafted, i, vocab)], 0);
     __syncthreads();
-    for (size_t i = threadIdx.x; i < settings.history_count; i += THREADS)
-        atomicAdd(&repeats[settings.history[i]], 1);
+    for (size_t i = threadIdx.x; i < count; i += THREADS)
+        atomicAdd(&repeats[slw_penalised_token(&settings, drafted, i, vocab)], 1);
     __syncthreads();
-    for (size_t i = threadIdx.x; i < settings.history_count; i += THREADS) {
-        int32_t token = settings.history[i];
+    for (size_t i = threadIdx.x; i < count; i += THREADS) {
+        size_t token = slw_penalised_token(&settings, drafted, i, vocab);
         if (uint32_t times = atomicExch(&repeats[token], 0))
             edited[token] = slw_penalise(&settings, edited[token], times);
     }
@@ -97,7 +99,8 @@ SLW_DEVICE void penalise(const slw_sampling &settings, float *edited, uint32_t *
 }
 
 /* Bias, penalties and the mask. */
-SLW_DEVICE Row edit(Row row, const slw_sampling &settings, float *edited, uint32_t *repeats)
+SLW_DEVICE Row edit(Row row, const slw_sampling &settings, slw_drafted drafted, float *edited,
+                    uint32_t *repeats)
 {
     for_own_logits(row, [&](uint32_t token, float logit) { edited[token] = logit; });
     __syncthreads();
@@ -106,8 +109,8 @@ SLW_DEVICE Row edit(Row row, const slw_sampling &settings, float *edited, uint32
     for (size_t i = 0; i < settings.bias_count; i++)
         if (settings.bias_tokens[i] % THREADS == threadIdx.x)
             edited[settings.bias_tokens[i]] += settings.bias_values[i];
-    if (slw_has_penalties(&settings))
-        penalise(settings, edited, repeats);
+    if (slw_penalised_count(&settings, drafted))
+        penalise(settings, drafted, row.count, edited, repeats);
     for (uint32_t token = threadIdx.x; settings.allowed && token < row.count; token += THREADS)
         if (!slw_is_allowed(settings.allowed, token))
             edited[token] = -INFINITY;

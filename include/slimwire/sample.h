@@ -122,6 +122,10 @@ typedef struct slw_drafts {
  *  and one for the token after them. Each row needs its own position. Request r gets `counts[r]` tokens,
  *  from 1 to length + 1, and SLW_NO_TOKEN in its other rows. Rows after a rejection are not read.
  *
+ *  Give all rows of a request the history from before the draft: each row's penalties then also count the
+ *  draft tokens before it. A history that differs from that of the first row, or of the row before, is taken
+ *  to hold those tokens already.
+ *
  *  The draft may be drawn by slw_sample() with the same seed and positions: the coin and the redraw have
  *  random streams of their own. Without `probs`, the tokens are the very ones that slw_sample() gives.
  *

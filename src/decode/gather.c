@@ -53,6 +53,26 @@ static uint64_t digest_batch(const slw_worker *worker, const slw_worker_batch *b
     return slw_digest_word(digest, batch->logits.dtype);
 }
 
+/* Penalties decide which tokens are candidates, so they must count a draft's tokens before it is verified. */
+static slw_status list_drafted(slw_worker *worker, const slw_worker_batch *batch)
+{
+    size_t rows = batch->logits.rows;
+    SLW_TRY(slw_buffer_reserve(&worker->drafted, rows * sizeof(slw_drafted), 0));
+    slw_drafted *drafted = worker->drafted.data;
+    for (size_t row = 0; row < rows; row++)
+        drafted[row] = (slw_drafted){0};
+    slw_drafts drafts;
+    /* Verification will refuse drafts that do not fit the rows. */
+    if (!batch->drafts || slw_drafts_read(batch->drafts, rows, &drafts) != SLW_OK ||
+        slw_check_lengths(&drafts, rows) != SLW_OK)
+        return SLW_OK;
+    for (size_t r = 0, first = 0; r < drafts.requests; first += (size_t)drafts.lengths[r++] + 1)
+        for (size_t step = 1; step <= (size_t)drafts.lengths[r]; step++)
+            drafted[first + step] =
+                slw_drafted_before(batch->settings, first, step, drafts.tokens + first - r);
+    return SLW_OK;
+}
+
 /* One exchange. The first carries every row; a second, the logits of rows whose candidates fell short. */
 struct round {
     slw_worker *worker;
@@ -91,6 +111,7 @@ static void pack(const struct round *round)
     slw_worker *worker = round->worker;
     const slw_logits *logits = &round->batch->logits;
     size_t first = worker->starts[worker->peers.rank], count = worker->starts[worker->peers.rank + 1] - first;
+    const slw_drafted *drafted = worker->drafted.data;
     char *to = slw_exchange_payload(round->exchange, worker->peers.rank);
     for (size_t row = 0; row < logits->rows; row++) {
         const char *from = count ? (const char *)logits->data + row * logits->stride * round->value_size : "";
@@ -100,7 +121,7 @@ static void pack(const struct round *round)
             slw_copy_bytes(to, from, count * round->value_size);
         else if (size > 0)
             slw_shard_pack(worker->sampler, from, logits->dtype, first, count, round->batch->settings, row,
-                           to);
+                           drafted[row], to);
         to += size;
     }
 }
@@ -111,6 +132,7 @@ static bool unpack(const struct round *round)
     slw_worker *worker = round->worker;
     const slw_worker_batch *batch = round->batch;
     slw_row_source *sources = worker->sources.data;
+    const slw_drafted *drafted = worker->drafted.data;
     const char *from = slw_exchange_payload(round->exchange, 0);
     char *to = slw_exchange_spare(round->exchange);
     size_t ranks = (size_t)worker->peers.ranks, stride = round->exchange->stride;
@@ -127,7 +149,7 @@ static bool unpack(const struct round *round)
         } else if (size > 0) {
             sources[row] = (slw_row_source){from, ranks, stride};
             if (slw_shard_overflowed(worker->sampler, &sources[row], batch->logits.dtype, batch->settings,
-                                     row)) {
+                                     row, drafted[row])) {
                 sources[row].data = NULL;
                 overflowed = true;
             }
@@ -161,6 +183,8 @@ slw_status slw_worker_gather(slw_worker *worker, slw_status status, const slw_wo
     enum claim claim = NOTHING_PRIVATE;
     if (status == SLW_OK)
         status = slw_buffer_reserve(&worker->sources, batch->logits.rows * sizeof(slw_row_source), 0);
+    if (status == SLW_OK)
+        status = list_drafted(worker, batch);
     uint64_t digest = status == SLW_OK ? digest_batch(worker, batch, &claim) : 0;
     SLW_TRY(run(&round, status, claim, digest));
     *decider = worker->candidates.claim == NOTHING_PRIVATE ? -1 : worker->candidates.claimant;

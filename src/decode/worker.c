@@ -137,6 +137,7 @@ void slw_worker_destroy(slw_worker *worker)
     slw_buffer_free(&worker->overflow.memory);
     slw_buffer_free(&worker->results.memory);
     slw_buffer_free(&worker->sources);
+    slw_buffer_free(&worker->drafted);
     slw_buffer_free(&worker->default_settings);
     free(worker);
 }

@@ -28,7 +28,8 @@ struct slw_worker {
 
     /* Sampling may need all three at once. Anything small goes through `results`. */
     slw_exchange candidates, overflow, results;
-    slw_buffer sources, default_settings;
+    slw_buffer sources, drafted; /* An slw_row_source and an slw_drafted for each row. */
+    slw_buffer default_settings;
 };
 
 /* One call to sample or verify. */

@@ -3,6 +3,7 @@
 #include "core/dtype.h"
 #include "core/error.h"
 #include "core/options.h"
+#include "sample/fault.h"
 
 slw_status slw_check_vocab(size_t vocab)
 {
@@ -51,6 +52,19 @@ slw_status slw_drafts_read(const slw_drafts *theirs, size_t rows, slw_drafts *ou
         return slw_fail(SLW_ERR_ARG, "the drafts' lengths are NULL");
     if (rows > ours->requests && !ours->tokens)
         return slw_fail(SLW_ERR_ARG, "the drafts' tokens are NULL");
+    return SLW_OK;
+}
+
+slw_status slw_check_lengths(const slw_drafts *drafts, size_t rows)
+{
+    size_t needed = 0;
+    for (size_t r = 0; r < drafts->requests; r++) {
+        if (drafts->lengths[r] < 0)
+            return slw_fault_status(slw_fault_of(SLW_BAD_LENGTH, r, drafts->lengths[r]), 0);
+        needed += (size_t)drafts->lengths[r] + 1;
+    }
+    if (needed != rows)
+        return slw_fault_status(slw_fault_of(SLW_BAD_ROW_COUNT, needed, (double)rows), 0);
     return SLW_OK;
 }
 

@@ -14,6 +14,9 @@ slw_status slw_logits_read(const slw_logits *theirs, size_t vocab, slw_logits *o
 /* Likewise, but it does not read the arrays. */
 slw_status slw_drafts_read(const slw_drafts *theirs, size_t rows, slw_drafts *ours);
 
+/* For drafts that have been read, and lie in host memory. */
+slw_status slw_check_lengths(const slw_drafts *drafts, size_t rows);
+
 /* Fails a call for the first of its bad rows. */
 slw_status slw_fail_rows(slw_status status, size_t row, const char *reason, size_t bad_rows);
 

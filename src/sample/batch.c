@@ -20,20 +20,20 @@ slw_batch slw_batch_of_sources(slw_sampler *sampler, const slw_row_source *sourc
                        .settings = settings};
 }
 
-slw_status slw_batch_load(slw_batch *batch, size_t index, slw_batch_row *row)
+slw_status slw_batch_load_after(slw_batch *batch, size_t index, slw_drafted drafted, slw_batch_row *row)
 {
     slw_sampler *sampler = batch->sampler;
     const slw_logits *logits = &batch->logits;
     SLW_TRY(slw_sampling_read(batch->settings, index, sampler->vocab, &row->settings));
     if (batch->sources && batch->sources[index].ranks) {
         float rest;
-        SLW_TRY(
-            slw_row_merge(sampler, &batch->sources[index], logits->dtype, &row->settings, &row->row, &rest));
+        SLW_TRY(slw_row_merge(sampler, &batch->sources[index], logits->dtype, &row->settings, drafted,
+                              &row->row, &rest));
     } else {
         const void *data = batch->sources
                                ? batch->sources[index].data
                                : slw_logit_address(logits->data, logits->dtype, index * logits->stride);
-        row->row = slw_row_edit(sampler, data, logits->dtype, 0, sampler->vocab, &row->settings);
+        row->row = slw_row_edit(sampler, data, logits->dtype, 0, sampler->vocab, &row->settings, drafted);
     }
     return slw_row_distribution(sampler, &row->row, &row->settings, &row->distribution);
 }

@@ -26,7 +26,13 @@ slw_status slw_batch_open(slw_batch *batch, slw_sampler *sampler, const slw_logi
 slw_batch slw_batch_of_sources(slw_sampler *sampler, const slw_row_source *sources, size_t rows,
                                slw_dtype dtype, const slw_sampling *settings);
 
-slw_status slw_batch_load(slw_batch *batch, size_t index, slw_batch_row *row);
+slw_status slw_batch_load_after(slw_batch *batch, size_t index, slw_drafted drafted, slw_batch_row *row);
+
+/* For a row that follows no draft token. */
+static inline slw_status slw_batch_load(slw_batch *batch, size_t index, slw_batch_row *row)
+{
+    return slw_batch_load_after(batch, index, (slw_drafted){0}, row);
+}
 
 /* Records a row's failure. True if `status` is SLW_OK. */
 bool slw_batch_note(slw_batch *batch, size_t index, slw_status status);

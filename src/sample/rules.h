@@ -16,15 +16,37 @@ SLW_PORTABLE bool slw_has_top_k(const slw_sampling *settings, size_t vocab)
     return settings->top_k > 0 && (size_t)settings->top_k < vocab;
 }
 
-SLW_PORTABLE bool slw_has_penalties(const slw_sampling *settings)
+/* The draft tokens before a row that its history lacks. They are unchecked, since a row may be edited
+ * before the rows above it are. */
+typedef struct slw_drafted {
+    const int32_t *tokens;
+    size_t count;
+} slw_drafted;
+
+SLW_PORTABLE bool slw_sets_penalty(const slw_sampling *settings)
 {
-    return settings->history_count && (settings->repetition_penalty != 1 ||
-                                       settings->frequency_penalty != 0 || settings->presence_penalty != 0);
+    return settings->repetition_penalty != 1 || settings->frequency_penalty != 0 ||
+           settings->presence_penalty != 0;
 }
 
-SLW_PORTABLE bool slw_has_edits(const slw_sampling *settings)
+/* The penalties apply to one list of tokens: the history, then the drafted ones. */
+SLW_PORTABLE size_t slw_penalised_count(const slw_sampling *settings, slw_drafted drafted)
 {
-    return settings->bias_count || settings->allowed || slw_has_penalties(settings);
+    return slw_sets_penalty(settings) ? settings->history_count + drafted.count : 0;
+}
+
+/* A bad draft token reads as token 0. It fails its own row, so the rows after it never count. */
+SLW_PORTABLE size_t slw_penalised_token(const slw_sampling *settings, slw_drafted drafted, size_t index,
+                                        size_t vocab)
+{
+    size_t listed = settings->history_count;
+    uint32_t token = (uint32_t)(index < listed ? settings->history[index] : drafted.tokens[index - listed]);
+    return token < vocab ? token : 0;
+}
+
+SLW_PORTABLE bool slw_has_edits(const slw_sampling *settings, slw_drafted drafted)
+{
+    return settings->bias_count || settings->allowed || slw_penalised_count(settings, drafted);
 }
 
 SLW_PORTABLE bool slw_shares_noise(const slw_sampling *a, const slw_sampling *b)

@@ -49,16 +49,17 @@ slw_status slw_sampling_copy(const slw_sampling *settings, size_t row, slw_sampl
 
 /* The `count` logits of the tokens from `first` on. */
 slw_row slw_row_edit(slw_sampler *sampler, const void *logits, slw_dtype dtype, size_t first, size_t count,
-                     const slw_sampling *settings);
+                     const slw_sampling *settings, slw_drafted drafted);
 
 /* Applies bias and penalties to sampler->edited, which is indexed by token. */
-void slw_row_adjust(slw_sampler *sampler, size_t first, size_t count, const slw_sampling *settings);
+void slw_row_adjust(slw_sampler *sampler, size_t first, size_t count, const slw_sampling *settings,
+                    slw_drafted drafted);
 
 /* shard.c */
 
 /* Joins records into a row in the sampler's list. `rest` is the largest logit that they left out. */
 slw_status slw_row_merge(slw_sampler *sampler, const slw_row_source *records, slw_dtype dtype,
-                         const slw_sampling *settings, slw_row *row, float *rest);
+                         const slw_sampling *settings, slw_drafted drafted, slw_row *row, float *rest);
 
 /* select.c */
 

@@ -58,13 +58,13 @@ static header choose(slw_sampler *sampler, const slw_row *row, size_t room)
 }
 
 void slw_shard_pack(slw_sampler *sampler, const void *logits, slw_dtype dtype, size_t first, size_t count,
-                    const slw_sampling *settings, size_t row, void *record)
+                    const slw_sampling *settings, size_t row, slw_drafted drafted, void *record)
 {
     SLW_DEFAULT_FLOAT_MODE();
     slw_sampling ours;
     if (slw_sampling_read(settings, row, sampler->vocab, &ours) != SLW_OK || !capacity(sampler, &ours))
         return;
-    slw_row shard = slw_row_edit(sampler, logits, dtype, first, count, &ours);
+    slw_row shard = slw_row_edit(sampler, logits, dtype, first, count, &ours, drafted);
     header head = choose(sampler, &shard, capacity(sampler, &ours));
     memset(record, 0, candidate_offset(dtype, capacity(sampler, &ours)));
     memcpy(record, &head, sizeof head);
@@ -79,7 +79,7 @@ void slw_shard_pack(slw_sampler *sampler, const void *logits, slw_dtype dtype, s
 }
 
 slw_status slw_row_merge(slw_sampler *sampler, const slw_row_source *records, slw_dtype dtype,
-                         const slw_sampling *settings, slw_row *row, float *rest)
+                         const slw_sampling *settings, slw_drafted drafted, slw_row *row, float *rest)
 {
     size_t count = 0, room = capacity(sampler, settings);
     *rest = -INFINITY;
@@ -101,7 +101,7 @@ slw_status slw_row_merge(slw_sampler *sampler, const slw_row_source *records, sl
             sampler->edited[token] = slw_logit_at(candidate + TOKEN_BYTES, dtype, 0);
         }
     }
-    slw_row_adjust(sampler, 0, sampler->vocab, settings);
+    slw_row_adjust(sampler, 0, sampler->vocab, settings, drafted);
     for (size_t i = 0; i < count; i++)
         sampler->values[i] = sampler->edited[sampler->tokens[i]];
     *row = (slw_row){sampler->values, SLW_FLOAT32, sampler->tokens, count};
@@ -109,14 +109,14 @@ slw_status slw_row_merge(slw_sampler *sampler, const slw_row_source *records, sl
 }
 
 bool slw_shard_overflowed(slw_sampler *sampler, const slw_row_source *records, slw_dtype dtype,
-                          const slw_sampling *settings, size_t row)
+                          const slw_sampling *settings, size_t row, slw_drafted drafted)
 {
     SLW_DEFAULT_FLOAT_MODE();
     slw_sampling ours;
     slw_row merged;
     float rest, bar;
     if (slw_sampling_read(settings, row, sampler->vocab, &ours) != SLW_OK ||
-        slw_row_merge(sampler, records, dtype, &ours, &merged, &rest) != SLW_OK || rest == -INFINITY)
+        slw_row_merge(sampler, records, dtype, &ours, drafted, &merged, &rest) != SLW_OK || rest == -INFINITY)
         return false;
     size_t top = slw_row_scan(sampler, &merged);
     if (top < merged.count && !(sampler->values[top] < INFINITY))

@@ -9,6 +9,7 @@
 #define SLW_SAMPLE_SHARD_H
 
 #include "sample/arguments.h"
+#include "sample/rules.h"
 
 /* Where one row is: `ranks` records that lie `stride` bytes apart, or all its logits if `ranks` is 0. */
 typedef struct slw_row_source {
@@ -19,6 +20,10 @@ typedef struct slw_row_source {
 /* Copies and checks one row's settings. */
 slw_status slw_sampling_read(const slw_sampling *settings, size_t row, size_t vocab, slw_sampling *ours);
 
+/* What the penalties of row `first + step` must count besides its history, if its request starts at row
+ * `first` and has the tokens `draft`. */
+slw_drafted slw_drafted_before(const slw_sampling *settings, size_t first, size_t step, const int32_t *draft);
+
 /* Bytes in each rank's record, whatever its shard. 0 if the row needs all its logits: it is neither greedy
  * nor top-k, or its settings are bad, which sampling will then report. */
 size_t slw_shard_record_size(const slw_sampler *sampler, slw_dtype dtype, const slw_sampling *settings,
@@ -27,11 +32,11 @@ size_t slw_shard_record_size(const slw_sampler *sampler, slw_dtype dtype, const 
 /* Fills a record, at any alignment, from the `count` logits of the tokens from `first` on, which must lie
  * within the vocabulary. A bad logit travels in the record. */
 void slw_shard_pack(slw_sampler *sampler, const void *logits, slw_dtype dtype, size_t first, size_t count,
-                    const slw_sampling *settings, size_t row, void *record);
+                    const slw_sampling *settings, size_t row, slw_drafted drafted, void *record);
 
 /* True if ties at the cut did not fit the records, so that the row needs all its logits after all. */
 bool slw_shard_overflowed(slw_sampler *sampler, const slw_row_source *records, slw_dtype dtype,
-                          const slw_sampling *settings, size_t row);
+                          const slw_sampling *settings, size_t row, slw_drafted drafted);
 
 /* slw_sample() and slw_verify(), on rows that are logits, or records that did not overflow. */
 slw_status slw_sample_sources(slw_sampler *sampler, const slw_row_source *sources, size_t rows,

@@ -64,7 +64,11 @@ static slw_status verify_row(slw_batch *batch, request *current, size_t step, in
     const slw_drafts *drafts = current->drafts;
     size_t vocab = batch->sampler->vocab, index = current->first_draft + step;
     slw_batch_row row;
-    SLW_TRY(slw_batch_load(batch, current->first_row + step, &row));
+    slw_drafted drafted = {0};
+    if (step)
+        drafted = slw_drafted_before(batch->settings, current->first_row, step,
+                                     drafts->tokens + current->first_draft);
+    SLW_TRY(slw_batch_load_after(batch, current->first_row + step, drafted, &row));
     if (step)
         SLW_TRY(check_noise(&current->previous, &row.settings, drafts->probs));
     current->previous = row.settings;
@@ -91,25 +95,12 @@ static size_t verify_request(slw_batch *batch, request *current, int32_t *tokens
     }
 }
 
-static slw_status check_lengths(const slw_drafts *drafts, size_t rows)
-{
-    size_t needed = 0;
-    for (size_t r = 0; r < drafts->requests; r++) {
-        if (drafts->lengths[r] < 0)
-            return slw_fault_status(slw_fault_of(SLW_BAD_LENGTH, r, drafts->lengths[r]), 0);
-        needed += (size_t)drafts->lengths[r] + 1;
-    }
-    if (needed != rows)
-        return slw_fault_status(slw_fault_of(SLW_BAD_ROW_COUNT, needed, (double)rows), 0);
-    return SLW_OK;
-}
-
 static slw_status verify_batch(slw_batch *batch, const slw_drafts *theirs, int32_t *tokens, int32_t *counts)
 {
     SLW_DEFAULT_FLOAT_MODE();
     slw_drafts drafts;
     SLW_TRY(slw_drafts_read(theirs, batch->logits.rows, &drafts));
-    SLW_TRY(check_lengths(&drafts, batch->logits.rows));
+    SLW_TRY(slw_check_lengths(&drafts, batch->logits.rows));
     if (drafts.requests && (!tokens || !counts))
         return slw_fail(SLW_ERR_ARG, "%s is NULL", tokens ? "counts" : "tokens");
 

@@ -1,5 +1,5 @@
 slw_add_test(worker SOURCES worker.c team.c LABELS threads)
-slw_add_test(worker_sampling SOURCES sampling.c team.c)
+slw_add_test(worker_sampling SOURCES sampling.c team.c ../sample/penalised.c)
 if(TARGET decode_worker)
   slw_add_script_test(worker_mpi mpi.sh)
 endif()

@@ -6,6 +6,7 @@
 #include "core/half.h"
 #include "core/util.h"
 #include "decode/team.h"
+#include "sample/penalised.h"
 
 enum { VOCAB = 601, ROWS = 1250, REQUESTS = ROWS / 3 };
 
@@ -314,6 +315,37 @@ static void verification_matches_one_rank(void **state)
     }
 }
 
+static slw_status verify_penalised(struct member *member)
+{
+    const penalised *made = member->context;
+    int32_t tokens[PENALISED_ROWS], counts[PENALISED_REQUESTS];
+    SLW_TRY(slw_worker_verify(
+        member->worker,
+        SLW_LOGITS(.data = made->logits[0] + member->first, .rows = made->rows, .stride = PENALISED_VOCAB),
+        made->settings, &made->drafts, tokens, counts));
+    rank_assert(memcmp(tokens, made->want, made->rows * sizeof *tokens) == 0);
+    rank_assert(memcmp(counts, made->want_counts, sizeof counts) == 0);
+    return SLW_OK;
+}
+
+/* A shard's likeliest token is often one that the draft's own tokens have put out of the running. */
+static void penalised_drafts_end_as_plain_decoding_does(void **state)
+{
+    (void)state;
+    static const size_t first_shards[] = {PENALISED_VOCAB / 2, PENALISED_VOCAB - 1, 0};
+    uint64_t seed = 8;
+    for (size_t trial = 0; trial < 45; trial++) {
+        penalised *made = penalised_make((history_style)(trial % HISTORY_STYLES), &seed);
+        size_t shard = first_shards[trial % SLW_COUNT_OF(first_shards)];
+        team_succeeds(&(struct team){.ranks = 2,
+                                     .options = {.vocab = PENALISED_VOCAB},
+                                     .shards = {shard, PENALISED_VOCAB - shard},
+                                     .body = verify_penalised,
+                                     .context = made});
+        free(made);
+    }
+}
+
 /* Rank 0's generator is seeded as the single rank's. */
 static slw_status draw_from_generators(struct member *member)
 {
@@ -438,6 +470,7 @@ int main(void)
         cmocka_unit_test(top_k_sends_a_hundredth_of_the_logits),
         cmocka_unit_test(a_mixed_batch_takes_one_exchange_unless_ties_overflow),
         cmocka_unit_test(verification_matches_one_rank),
+        cmocka_unit_test(penalised_drafts_end_as_plain_decoding_does),
         cmocka_unit_test(the_first_ranks_generator_decides),
         cmocka_unit_test(a_bad_row_fails_every_rank_and_spares_the_others),
         cmocka_unit_test(ranks_that_disagree_get_an_error),

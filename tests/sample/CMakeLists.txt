@@ -1,5 +1,5 @@
 slw_add_test(golden_sampler SOURCES golden.c LABELS golden CPUS scalar avx2)
-slw_add_test(sample_rules SOURCES rules.c)
+slw_add_test(sample_rules SOURCES rules.c penalised.c)
 add_test(NAME sample_unknown_cpu COMMAND test_sample_shard)
 set_tests_properties(sample_unknown_cpu PROPERTIES ENVIRONMENT SLW_CPU=avx3
                                                    PASS_REGULAR_EXPRESSION "SLW_CPU is \"avx3\"")

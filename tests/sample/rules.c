@@ -3,6 +3,7 @@
 
 #include "core/util.h"
 #include "sample/noise.h"
+#include "sample/penalised.h"
 #include "support/test.h"
 
 #include <slimwire/sample.h>
@@ -172,6 +173,24 @@ static void a_plain_draft_stands_while_it_matches_plain_sampling(void **state)
     assert_memory_equal(counts, ((const int32_t[]){3, 1, 2}), sizeof counts);
 }
 
+static void penalised_drafts_end_as_plain_decoding_does(void **state)
+{
+    (void)state;
+    slw_sampler *sampler;
+    assert_ok(slw_sampler_create(PENALISED_VOCAB, &sampler));
+    uint64_t seed = 1;
+    for (int trial = 0; trial < 500; trial++) {
+        penalised *made = penalised_make((history_style)(trial % HISTORY_STYLES), &seed);
+        int32_t tokens[PENALISED_ROWS], counts[PENALISED_REQUESTS];
+        assert_ok(slw_verify(sampler, SLW_LOGITS(.data = made->logits, .rows = made->rows), made->settings,
+                             &made->drafts, tokens, counts));
+        assert_memory_equal(tokens, made->want, made->rows * sizeof *tokens);
+        assert_memory_equal(counts, made->want_counts, sizeof counts);
+        free(made);
+    }
+    slw_sampler_destroy(sampler);
+}
+
 static void logprobs_outlive_underflow(void **state)
 {
     const slw_logits *logits = SLW_LOGITS(.data = (const float[]){-500, -0.0f, -INFINITY, 0}, .rows = 1);
@@ -235,6 +254,7 @@ int main(void)
         cmocka_unit_test(two_samplers_agree_with_no_seed),
         cmocka_unit_test(a_coin_of_zero_rejects_an_impossible_draft),
         cmocka_unit_test(a_plain_draft_stands_while_it_matches_plain_sampling),
+        cmocka_unit_test(penalised_drafts_end_as_plain_decoding_does),
         cmocka_unit_test(logprobs_outlive_underflow),
         cmocka_unit_test(special_codes_are_options),
         cmocka_unit_test(settings_from_newer_headers_are_read_by_their_size),

@@ -7,6 +7,8 @@
 
 enum { MOST_RANKS = 8 };
 
+static const slw_drafted no_draft;
+
 /* The caller frees the records. */
 static slw_row_source pack(slw_sampler *sampler, const random_row *row, const size_t *cuts, size_t ranks)
 {
@@ -14,7 +16,8 @@ static slw_row_source pack(slw_sampler *sampler, const random_row *row, const si
     char *records = test_alloc(ranks * size);
     for (size_t rank = 0; rank < ranks; rank++)
         slw_shard_pack(sampler, slw_logit_address(row->logits, row->dtype, cuts[rank]), row->dtype,
-                       cuts[rank], cuts[rank + 1] - cuts[rank], &row->settings, 0, records + rank * size);
+                       cuts[rank], cuts[rank + 1] - cuts[rank], &row->settings, 0, no_draft,
+                       records + rank * size);
     return (slw_row_source){records, ranks, size};
 }
 
@@ -22,7 +25,7 @@ static slw_row_source pack(slw_sampler *sampler, const random_row *row, const si
 static bool compare(slw_sampler *sampler, const random_row *row, const size_t *cuts, size_t ranks)
 {
     slw_row_source records = pack(sampler, row, cuts, ranks);
-    bool fits = !slw_shard_overflowed(sampler, &records, row->dtype, &row->settings, 0);
+    bool fits = !slw_shard_overflowed(sampler, &records, row->dtype, &row->settings, 0, no_draft);
     if (fits) {
         int32_t want, got;
         char message[SLW_ERROR_CAPACITY];
@@ -112,7 +115,7 @@ static void damaged_records_are_refused(void **unused)
     slw_row_source source = {records, 2, sizeof records[0]};
     int32_t token;
     for (size_t rank = 0; rank < 2; rank++)
-        slw_shard_pack(sampler, logits, SLW_FLOAT32, 0, 4, &greedy, 0, records[rank]);
+        slw_shard_pack(sampler, logits, SLW_FLOAT32, 0, 4, &greedy, 0, no_draft, records[rank]);
     assert_fails(slw_sample_sources(sampler, &source, 1, SLW_FLOAT32, &greedy, &token), SLW_ERR_MISMATCH,
                  "rank 1 sent token 3");
     records[0][8] = 4;

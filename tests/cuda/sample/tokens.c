@@ -5,6 +5,7 @@
 
 #include "core/util.h"
 #include "cuda/sample/twins.h"
+#include "sample/penalised.h"
 #include "sample/random_row.h"
 
 enum { BATCH = 6 };
@@ -101,6 +102,32 @@ static void drafts_of_many_lengths_end_alike(void **unused)
     twins_destroy(pair);
 }
 
+static void penalised_drafts_end_as_plain_decoding_does(void **unused)
+{
+    (void)unused;
+    twins *pair = twins_create(PENALISED_VOCAB);
+    uint64_t state = 5;
+    for (int style = 0; style < HISTORY_STYLES; style++) {
+        penalised *made = penalised_make((history_style)style, &state);
+        const slw_logits *logits = SLW_LOGITS(.data = made->logits, .rows = made->rows);
+        gpu_set_order(style % gpu_order_count());
+        assert_ok(twins_run(pair, logits, made->settings, &made->drafts));
+        assert_memory_equal(pair->tokens, made->want, made->rows * sizeof *made->want);
+
+        /* The GPU edits the rows after a bad draft token or history too, and must stay within its arrays. */
+        if (style == ONE_ARRAY) {
+            made->draft_tokens[0] = INT32_MAX;
+            made->settings[made->rows - 1 - (size_t)made->lengths[PENALISED_REQUESTS - 1]].history = NULL;
+            assert_fails(twins_run(pair, logits, made->settings, &made->drafts), SLW_ERR_ARG,
+                         "first of 2 bad rows");
+            assert_memory_equal(pair->counts, ((const int32_t[]){0, 1, made->want_counts[2], 0}),
+                                sizeof made->want_counts);
+        }
+        free(made);
+    }
+    twins_destroy(pair);
+}
+
 static void there_may_be_more_requests_than_threads(void **unused)
 {
     enum { REQUESTS = 515, ROWS = REQUESTS + 3 };
@@ -149,6 +176,7 @@ int main(void)
         cmocka_unit_test(random_rows_give_the_same_tokens),
         cmocka_unit_test(ties_go_to_the_first_token),
         cmocka_unit_test(drafts_of_many_lengths_end_alike),
+        cmocka_unit_test(penalised_drafts_end_as_plain_decoding_does),
         cmocka_unit_test(there_may_be_more_requests_than_threads),
         cmocka_unit_test(extreme_hashes_force_nothing),
     };
