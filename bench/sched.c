@@ -20,7 +20,7 @@ static const char help[] =
     "  --json FILE   also write the results there\n";
 
 /* Timed calls cycle through several inputs, so that the CPU cannot learn the branches of one. */
-enum { POLICIES = 5, INPUTS = 16 };
+enum { POLICIES = 6, INPUTS = 16 };
 
 struct settings {
     long requests, draft, cases, rounds;
@@ -89,7 +89,7 @@ static slw_status run_scheduler(void *context, long calls)
     return SLW_OK;
 }
 
-/* The slowest case: an additive table so nearly flat that the prefix policy does not stop early. */
+/* The slowest case: an additive table so nearly flat that no policy stops early. */
 static slw_status make_timed_schedulers(struct timed *each)
 {
     static const int64_t probes[] = {1, 4, 16, 64, 256, 512, 1024, 2048, 4096};
@@ -177,7 +177,7 @@ static slw_status draw_table(size_t shape, slw_cost_table **table)
         tokens[count] = at;
         speeds[count++] = 100 / (1 + slope * (double)at);
     }
-    return slw_cost_table_create_floor(tokens, speeds, count, 0, table);
+    return slw_cost_table_create_floor(tokens, speeds, count, SMALL_TOKENS, table);
 }
 
 /* The best tokens a second over all lengths of the requests from `request` on. */

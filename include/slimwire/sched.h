@@ -80,7 +80,7 @@ SLW_API void slw_cost_table_destroy(slw_cost_table *table);
 
 SLW_API slw_cost_kind slw_cost_table_kind(const slw_cost_table *table);
 
-/** A floor table's stored limit, or 0. It binds only if passed on in slw_scheduler_options. */
+/** A floor table's stored limit, or 0. */
 SLW_API int64_t slw_cost_table_max_batch_tokens(const slw_cost_table *table);
 
 /** Whether it is a floor table of one probe, which SGLang calls uninitialised. */
@@ -96,10 +96,12 @@ typedef struct slw_scheduler slw_scheduler;
 /** Verification keeps the target's distribution only if the choice to verify a draft token does not depend on
  *  that token. Later confidences do, so a policy that looks ahead at them biases sampled output. */
 typedef enum slw_policy {
-    /** Admits tokens, likeliest first, until one fails to raise the expected tokens a second. */
-    SLW_POLICY_PREFIX = 0,
+    /** The default. Admits tokens, likeliest first, and crosses a dip in the table if it predicts a gain
+     *  beyond. It predicts from the confidences that it has reached, so it is unbiased. Rows are expected to
+     *  run to `max_draft`, or else to the largest width so far: set it if the width depends on the tokens. */
+    SLW_POLICY_PREDICTIVE = 0,
     /** Finds the best budget for the previous call's confidences, and shares it out by the current ones. It
-     *  sees past a dip in the table without bias. The first call is as SLW_POLICY_PREFIX. */
+     *  is unbiased if each step's drafts have fresh noise. The first call is as SLW_POLICY_PREFIX. */
     SLW_POLICY_LAGGED = 1,
     /** Finds the best budget for the current confidences. Optimal, but it looks ahead: use it only if
      *  decoding is greedy, or slw_verify() gets no draft probabilities. */
@@ -107,7 +109,10 @@ typedef enum slw_policy {
     /** Verifies every token, up to `max_draft`. */
     SLW_POLICY_FIXED = 3,
     /** Verifies tokens up to the first whose confidence is below `threshold`. */
-    SLW_POLICY_THRESHOLD = 4
+    SLW_POLICY_THRESHOLD = 4,
+    /** DSpark's rule. Admits tokens, likeliest first, until one fails to raise the expected tokens a second.
+     *  Unlike the others, it takes the table's last value to hold without end. */
+    SLW_POLICY_PREFIX = 5
 } slw_policy;
 
 /** "prefix" and so on, or "unknown". */
@@ -125,13 +130,14 @@ typedef struct slw_scheduler_options {
     const slw_cost_table *table SLW_ZERO;
     slw_policy policy SLW_ZERO;
     /** The most draft tokens of one request, often called gamma. 0 means the whole row, or 7 under
-     *  SLW_POLICY_THRESHOLD, which alone takes rows narrower than this. */
+     *  SLW_POLICY_THRESHOLD. Only that and SLW_POLICY_PREDICTIVE take rows narrower than this. */
     int32_t max_draft SLW_ZERO;
     /** Tokens less likely than this to be accepted are no candidates for a budget. 0 means 1e-6. */
     double min_survival SLW_ZERO;
     /** 0 means 0.1. */
     double threshold SLW_ZERO;
-    /** Drafts never take a step beyond this many batch tokens. 0 means no cap. */
+    /** Drafts never take a step beyond this many batch tokens. 0 means no cap. The predictive, lagged and
+     *  search policies also stop where the table ends: at its own `max_batch_tokens`, or its last probe. */
     int64_t max_batch_tokens SLW_ZERO;
 } slw_scheduler_options;
 

@@ -36,7 +36,7 @@ class Forecast:
 
 class SchedulerOptions(TypedDict, total=False):
     policy: str
-    """By default "prefix"; or "lagged", "search", "fixed" or "threshold". "search" can bias sampling."""
+    """By default "predictive"; or "prefix", "lagged", "fixed", "threshold", or the biased "search"."""
     max_draft: int | None
     """The most draft tokens of one request. By default the whole row, or 7 under "threshold"."""
     min_survival: float | None
@@ -44,7 +44,7 @@ class SchedulerOptions(TypedDict, total=False):
     threshold: float | None
     """By default 0.1."""
     max_batch_tokens: int
-    """Drafts never take a step beyond this. By default there is no cap."""
+    """Drafts never take a step beyond this. "predictive", "lagged" and "search" also end with the table."""
 
 
 class Scheduler:
@@ -105,7 +105,7 @@ def survival(confidences: Any) -> NDArray[np.float32]:
 def scheduler_options(
     table: CostTable | None,
     *,
-    policy: str = "prefix",
+    policy: str = "predictive",
     max_draft: int | None = None,
     min_survival: float | None = None,
     threshold: float | None = None,

@@ -15,13 +15,13 @@ static const char help[] =
     "Chooses how many draft tokens of each request to verify. CONFIDENCES is a .npy array, text with one\n"
     "request to a line, or - for standard input.\n\n"
     "  --table FILE          a cost table, as SGLang or slimwire writes it (the default curve)\n"
-    "  --policy NAME         prefix, lagged, search, fixed or threshold (prefix)\n"
+    "  --policy NAME         predictive (the default), prefix, lagged, search, fixed or threshold\n"
     "  --previous FILE       for lagged: the confidences of the step before\n"
     "  --budget N            share out N draft tokens, in place of a policy\n"
     "  --max-draft N         the most draft tokens of a request (all; 7 for threshold)\n"
     "  --min-survival P      ignore tokens less likely than this (1e-6)\n"
     "  --threshold P         for threshold: the least confidence (0.1)\n"
-    "  --max-batch-tokens N  cap the step's tokens; \"table\" takes the table's limit (no cap)\n"
+    "  --max-batch-tokens N  cap the step's tokens; \"table\" holds any policy to the table's limit\n"
     "  --json                print JSON\n\n"
     "To add the link's price for each verified token's activations:\n"
     "  --profile FILE        the link profile\n"
@@ -278,7 +278,7 @@ int cli_schedule(int argc, char **argv);
 int cli_schedule(int argc, char **argv)
 {
     struct command command = {
-        .options = *SLW_SCHEDULER_OPTIONS(.policy = SLW_POLICY_PREFIX),
+        .options = *SLW_SCHEDULER_OPTIONS(.policy = SLW_POLICY_PREDICTIVE),
         .query = *SLW_QUERY(.collective = SLW_SENDRECV, .nodes = 2),
         .budget = -1,
         .transfers = 1,

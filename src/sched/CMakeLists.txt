@@ -1,1 +1,2 @@
-target_sources(slimwire_objects PRIVATE candidates.c cost.c measure.c policy.c scheduler.c table.c table_json.c)
+target_sources(slimwire_objects PRIVATE
+  candidates.c cost.c measure.c policy.c predict.c scheduler.c table.c table_json.c)

@@ -36,14 +36,19 @@ static double link_seconds(const slw_step_cost *cost, size_t batch_tokens)
     return slw_probes_interpolate(cost->link, cost->link_probes, (int64_t)batch_tokens);
 }
 
+static double table_seconds(const slw_step_cost *cost, size_t requests, size_t batch_tokens)
+{
+    double seconds = slw_cost_table_seconds(cost->table, requests, batch_tokens);
+    return batch_tokens > cost->end ? seconds * (double)batch_tokens / (double)cost->end : seconds;
+}
+
 double slw_step_score(const slw_step_cost *cost, size_t requests, size_t budget, double tokens)
 {
     size_t batch_tokens = requests + budget;
     /* A table of speeds multiplies, so that near ties fall as they do in SGLang. */
-    if (cost->link_probes == 0 && cost->table->kind != SLW_COST_ADDITIVE)
+    if (cost->link_probes == 0 && cost->table->kind != SLW_COST_ADDITIVE && batch_tokens <= cost->end)
         return tokens * slw_cost_table_steps_per_sec(cost->table, requests, batch_tokens);
-    return tokens /
-           (slw_cost_table_seconds(cost->table, requests, batch_tokens) + link_seconds(cost, batch_tokens));
+    return tokens / (table_seconds(cost, requests, batch_tokens) + link_seconds(cost, batch_tokens));
 }
 
 slw_forecast slw_step_forecast(const slw_step_cost *cost, size_t requests, size_t budget, double tokens)
@@ -53,7 +58,7 @@ slw_forecast slw_step_forecast(const slw_step_cost *cost, size_t requests, size_
         .struct_size = sizeof(slw_forecast),
         .budget = budget,
         .tokens = tokens,
-        .step_seconds = slw_cost_table_seconds(cost->table, requests, requests + budget) + link,
+        .step_seconds = table_seconds(cost, requests, requests + budget) + link,
         .link_seconds = link,
         .tokens_per_sec = slw_step_score(cost, requests, budget, tokens),
     };

@@ -9,6 +9,7 @@ enum { SLW_LINK_PROBES = 24 };
 
 typedef struct slw_step_cost {
     slw_cost_table *table;
+    size_t end;         /* Beyond this many batch tokens, the table's time grows in proportion to them. */
     size_t link_probes; /* 0 until a transfer is added. */
     slw_probe link[SLW_LINK_PROBES];
 } slw_step_cost;

@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "core/float_mode.h"
 #include "core/options.h"
+#include "sched/predict.h"
 #include "sched/scheduler.h"
 
 /* Tokens a second that a token must add for the prefix policy to go on. */
@@ -22,7 +23,9 @@ static slw_status read_drafts(const slw_scheduler *scheduler, const slw_confiden
                         drafts.requests, drafts.width, INT32_MAX);
     int32_t max_draft = scheduler->options.max_draft;
     size_t depth = max_draft == SLW_SCHEDULER_ZERO ? 0 : max_draft ? (size_t)max_draft : drafts.width;
-    if (depth > drafts.width && drafts.requests > 0 && scheduler->options.policy != SLW_POLICY_THRESHOLD)
+    slw_policy policy = scheduler->options.policy;
+    bool takes_narrow_rows = policy == SLW_POLICY_THRESHOLD || policy == SLW_POLICY_PREDICTIVE;
+    if (depth > drafts.width && drafts.requests > 0 && !takes_narrow_rows)
         return slw_fail(SLW_ERR_ARG, "max_draft is %zu, but the rows of confidences hold only %zu", depth,
                         drafts.width);
     depth = drafts.requests ? slw_min(depth, drafts.width) : 0;
@@ -47,6 +50,13 @@ static size_t room(const slw_scheduler *scheduler, size_t requests)
     return cap == 0 ? SIZE_MAX : cap - slw_min(cap, requests);
 }
 
+/* The same for a budget that is chosen by its cost, which is known only as far as the table goes. */
+static size_t priced_room(const slw_scheduler *scheduler, size_t requests)
+{
+    size_t end = scheduler->cost.end;
+    return slw_min(room(scheduler, requests), end - slw_min(end, requests));
+}
+
 static slw_status rank_for_prefix(slw_scheduler *scheduler, const slw_draft_rows *rows, slw_ranking *ranking)
 {
     double minimum = scheduler->options.min_survival;
@@ -63,7 +73,7 @@ static slw_status rank_for_search(const slw_scheduler *scheduler, const slw_draf
 
 static size_t prefix_budget(const slw_scheduler *scheduler, size_t requests, slw_ranking ranking)
 {
-    size_t budget = 0, most = slw_min(ranking.count, room(scheduler, requests));
+    size_t budget = 0, most = slw_min(ranking.count, priced_room(scheduler, requests));
     double tokens = (double)requests, best = slw_step_score(&scheduler->cost, requests, 0, tokens);
     for (; budget < most; budget++) {
         tokens += ranking.tokens[budget].survival;
@@ -81,7 +91,7 @@ static size_t best_budget(const slw_scheduler *scheduler, size_t requests, slw_r
 {
     if (requests == 0)
         return 0;
-    size_t most = slw_min(ranking.count * requests / ranked_requests, room(scheduler, requests));
+    size_t most = slw_min(ranking.count * requests / ranked_requests, priced_room(scheduler, requests));
     double stride = (double)ranked_requests / (double)requests;
     double accepted = 0, best = slw_step_score(&scheduler->cost, requests, 0, (double)requests);
     size_t budget = 0;
@@ -134,7 +144,13 @@ static slw_status schedule_ranked(slw_scheduler *scheduler, const slw_draft_rows
 
     slw_ranking ranking = now->ranking;
     size_t budget;
-    if (policy == SLW_POLICY_SEARCH) {
+    if (policy == SLW_POLICY_PREDICTIVE) {
+        /* The width may be that of the longest draft, and so tell of its tokens. */
+        int32_t max_draft = scheduler->options.max_draft;
+        size_t depth = max_draft > 0 ? (size_t)max_draft : slw_max(scheduler->deepest, rows->depth);
+        SLW_TRY(slw_predict_budget(&scheduler->cost, rows, ranking, depth,
+                                   priced_room(scheduler, rows->requests), &scheduler->predictions, &budget));
+    } else if (policy == SLW_POLICY_SEARCH) {
         budget = best_budget(scheduler, rows->requests, ranking, rows->requests);
     } else if (past->ranking.count > 0) {
         budget = best_budget(scheduler, rows->requests, past->ranking, past->requests);
@@ -182,6 +198,7 @@ slw_status slw_schedule_propose(slw_scheduler *scheduler, const slw_confidences 
     slw_draft_rows rows;
     SLW_TRY(read_drafts(scheduler, confidences, policy != SLW_POLICY_FIXED, &rows));
     SLW_TRY(slw_schedule_check_outputs(rows.requests, lengths, forecast));
+    scheduler->depth = rows.depth;
     slw_forecast result;
     if (policy == SLW_POLICY_FIXED || policy == SLW_POLICY_THRESHOLD)
         result = schedule_static(scheduler, &rows, lengths);
@@ -193,6 +210,7 @@ slw_status slw_schedule_propose(slw_scheduler *scheduler, const slw_confidences 
 
 void slw_schedule_commit(slw_scheduler *scheduler)
 {
+    scheduler->deepest = slw_max(scheduler->deepest, scheduler->depth);
     if (scheduler->options.policy != SLW_POLICY_LAGGED)
         return;
     struct slw_ranked_step *now = &scheduler->now, *past = &scheduler->past;

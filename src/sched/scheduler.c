@@ -8,7 +8,11 @@
 #include "core/options.h"
 #include "core/text.h"
 
-static const char *const policy_names[] = {"prefix", "lagged", "search", "fixed", "threshold"};
+static const char *const policy_names[] = {
+    [SLW_POLICY_PREDICTIVE] = "predictive", [SLW_POLICY_LAGGED] = "lagged",
+    [SLW_POLICY_SEARCH] = "search",         [SLW_POLICY_FIXED] = "fixed",
+    [SLW_POLICY_THRESHOLD] = "threshold",   [SLW_POLICY_PREFIX] = "prefix",
+};
 
 const char *slw_policy_name(slw_policy policy)
 {
@@ -25,7 +29,8 @@ slw_status slw_policy_parse(const char *name, slw_policy *policy)
             return SLW_OK;
         }
     }
-    return slw_fail(SLW_ERR_ARG, "unknown policy \"%s\"; use prefix, lagged, search, fixed or threshold",
+    return slw_fail(SLW_ERR_ARG,
+                    "unknown policy \"%s\"; use predictive, prefix, lagged, search, fixed or threshold",
                     name);
 }
 
@@ -65,6 +70,7 @@ slw_status slw_scheduler_create(const slw_scheduler_options *options, slw_schedu
     SLW_TRY(made.options.table ? slw_cost_table_copy(made.options.table, &made.cost.table)
                                : slw_cost_table_create_default(&made.cost.table));
     made.options.table = NULL;
+    made.cost.end = made.options.policy == SLW_POLICY_PREFIX ? SIZE_MAX : slw_cost_table_end(made.cost.table);
     *scheduler = malloc(sizeof made);
     if (!*scheduler) {
         slw_cost_table_destroy(made.cost.table);
@@ -88,6 +94,7 @@ void slw_scheduler_destroy(slw_scheduler *scheduler)
         return;
     slw_cost_table_destroy(scheduler->cost.table);
     slw_buffer_free(&scheduler->scratch);
+    slw_buffer_free(&scheduler->predictions);
     slw_buffer_free(&scheduler->past.memory);
     slw_buffer_free(&scheduler->now.memory);
     free(scheduler);

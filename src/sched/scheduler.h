@@ -7,7 +7,8 @@
 struct slw_scheduler {
     slw_scheduler_options options; /* `min_survival` and `threshold` hold their true values. */
     slw_step_cost cost;
-    slw_buffer scratch;
+    slw_buffer scratch, predictions;
+    size_t depth, deepest; /* Of the rows of the call in hand, and of all calls committed. */
     /* Rankings for a search: of the call in hand, and under SLW_POLICY_LAGGED of the last one committed. */
     struct slw_ranked_step {
         slw_buffer memory;

@@ -222,6 +222,13 @@ int64_t slw_cost_table_max_batch_tokens(const slw_cost_table *table)
     return table->max_tokens;
 }
 
+size_t slw_cost_table_end(const slw_cost_table *table)
+{
+    int64_t end =
+        table->kind == SLW_COST_FLOOR ? table->max_tokens : table->probes[table->token_probes - 1].at;
+    return end < 1 ? 1 : (size_t)end;
+}
+
 int slw_cost_table_is_placeholder(const slw_cost_table *table)
 {
     return table->kind == SLW_COST_FLOOR && table->token_probes == 1;

@@ -33,6 +33,9 @@ slw_status slw_cost_table_finish(slw_cost_table *draft, slw_status failure, slw_
 
 slw_status slw_cost_table_copy(const slw_cost_table *table, slw_cost_table **copy);
 
+/* The most batch tokens that the table describes, and at least 1. */
+size_t slw_cost_table_end(const slw_cost_table *table);
+
 /* Steps through 1, 2, 3, 4, 6, 8, 12 and so on. */
 static inline int64_t slw_next_probe(int64_t at)
 {

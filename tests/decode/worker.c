@@ -8,7 +8,7 @@
 static slw_cost_table *floor_table(double at_one, double at_two)
 {
     slw_cost_table *table;
-    assert_ok(slw_cost_table_create_floor((int64_t[]){1, 2}, (double[]){at_one, at_two}, 2, 0, &table));
+    assert_ok(slw_cost_table_create_floor((int64_t[]){1, 2}, (double[]){at_one, at_two}, 2, 1024, &table));
     return table;
 }
 

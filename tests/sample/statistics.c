@@ -1,13 +1,14 @@
-/* Seeded chi-square tests of the draws and of verification. */
+/* Seeded chi-square tests of the draws, of verification and of scheduled verification. */
 #include <math.h>
 #include <string.h>
 
 #include <slimwire/sample.h>
+#include <slimwire/sched.h>
 
 #include "support/test.h"
 
-/* Fails above 4.5 standard deviations of the Wilson-Hilferty form, as chance does once in 300,000 times. */
-static void assert_distributed(const size_t *counts, const double *p, size_t cells)
+/* The chi-square statistic in standard deviations, by the Wilson-Hilferty form. */
+static double deviations(const size_t *counts, const double *p, size_t cells)
 {
     double trials = 0, statistic = 0, freedom = -1;
     for (size_t i = 0; i < cells; i++)
@@ -20,10 +21,17 @@ static void assert_distributed(const size_t *counts, const double *p, size_t cel
         statistic += pow((double)counts[i] - trials * p[i], 2) / (trials * p[i]);
         freedom++;
     }
-    double variance = 2 / (9 * freedom),
-           deviations = (cbrt(statistic / freedom) - 1 + variance) / sqrt(variance);
-    if (!(deviations < 4.5))
-        test_fail("chi-square is %g on %g degrees of freedom", statistic, freedom);
+    double variance = 2 / (9 * freedom);
+    return (cbrt(statistic / freedom) - 1 + variance) / sqrt(variance);
+}
+
+/* Chance exceeds this once in 300,000 times. */
+#define BY_CHANCE 4.5
+
+static void assert_distributed(const size_t *counts, const double *p, size_t cells)
+{
+    if (!(deviations(counts, p, cells) < BY_CHANCE))
+        test_fail("chi-square is %g standard deviations too high", deviations(counts, p, cells));
 }
 
 static void take_logs(const double *p, size_t count, float *logits)
@@ -137,13 +145,20 @@ static void a_million_verified_tokens_follow_the_target(void **unused)
     slw_sampler_destroy(run.sampler);
 }
 
+enum { STEPS = 3, SEQUENCES = TOKENS * TOKENS * TOKENS };
+
+/* The target's chance of each sequence after token 0. */
+static void list_sequences(double *chances)
+{
+    for (size_t i = 0; i < SEQUENCES; i++)
+        chances[i] = target[0][i / 9] * target[i / 9][i / 3 % 3] * target[i / 3 % 3][i % 3];
+}
+
 static void verified_sequences_follow_the_target(void **unused)
 {
-    enum { STEPS = 3, SEQUENCES = TOKENS * TOKENS * TOKENS };
     (void)unused;
     double want[SEQUENCES];
-    for (size_t i = 0; i < SEQUENCES; i++)
-        want[i] = target[0][i / 9] * target[i / 9][i / 3 % 3] * target[i / 3 % 3][i % 3];
+    list_sequences(want);
     for (int has_probs = 0; has_probs < 2; has_probs++) {
         speculation run = {.length = MOST_DRAFTS, .has_probs = has_probs};
         prepare(&run);
@@ -159,12 +174,69 @@ static void verified_sequences_follow_the_target(void **unused)
     }
 }
 
+/* Drafts all its tokens, lets the scheduler cut them, and verifies the rest. A draft is drawn with its
+ * sequence's seed, so a position that is drafted again in the next step has the same noise. */
+static size_t speculate_scheduled(speculation *run, slw_scheduler *scheduler, int32_t before,
+                                  uint64_t position, int32_t *tokens)
+{
+    /* After each token. The middle one makes the next look hopeless, as a confidence head may. */
+    static const float confidence[TOKENS] = {0.85f, 0.05f, 0.95f};
+    float confidences[MOST_DRAFTS];
+    for (int32_t i = 0, token = before; i < MOST_DRAFTS; i++) {
+        slw_sampling settings = SLW_SAMPLING_INIT;
+        settings.seed = 11;
+        settings.position = position + (uint64_t)i;
+        confidences[i] = confidence[token];
+        assert_ok(
+            slw_sample(run->sampler, SLW_LOGITS(.data = run->guesser[token], .rows = 1), &settings, &token));
+    }
+    assert_ok(slw_schedule(scheduler,
+                           SLW_CONFIDENCES(.values = confidences, .requests = 1, .width = MOST_DRAFTS),
+                           &run->length, NULL));
+    return speculate(run, before, position, tokens);
+}
+
+/* On a table whose first draft token pays only with the second. `lengths` counts each verify length. */
+static double scheduled_deviations(slw_policy policy, size_t *lengths)
+{
+    slw_cost_table *table;
+    slw_scheduler *scheduler;
+    assert_ok(slw_cost_table_create_floor((int64_t[]){1, 2, 3}, (double[]){1, 0.5, 0.45}, 3, 0, &table));
+    assert_ok(slw_scheduler_create(SLW_SCHEDULER_OPTIONS(.table = table, .policy = policy), &scheduler));
+    speculation run = {.has_probs = true};
+    prepare(&run);
+    size_t counts[SEQUENCES] = {0};
+    for (uint64_t trial = 0; trial < 40000; trial++) {
+        int32_t text[1 + STEPS + MOST_DRAFTS] = {0};
+        for (size_t made = 0; made < STEPS; lengths[run.length]++)
+            made += speculate_scheduled(&run, scheduler, text[made], trial * 8 + made, text + made + 1);
+        counts[text[1] * 9 + text[2] * 3 + text[3]]++;
+    }
+    slw_sampler_destroy(run.sampler);
+    slw_scheduler_destroy(scheduler);
+    slw_cost_table_destroy(table);
+    double want[SEQUENCES];
+    list_sequences(want);
+    return deviations(counts, want, SEQUENCES);
+}
+
+static void the_default_scheduler_keeps_the_target_and_a_search_does_not(void **unused)
+{
+    (void)unused;
+    size_t lengths[MOST_DRAFTS + 1] = {0};
+    assert_true(scheduled_deviations((slw_policy)0, lengths) < BY_CHANCE);
+    /* It would be no feat if the policy always chose alike. */
+    assert_true(lengths[0] > 5000 && lengths[MOST_DRAFTS] > 5000);
+    assert_true(scheduled_deviations(SLW_POLICY_SEARCH, lengths) > 3 * BY_CHANCE);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_draw_follows_the_distribution),
         cmocka_unit_test(a_million_verified_tokens_follow_the_target),
         cmocka_unit_test(verified_sequences_follow_the_target),
+        cmocka_unit_test(the_default_scheduler_keeps_the_target_and_a_search_does_not),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

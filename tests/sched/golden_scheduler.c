@@ -52,7 +52,7 @@ static slw_status begin(const golden_case *test, slw_policy policy, struct step 
     step->lengths = test_alloc(step->drafts.requests * sizeof(int32_t));
     const json_t *keys = json_object_get(test->in, "table"), *points = json_object_get(test->in, "points");
     if (keys)
-        step->table = golden_table(keys);
+        step->table = policy == SLW_POLICY_PREFIX ? golden_table(keys) : golden_endless_table(keys);
     else if (points && golden_points(points, SLW_COST_CURVE, 0, &step->table) != SLW_OK)
         return SLW_ERR_ARG;
     return slw_scheduler_create(SLW_SCHEDULER_OPTIONS(.table = step->table, .policy = policy,

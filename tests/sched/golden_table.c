@@ -36,22 +36,38 @@ static struct probes read_probes(const json_t *keys, const char *at, const char 
     return probes;
 }
 
-slw_cost_table *golden_table(const json_t *keys)
+static slw_cost_table *make_table(const json_t *keys, int64_t end)
 {
     slw_cost_table *table;
     if (strcmp(json_string_value(json_object_get(keys, "kind")), "floor") == 0) {
         struct probes speeds = read_probes(keys, "sample_batch_tokens", "sample_steps_per_sec");
-        assert_ok(slw_cost_table_create_floor(speeds.at, speeds.values, speeds.count,
-                                              json_integer_value(json_object_get(keys, "max_batch_tokens")),
-                                              &table));
+        assert_ok(slw_cost_table_create_floor(
+            speeds.at, speeds.values, speeds.count,
+            end ? end : json_integer_value(json_object_get(keys, "max_batch_tokens")), &table));
     } else {
         struct probes alpha = read_probes(keys, "bs_probes", "alpha_seconds");
         struct probes theta = read_probes(keys, "m_probes", "theta_seconds");
+        if (end) {
+            assert_in_range(theta.count, 1, MAX_PROBES - 1);
+            theta.at[theta.count] = end;
+            theta.values[theta.count] = theta.values[theta.count - 1];
+            theta.count++;
+        }
         assert_ok(slw_cost_table_create_additive(golden_real(json_object_get(keys, "bias_seconds")), alpha.at,
                                                  alpha.values, alpha.count, theta.at, theta.values,
                                                  theta.count, &table));
     }
     return table;
+}
+
+slw_cost_table *golden_table(const json_t *keys)
+{
+    return make_table(keys, 0);
+}
+
+slw_cost_table *golden_endless_table(const json_t *keys)
+{
+    return make_table(keys, INT32_MAX);
 }
 
 void assert_golden_real(double got, const json_t *want)

@@ -13,6 +13,9 @@ slw_status golden_points(const json_t *points, slw_cost_kind kind, int64_t max_t
 /* Makes a floor or additive table from its keys. */
 slw_cost_table *golden_table(const json_t *keys);
 
+/* The same with its last value held far beyond its end, as the reference takes every table. */
+slw_cost_table *golden_endless_table(const json_t *keys);
+
 void assert_golden_real(double got, const json_t *want);
 
 #endif

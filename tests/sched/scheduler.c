@@ -7,8 +7,8 @@
 #include "core/util.h"
 #include "support/test.h"
 
-static const slw_policy policies[] = {SLW_POLICY_PREFIX, SLW_POLICY_LAGGED, SLW_POLICY_SEARCH,
-                                      SLW_POLICY_FIXED, SLW_POLICY_THRESHOLD};
+static const slw_policy policies[] = {SLW_POLICY_PREDICTIVE, SLW_POLICY_PREFIX, SLW_POLICY_LAGGED,
+                                      SLW_POLICY_SEARCH,     SLW_POLICY_FIXED,  SLW_POLICY_THRESHOLD};
 
 /* Steps a second at 1, 2, 3... batch tokens. */
 static slw_scheduler *make(slw_policy policy, const double *speeds, size_t count, int64_t cap)
@@ -18,7 +18,7 @@ static slw_scheduler *make(slw_policy policy, const double *speeds, size_t count
         tokens[i] = (int64_t)i + 1;
     slw_cost_table *table;
     slw_scheduler *scheduler;
-    assert_ok(slw_cost_table_create_floor(tokens, speeds, count, 0, &table));
+    assert_ok(slw_cost_table_create_floor(tokens, speeds, count, 64, &table));
     assert_ok(slw_scheduler_create(
         SLW_SCHEDULER_OPTIONS(.table = table, .policy = policy, .max_batch_tokens = cap), &scheduler));
     slw_cost_table_destroy(table);
@@ -147,6 +147,164 @@ static void later_confidences_never_decide_a_token(void **state)
     }
 }
 
+/* A drafter may stop early after a token that it doubts, so a row's length tells of its last token. */
+static void the_default_reads_no_length_ahead(void **state)
+{
+    (void)state;
+    static const double speeds[] = {1, 0.5, 0.45};
+    static const float row[] = {0.9f, 0.9f};
+    slw_scheduler *scheduler = make(SLW_POLICY_PREDICTIVE, speeds, 3, 0);
+    int32_t length;
+    assert_int_equal(length_of(scheduler, row, 2), 2);
+    assert_int_equal(length_of(scheduler, row, 1), 1);
+    assert_ok(slw_schedule(scheduler,
+                           SLW_CONFIDENCES(.values = row, .requests = 1, .width = 2, .counts = &(int32_t){1}),
+                           &length, NULL));
+    assert_int_equal(length, 1);
+    slw_scheduler_destroy(scheduler);
+
+    slw_cost_table *table;
+    assert_ok(slw_cost_table_create_floor((int64_t[]){1, 2, 3}, speeds, 3, 0, &table));
+    for (int32_t max_draft = 1; max_draft <= 2; max_draft++) {
+        assert_ok(
+            slw_scheduler_create(SLW_SCHEDULER_OPTIONS(.table = table, .max_draft = max_draft), &scheduler));
+        assert_int_equal(length_of(scheduler, row, 1), max_draft - 1);
+        slw_scheduler_destroy(scheduler);
+    }
+    slw_cost_table_destroy(table);
+}
+
+static double steady(size_t position, double ease, uint64_t *seed)
+{
+    (void)position, (void)ease, (void)seed;
+    return 0.862;
+}
+
+static double falling(size_t position, double ease, uint64_t *seed)
+{
+    (void)ease, (void)seed;
+    return 0.95 - 0.14 * (double)position;
+}
+
+static double varied(size_t position, double ease, uint64_t *seed)
+{
+    (void)position;
+    return ease + (1 - ease) * test_uniform(seed);
+}
+
+static double sure_or_lost(size_t position, double ease, uint64_t *seed)
+{
+    (void)position, (void)ease;
+    return test_uniform(seed) < 0.7 ? 0.97 : 0.2;
+}
+
+/* Expected tokens a second of a fresh scheduler, averaged over some steps. */
+static double mean_rate(const slw_scheduler_options *options, size_t requests,
+                        double (*confidence)(size_t position, double ease, uint64_t *seed))
+{
+    enum { STEPS = 20, DRAFT = 5 };
+    slw_scheduler *scheduler;
+    assert_ok(slw_scheduler_create(options, &scheduler));
+    uint64_t seed = requests;
+    double total = 0;
+    for (int step = 0; step < STEPS; step++) {
+        float values[32 * DRAFT];
+        int32_t lengths[32];
+        double ease = 0;
+        for (size_t i = 0; i < requests * DRAFT; i++) {
+            ease = i % DRAFT ? ease : test_uniform(&seed);
+            values[i] = (float)confidence(i % DRAFT, ease, &seed);
+        }
+        slw_forecast forecast = SLW_FORECAST_INIT;
+        assert_ok(slw_schedule(scheduler,
+                               SLW_CONFIDENCES(.values = values, .requests = requests, .width = DRAFT),
+                               lengths, &forecast));
+        total += forecast.tokens_per_sec;
+    }
+    slw_scheduler_destroy(scheduler);
+    return total / STEPS;
+}
+
+static void the_default_is_near_the_best_on_stepped_tables(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *name;
+        int64_t tokens[7];
+        double speeds[7];
+    } tables[] = {
+        {"measured", {6, 12, 24, 48, 96, 144, 192}, {38.96, 38.48, 32.67, 26.45, 19.52, 17.11, 14.56}},
+        {"powers of two", {1, 2, 4, 8, 16, 32, 64}, {100, 90, 80, 70, 55, 40, 28}},
+        {"noisy", {1, 9, 17, 33, 49, 65, 129}, {60, 45, 47, 36, 38, 25, 26}},
+    };
+    double (*const kinds[])(size_t, double, uint64_t *) = {steady, falling, varied, sure_or_lost};
+    for (size_t t = 0; t < SLW_COUNT_OF(tables); t++) {
+        slw_cost_table *table;
+        assert_ok(slw_cost_table_create_floor(tables[t].tokens, tables[t].speeds, 7, 192, &table));
+        for (size_t k = 0; k < SLW_COUNT_OF(kinds); k++) {
+            double loss = 0;
+            for (size_t requests = 1; requests <= 32; requests++) {
+                double got = mean_rate(SLW_SCHEDULER_OPTIONS(.table = table), requests, kinds[k]);
+                double best = mean_rate(SLW_SCHEDULER_OPTIONS(.table = table, .policy = SLW_POLICY_SEARCH),
+                                        requests, kinds[k]);
+                double all = mean_rate(SLW_SCHEDULER_OPTIONS(.table = table, .policy = SLW_POLICY_FIXED),
+                                       requests, kinds[k]);
+                if (!(got >= 0.98 * all))
+                    test_fail("%s, kind %zu, %zu requests: %g, against %g for verifying all", tables[t].name,
+                              k, requests, got, all);
+                loss += (1 - got / best) / 32;
+            }
+            if (!(loss <= 0.02))
+                test_fail("%s, kind %zu: %g below the best", tables[t].name, k, loss);
+        }
+        slw_cost_table_destroy(table);
+    }
+}
+
+/* Each table is flat at 10 ms, and ends at 10 tokens. */
+static void tokens_beyond_a_table_are_not_free(void **state)
+{
+    (void)state;
+    static const int64_t probes[] = {1, 10};
+    slw_cost_table *tables[3];
+    assert_ok(slw_cost_table_create_floor(probes, &(double){100}, 1, 10, &tables[0]));
+    assert_ok(slw_cost_table_create_curve(probes, (double[]){100, 100}, 2, &tables[1]));
+    assert_ok(slw_cost_table_create_additive(0.01, probes, &(double){0}, 1, probes, (double[]){0, 0}, 2,
+                                             &tables[2]));
+    static const struct {
+        slw_policy policy;
+        size_t requests, budget;
+        double seconds;
+    } cases[] = {
+        {SLW_POLICY_PREDICTIVE, 4, 6, 0.01}, {SLW_POLICY_PREDICTIVE, 20, 0, 0.02},
+        {SLW_POLICY_LAGGED, 4, 6, 0.01},     {SLW_POLICY_SEARCH, 4, 6, 0.01},
+        {SLW_POLICY_FIXED, 4, 16, 0.02},     {SLW_POLICY_PREFIX, 4, 16, 0.01},
+    };
+    float certain[20 * 4];
+    for (size_t i = 0; i < SLW_COUNT_OF(certain); i++)
+        certain[i] = 1;
+    for (size_t t = 0; t < SLW_COUNT_OF(tables); t++) {
+        for (size_t i = 0; i < SLW_COUNT_OF(cases); i++) {
+            slw_scheduler *scheduler;
+            assert_ok(slw_scheduler_create(
+                SLW_SCHEDULER_OPTIONS(.table = tables[t], .policy = cases[i].policy, .max_batch_tokens = 99),
+                &scheduler));
+            for (int call = 0; call < 2; call++) {
+                int32_t lengths[20];
+                slw_forecast forecast = SLW_FORECAST_INIT;
+                assert_ok(slw_schedule(
+                    scheduler, SLW_CONFIDENCES(.values = certain, .requests = cases[i].requests, .width = 4),
+                    lengths, &forecast));
+                assert_int_equal(forecast.budget, cases[i].budget);
+                assert_true(fabs(forecast.step_seconds - cases[i].seconds) <= 1e-12);
+                assert_true(fabs(forecast.tokens_per_sec * cases[i].seconds - forecast.tokens) <= 1e-9);
+            }
+            slw_scheduler_destroy(scheduler);
+        }
+        slw_cost_table_destroy(tables[t]);
+    }
+}
+
 static void a_lagged_budget_follows_the_number_of_requests(void **state)
 {
     (void)state;
@@ -239,7 +397,7 @@ static void bad_options_are_named(void **state)
         const slw_scheduler_options *options;
         const char *words;
     } cases[] = {
-        {SLW_SCHEDULER_OPTIONS(.policy = (slw_policy)5), "policy is 5"},
+        {SLW_SCHEDULER_OPTIONS(.policy = (slw_policy)6), "policy is 6"},
         {SLW_SCHEDULER_OPTIONS(.max_draft = -2), "max_draft is -2"},
         {SLW_SCHEDULER_OPTIONS(.min_survival = NAN), "min_survival is nan"},
         {SLW_SCHEDULER_OPTIONS(.threshold = 1.5), "threshold is 1.5"},
@@ -258,6 +416,9 @@ int main(void)
         cmocka_unit_test(only_the_search_looks_ahead),
         cmocka_unit_test(the_search_is_optimal_and_forecasts_are_true),
         cmocka_unit_test(later_confidences_never_decide_a_token),
+        cmocka_unit_test(the_default_reads_no_length_ahead),
+        cmocka_unit_test(the_default_is_near_the_best_on_stepped_tables),
+        cmocka_unit_test(tokens_beyond_a_table_are_not_free),
         cmocka_unit_test(a_lagged_budget_follows_the_number_of_requests),
         cmocka_unit_test(counts_and_the_cap_cut_the_latest_tokens),
         cmocka_unit_test(negative_zero_ranks_last_in_a_large_batch),

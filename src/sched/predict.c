@@ -1,0 +1,134 @@
+/* Tokens are admitted in the order of the ranking, and never taken back. A token's confidence, and whether
+ * the token exists, depend on the draft token before it, so both are read only once that one is admitted.
+ * No token can then sway its own admission, which keeps sampling unbiased.
+ *
+ * Where the next token would lower the score, the rest of the ranking is simulated, to see whether the score
+ * recovers. Each confidence not yet read is predicted to be the mean of those read in its request. */
+#include "sched/predict.h"
+
+#include "core/error.h"
+
+/* A request is simulated for at most so many more tokens, and until they are this unlikely. */
+enum { HORIZON = 256 };
+#define NEGLIGIBLE 1e-9
+
+/* What is known of a request: the confidences of its admitted tokens, and of the next. */
+struct request {
+    double sum, survival; /* The survival is that of the next token, or 0 if there is none. */
+    size_t admitted;
+};
+
+/* A request's next token in the simulation. */
+struct guess {
+    double survival, confidence; /* The confidence is that predicted for each token after it. */
+    size_t left;                 /* Tokens after it. */
+};
+
+struct walk {
+    const slw_step_cost *cost;
+    const slw_draft_rows *rows;
+    size_t depth, room;
+    struct request *requests;
+    struct guess *heap;
+    size_t budget;
+    double tokens, score;
+};
+
+static void read_next(struct walk *walk, size_t r)
+{
+    const slw_draft_rows *rows = walk->rows;
+    struct request *request = &walk->requests[r];
+    if (request->admitted >= slw_draft_count(rows, r)) {
+        request->survival = 0;
+        return;
+    }
+    float confidence = rows->confidences[r * rows->width + request->admitted];
+    request->survival *= confidence;
+    request->sum += confidence;
+}
+
+static void sift_down(struct guess *heap, size_t count, size_t at)
+{
+    struct guess moved = heap[at];
+    for (size_t child; (child = 2 * at + 1) < count; at = child) {
+        child += child + 1 < count && heap[child + 1].survival > heap[child].survival;
+        if (heap[child].survival <= moved.survival)
+            break;
+        heap[at] = heap[child];
+    }
+    heap[at] = moved;
+}
+
+static size_t start_heap(const struct walk *walk)
+{
+    size_t count = 0;
+    for (size_t r = 0; r < walk->rows->requests; r++) {
+        const struct request *request = &walk->requests[r];
+        if (request->survival == 0)
+            continue;
+        size_t known = request->admitted + 1;
+        walk->heap[count++] = (struct guess){request->survival, request->sum / (double)known,
+                                             slw_min(walk->depth - known, HORIZON)};
+    }
+    for (size_t at = count / 2; at-- > 0;)
+        sift_down(walk->heap, count, at);
+    return count;
+}
+
+/* A larger budget that is predicted to score better, or else the present one. It takes the nearest, since
+ * more will be known there. But it looks some way on in a large batch, or a jagged table would cost a pass
+ * over the requests for every token. */
+static size_t better_budget(const struct walk *walk)
+{
+    struct guess *heap = walk->heap;
+    size_t requests = walk->rows->requests, count = start_heap(walk), best = walk->budget;
+    double tokens = walk->tokens, best_score = walk->score;
+    for (size_t budget = walk->budget + 1; count > 0 && budget <= walk->room; budget++) {
+        tokens += heap->survival;
+        double score = slw_step_score(walk->cost, requests, budget, tokens);
+        if (score > best_score) {
+            best_score = score;
+            best = budget;
+        }
+        if (best > walk->budget && budget >= walk->budget + requests / 16)
+            break;
+        heap->survival *= heap->confidence;
+        if (heap->left-- == 0 || heap->survival < NEGLIGIBLE)
+            *heap = heap[--count];
+        sift_down(heap, count, 0);
+    }
+    return best;
+}
+
+slw_status slw_predict_budget(const slw_step_cost *cost, const slw_draft_rows *rows, slw_ranking ranking,
+                              size_t depth, size_t room, slw_buffer *scratch, size_t *budget)
+{
+    size_t requests = rows->requests, most = slw_min(room, ranking.count);
+    *budget = 0;
+    if (most == 0)
+        return SLW_OK;
+    SLW_TRY(slw_buffer_reserve(scratch, requests * (sizeof(struct request) + sizeof(struct guess)), 0));
+    struct walk walk = {cost, rows, depth, room, scratch->data, .tokens = (double)requests};
+    walk.heap = (void *)(walk.requests + requests);
+    walk.score = slw_step_score(cost, requests, 0, walk.tokens);
+    for (size_t r = 0; r < requests; r++) {
+        walk.requests[r] = (struct request){.survival = 1};
+        read_next(&walk, r);
+    }
+
+    for (size_t goal = 0; walk.budget < most; walk.budget++) {
+        slw_ranked_token next = ranking.tokens[walk.budget];
+        double score = slw_step_score(cost, requests, walk.budget + 1, walk.tokens + next.survival);
+        if (walk.budget >= goal && score <= walk.score) {
+            goal = better_budget(&walk);
+            if (goal == walk.budget)
+                break;
+        }
+        walk.tokens += next.survival;
+        walk.score = score;
+        walk.requests[next.request].admitted++;
+        read_next(&walk, next.request);
+    }
+    *budget = walk.budget;
+    return SLW_OK;
+}
