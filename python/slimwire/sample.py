@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from . import _abi
 from ._abi import core
-from ._buffer import as_numpy
+from ._buffer import as_numpy, is_tensor
 from ._ffi import Handle, checked
 from ._gpu_sampler import GpuSampler
 from .errors import ArgumentError, RowError
-from .sampling import Settings, pack_drafts, pack_logits, pack_settings
+from .sampling import MT19937, Settings, pack_drafts, pack_logits, pack_settings, with_reason
 
 NO_TOKEN = -1
 """Stands where a row has no token."""
@@ -43,7 +43,7 @@ class Sampler:
 
     def sample(self, logits: Any, settings: Settings = None) -> NDArray[np.int32]:
         """Draws one token for each row."""
-        batch, shape = self._open(logits, settings, stay_on_gpu=not _has_generator(settings))
+        batch, shape = self._open(logits, settings, stay_on_gpu=not _needs_host(logits, settings))
         tokens = np.full(shape, NO_TOKEN, np.int32)
         function = self._gpu.sample if batch[1].buffer.on_gpu else core.sample
         return run_rows(lambda: tokens, function, *batch, tokens)
@@ -77,9 +77,10 @@ class Sampler:
         """For each request, the accepted prefix of its draft and one more token, as `sample()` would draw them.
 
         A request has a row of logits for each draft token, and one for the token after them. `probs` has a
-        row for each draft token, as `probs()` gives it, unless the drafts are deterministic.
+        row for each draft token, as `probs()` gives it, unless the drafts are deterministic. Rows that repeat
+        their request's first history are also penalised for the draft tokens before them.
         """
-        batch, _ = self._open(logits, settings, stay_on_gpu=not _has_generator(settings))
+        batch, _ = self._open(logits, settings, stay_on_gpu=not _needs_host(logits, settings))
         function = self._gpu.verify if batch[1].buffer.on_gpu else core.verify
         return verify_rows(function, *batch, pack_drafts(drafts, probs, self._vocab, batch[1].buffer))
 
@@ -87,7 +88,9 @@ class Sampler:
         self, logits: Any, settings: Settings, step: int = 1, stay_on_gpu: bool = False
     ) -> tuple[tuple[Any, Any, Any], tuple[int, ...]]:
         rows, shape = pack_logits(logits, self._vocab, stay_on_gpu)
-        packed = pack_settings(settings, rows.rows, self._vocab, lambda: secrets.randbits(64), step)
+        packed = pack_settings(
+            settings, rows.rows, self._vocab, lambda: secrets.randbits(64), step, rows.buffer.on_gpu
+        )
         return (self._handle, rows, packed), shape
 
 
@@ -110,8 +113,11 @@ class Codebooks:
         """
         batch, shape = self._sampler._open(logits, settings, step=0)
         codes = np.zeros(shape, np.int32)
-        with self._handle.lock:
-            core.codebooks_step(self._handle, *batch, codes, self._done)
+        try:
+            with self._handle.lock:
+                core.codebooks_step(self._handle, *batch, codes, self._done)
+        except ArgumentError as error:
+            raise ArgumentError(with_reason(error, batch[2])) from None
         return codes
 
     @property
@@ -128,17 +134,20 @@ class Codebooks:
         return np.array((ctypes.c_int32 * self._count).from_address(core.codebooks_last(self._handle)))
 
 
-def _has_generator(settings: Settings) -> bool:
+def _needs_host(logits: Any, settings: Settings) -> bool:
+    """Generators run on the CPU, and only torch tensors can be copied there."""
     rows = settings if isinstance(settings, Sequence) else [settings]
-    return any(getattr(row, "generator", None) for row in rows)
+    return is_tensor(logits) and any(isinstance(getattr(row, "generator", None), MT19937) for row in rows)
 
 
-def run_rows(result: Callable[[], Result], function: Any, handle: Handle, *arguments: Any) -> Result:
+def run_rows(
+    result: Callable[[], Result], function: Any, handle: Handle, logits: Any, settings: Any, *arguments: Any
+) -> Result:
     try:
         with handle.lock:
-            function(handle, *arguments)
+            function(handle, logits, settings, *arguments)
     except ArgumentError as error:
-        partial = RowError(*error.args)
+        partial = RowError(with_reason(error, settings))
         partial.result = result()
         raise partial from None
     return result()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -41,7 +42,7 @@ class Sampling:
     frequency_penalty: float = 0.0
     presence_penalty: float = 0.0
     history: Any = None
-    """The tokens that the penalties apply to."""
+    """The tokens that the penalties apply to. `verify()` adds a draft's earlier tokens."""
     bias: Mapping[int, float] | None = None
     """Added to the logits of these tokens. -inf bans one."""
     allowed: Any = None
@@ -64,14 +65,32 @@ _NUMBERS = (
     *("multiprocessors", "threads_per_multiprocessor"),
 )
 
+# A row that cannot be packed gets a draw that does not exist. C then fails that row alone, on every rank.
+_NO_DRAW = -1
+_NO_DRAW_MESSAGE = re.compile(rf"row (\d+): (draw is {_NO_DRAW}, but must be an slw_draw)")
+
 
 def pack_settings(
-    settings: Settings, rows: int, vocab: int, fresh_seed: Callable[[], int], step: int = 1
+    settings: Settings,
+    rows: int,
+    vocab: int,
+    fresh_seed: Callable[[], int],
+    step: int = 1,
+    on_gpu: bool = False,
 ) -> Any:
     """An array of slw_sampling, which keeps alive what it points to."""
+
+    def pack(row: Sampling) -> Any:
+        try:
+            return _pack(row, vocab, fresh_seed, on_gpu)
+        except (TypeError, ValueError, OverflowError) as error:
+            refused = _abi.Sampling(temperature=1, top_p=1, repetition_penalty=1, draw=_NO_DRAW)
+            refused.reason = str(error)
+            return refused
+
     packed: Any = (_abi.Sampling * rows)()
     if settings is None or isinstance(settings, Sampling):
-        shared = _pack(settings or Sampling(), vocab, fresh_seed)
+        shared = pack(settings or Sampling())
         packed.sources = [shared] * rows
         for row in range(rows):
             packed[row] = shared
@@ -79,27 +98,42 @@ def pack_settings(
         return packed
     if len(settings) != rows:
         raise ArgumentError(f"there are {len(settings)} settings for {rows} rows")
-    packed[:] = packed.sources = [_pack(row, vocab, fresh_seed) for row in settings]
+    packed[:] = packed.sources = [pack(row) for row in settings]
     return packed
 
 
-def _pack(row: Sampling, vocab: int, fresh_seed: Callable[[], int]) -> Any:
+def with_reason(error: ArgumentError, packed: Any) -> str:
+    """The message of a call that took `packed`. If its row could not be packed, it says why."""
+    message = str(error)
+    if not (match := _NO_DRAW_MESSAGE.search(message)):
+        return message
+    source = None if packed is None else packed.sources[int(match[1])]
+    return message.replace(match[2], getattr(source, "reason", "that rank refused its settings"))
+
+
+def _pack(row: Sampling, vocab: int, fresh_seed: Callable[[], int], on_gpu: bool) -> Any:
     if not isinstance(row, Sampling):
         raise TypeError(f"settings must be slimwire.Sampling, not {type(row).__name__}")
     fields = {name: getattr(row, name) for name in _NUMBERS}
     if row.history is not None:
         history = as_numpy(row.history, np.int32, "history")
         fields.update(history=history, history_count=history.size)
-    if row.bias:
+    if row.bias is not None and len(row.bias):
+        if not isinstance(row.bias, Mapping):
+            raise TypeError(f"bias must map tokens to numbers, but is a {type(row.bias).__name__}")
         tokens = as_numpy(list(row.bias), np.int32, "the keys of bias")
         values = as_numpy(list(row.bias.values()), np.float32, "bias").reshape(tokens.size)
         fields.update(bias_tokens=tokens, bias_values=values, bias_count=tokens.size)
     if row.allowed is not None:
         fields.update(allowed=_mask(row.allowed, vocab))
     if row.generator is not None:
+        if not isinstance(row.generator, MT19937):
+            raise TypeError(f"generator must be slimwire.MT19937, not {type(row.generator).__name__}")
         fields.update(generator=row.generator._handle)
-    seed = fresh_seed() if row.seed is None else row.seed
-    return _abi.Sampling(draw=_convert.choice("draw", row.draw, _abi.DRAWS), seed=seed, **fields)
+    draw = _convert.choice("draw", row.draw, _abi.DRAWS)
+    if on_gpu and _abi.DRAWS[draw] == "mt19937":
+        raise ArgumentError("the mt19937 draw needs a generator, and logits in host memory or a torch tensor")
+    return _abi.Sampling(draw=draw, seed=fresh_seed() if row.seed is None else row.seed, **fields)
 
 
 def _mask(allowed: Any, vocab: int) -> NDArray[Any]:

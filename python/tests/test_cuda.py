@@ -94,6 +94,11 @@ def sampling():
     want = sampler.verify(logits, drafts, shared, probs=probs)
     for given in probs, OnGpu(probs):
         assert sampler.verify(OnGpu(logits), drafts, shared, probs=given) == want
+    greedy, generator = Sampling(temperature=0), slimwire.MT19937(1)
+    for odd in Sampling(seed=-1), Sampling(draw="mt19937"), Sampling(draw="mt19937", generator=generator):
+        with pytest.raises(slimwire.RowError, match="row 0: (seed is -1|the mt19937 draw)") as caught:
+            sampler.sample(OnGpu(logits[:2]), [odd, greedy])
+        assert caught.value.result.tolist() == [-1, logits[1].argmax()]
     many = np.tile(logits, (12, 1))
     many[70] = np.nan
     with pytest.raises(slimwire.RowError, match="row 70") as caught:

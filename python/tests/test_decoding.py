@@ -40,7 +40,8 @@ def test_measuring_a_table():
 @pytest.mark.parametrize(
     ("options", "want"),
     [
-        ({}, [0]),
+        ({}, [7]),
+        ({"policy": "prefix"}, [0]),
         ({"policy": "search"}, [7]),
         ({"policy": "search", "max_batch_tokens": 6}, [5]),
         ({"policy": "fixed", "max_draft": 3}, [3]),
@@ -50,7 +51,7 @@ def test_measuring_a_table():
     ],
 )
 def test_policies(options, want):
-    scheduler = Scheduler(CostTable.floor({1: 100, 2: 50}), **options)
+    scheduler = Scheduler(CostTable.floor({1: 100, 2: 50}, 8), **options)
     assert scheduler.schedule(np.full((1, 7), 0.9)).tolist() == want
     assert scheduler.forecast.tokens == pytest.approx(sum(0.9**i for i in range(want[0] + 1)))
 
@@ -119,6 +120,60 @@ def test_a_bad_row_is_named_and_the_others_get_their_tokens(bad):
     assert caught.value.result.tolist() == [1, slimwire.NO_TOKEN, 0]
 
 
+UNPACKABLE = [
+    (Sampling(seed=-1), "seed is -1"),
+    (Sampling(position=2**64), "position is 18446744073709551616"),
+    (Sampling(top_k=2**31), "top_k is 2147483648"),
+    (Sampling(top_k=None), "top_k must be an integer"),
+    (Sampling(temperature="0.7"), "temperature must be a number"),
+    (Sampling(top_p=10**400), "too large"),
+    (Sampling(history=[0.5]), "history must hold integers"),
+    (Sampling(bias={"1": 2}), "keys of bias must hold integers"),
+    (Sampling(bias=np.ones(2)), "bias must map tokens"),
+    (Sampling(allowed=[True]), "must hold 2 bools"),
+    (Sampling(draw="dice"), "draw is 'dice'"),
+    (Sampling(generator=7), "generator must be"),
+    ({"top_k": 1}, "settings must be slimwire.Sampling"),
+]
+
+
+@pytest.mark.parametrize(("odd", "reason"), [*UNPACKABLE, (Sampling(top_p=0), "top_p is 0")])
+def test_an_odd_setting_costs_only_its_row(odd, reason):
+    sampler, logits, settings = Sampler(2), np.float32([[0, 1], [0, 1], [1, 0]]), [GREEDY, odd, GREEDY]
+    for call, want in [
+        (lambda: sampler.sample(logits, settings), [1, -1, 0]),
+        (lambda: sampler.probs(logits, settings), [[0, 1], [0, 0], [1, 0]]),
+        (lambda: sampler.logprobs(logits, [1, 1, 0], settings), [0, math.nan, 0]),
+        (lambda: sampler.top_logprobs(logits, 1, settings), ([[1], [-1], [0]], [[0], [-INF], [0]])),
+        (lambda: sampler.verify(logits, [[1], []], settings), [[], [0]]),
+    ]:
+        with pytest.raises(slimwire.RowError, match=f"^row 1: .*{reason}") as caught:
+            call()
+        np.testing.assert_equal(caught.value.result, want)
+    with pytest.raises(slimwire.ArgumentError, match=f"^row 1: .*{reason}"):
+        slimwire.Codebooks(3, 2).step(logits, settings)
+
+
+@pytest.mark.parametrize("shards", [(1, 1), (0, 2)])
+def test_an_odd_setting_costs_a_worker_only_its_row(shards):
+    logits = np.float32([[0, 1], [0, 1], [1, 0]])
+
+    def rank(comm):
+        shard = np.split(logits, [shards[0]], axis=1)[comm.rank]
+        worker = Worker(comm, 2, shard=shards[comm.rank])
+        for odd, reason in UNPACKABLE:
+            given = (shard, [GREEDY, odd, GREEDY]) if shard.size else ()
+            message = reason if shard.size else "refused its settings"
+            with pytest.raises(slimwire.RowError, match=f"row 1: .*{message}") as caught:
+                worker.sample(*given, rows=3)
+            assert caught.value.result.tolist() == [1, -1, 0]
+        with pytest.raises(slimwire.RowError, match="seed is -1"):
+            worker.sample(shard, Sampling(seed=-1))
+        assert worker.sample(shard, GREEDY).tolist() == [1, 1, 0]
+
+    run_ranks(2, rank)
+
+
 def test_logprobs():
     logits = np.log([[0.2, 0.5, 0.3]])
     assert Sampler(3).logprobs(logits, [2]) == pytest.approx([math.log(0.3)], rel=1e-5)
@@ -131,6 +186,18 @@ def test_verification():
     logits = np.eye(4)[[1, 2, 3, 0, 2, 1, 1]]
     assert Sampler(4).verify(logits, [[1, 2], [], [3, 1]], GREEDY) == [[1, 2, 3], [0], [2]]
     assert Sampler(2).verify([[-INF, 0], [0, 0]], [[0]], probs=[[1, 0]]) == [[1]]
+
+
+@pytest.mark.parametrize("history", [None, [3]])
+@pytest.mark.parametrize("probs", [None, np.full((5, 4), 0.25)])
+@pytest.mark.parametrize(
+    "penalty", [{"frequency_penalty": 2}, {"presence_penalty": 2}, {"repetition_penalty": 3}]
+)
+def test_penalties_count_the_draft_s_own_tokens(history, probs, penalty):
+    # Once written, a token falls behind the next.
+    logits, settings = np.tile([3, 2.5, 2, 1.5], (7, 1)), Sampling(temperature=0, history=history, **penalty)
+    got = Sampler(4).verify(logits, [[0, 0], [0, 1, 1]], settings, probs=probs)
+    assert got == [[0, 1], [0, 1, 2]]
 
 
 @pytest.mark.parametrize(
