@@ -111,7 +111,8 @@ SLW_API slw_status slw_profile_set_launch(slw_profile *profile, slw_processor_ki
 
 /** Sets links from the saved output of nccl-tests or the OSU benchmarks. `text` may hold several runs.
  *
- *  `link_class` names the class that was measured. It may be NULL for nccl-tests, whose output shows it.
+ *  `link_class` names the class that was measured. It may be NULL for nccl-tests, whose output shows it;
+ *  where hosts that share a name hide it, that gives SLW_ERR_ARG.
  *  Figures that the runs lack stay as they are. On failure, so does the whole profile.
  *  @return SLW_ERR_FORMAT if no run is usable, one is malformed, or a link is left without a bandwidth. */
 SLW_API slw_status slw_profile_import(slw_profile *profile, const char *text, size_t size,

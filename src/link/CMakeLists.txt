@@ -1,6 +1,6 @@
 target_sources(slimwire_objects PRIVATE
-  import.c import_nccl.c import_osu.c link.c placement.c profile.c profile_read.c profile_write.c sim.c
-  topology.c typical.c units.c)
+  import.c import_lines.c import_nccl.c import_osu.c link.c placement.c profile.c profile_read.c
+  profile_write.c sim.c topology.c typical.c units.c)
 
 if(SLW_HAVE_HWLOC)
   target_sources(slimwire_objects PRIVATE topology_hwloc.c)

@@ -1,99 +1,15 @@
 #include "link/import.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/error.h"
 #include "core/file.h"
-#include "core/text.h"
 #include "link/profile.h"
 #include "link/units.h"
 
 enum { SMALL_BYTES = 1 << 10, LARGE_BYTES = 1 << 20, KEPT_DIGITS = 4 };
-
-/* Turns a terminal's colour codes and a web page's no-break spaces into spaces. */
-static void blank_decoration(char *text)
-{
-    for (; *text; text++) {
-        if (text[0] == '\xc2' && text[1] == '\xa0')
-            memset(text, ' ', 2);
-        size_t code = text[0] == '\033' && text[1] == '[' ? 2 + strspn(text + 2, "0123456789;") : 0;
-        if (code && text[code])
-            memset(text, ' ', code + 1);
-    }
-}
-
-/* Skips "[1,0]<stdout>:" from mpirun --tag-output, "0: " from srun --label, and a byte-order mark. */
-static char *skip_prefix(char *text)
-{
-    static const char tag[] = "<stdout>:";
-    if (strncmp(text, "\xef\xbb\xbf", 3) == 0)
-        text += 3;
-    char *tagged = strstr(text, tag);
-    if (tagged)
-        text = tagged + strlen(tag);
-    text += strspn(text, " \t");
-    size_t digits = strspn(text, "0123456789");
-    if (digits > 0 && text[digits] == ':')
-        text += digits + 1;
-    return text + strspn(text, " \t");
-}
-
-const slw_line *slw_lines_next(slw_lines *lines)
-{
-    if (lines->next == lines->end)
-        return NULL;
-    slw_line *line = &lines->line;
-    size_t length = 0;
-    const char *c = lines->next;
-    for (; c < lines->end && *c != '\n' && *c != '\r'; c++)
-        if (length < sizeof line->text - 1)
-            line->text[length++] = slw_lower(*c);
-    line->text[length] = 0;
-    line->unfinished = c == lines->end;
-    blank_decoration(line->text);
-    c += lines->end - c >= 2 && c[0] == '\r' && c[1] == '\n';
-    lines->next = c + (c < lines->end);
-    line->number++;
-
-    char *text = skip_prefix(line->text), *rest;
-    line->comment = *text == '#';
-    line->count = 0;
-    for (int i = 0; i < SLW_LINE_MAX_WORDS; i++) {
-        const char *word = strtok_r(i ? NULL : text + line->comment, " \t", &rest);
-        line->words[i] = word ? word : "";
-        line->count += word != NULL;
-    }
-    return line;
-}
-
-bool slw_line_has(const slw_line *line, int first, const char *phrase)
-{
-    for (int i = first; *phrase; i++) {
-        size_t length = strcspn(phrase, " ");
-        if (i >= line->count || strlen(line->words[i]) != length ||
-            memcmp(line->words[i], phrase, length) != 0)
-            return false;
-        phrase += length + (phrase[length] == ' ');
-    }
-    return true;
-}
-
-int slw_line_find(const slw_line *line, const char *word)
-{
-    for (int i = 0; i < line->count; i++)
-        if (strcmp(line->words[i], word) == 0)
-            return i;
-    return -1;
-}
-
-bool slw_word_number(const char *word, double *value)
-{
-    const char *end = slw_decimal_read(word, 0, value);
-    return end && !*end && isfinite(*value);
-}
 
 void slw_sweep_add(slw_sweep *sweep, double bytes, double seconds)
 {

@@ -4,36 +4,8 @@
 
 #include <stdbool.h>
 
+#include "link/import_lines.h"
 #include "link/link.h"
-
-enum { SLW_LINE_CAPACITY = 512, SLW_LINE_MAX_WORDS = 32 };
-
-/* A line as lower-case words, without a launcher's prefix or a leading '#'. Words past `count` are "". */
-typedef struct slw_line {
-    int number;
-    bool comment;
-    bool unfinished; /* The text ends without a newline. */
-    int count;
-    const char *words[SLW_LINE_MAX_WORDS];
-    char text[SLW_LINE_CAPACITY];
-} slw_line;
-
-typedef struct slw_lines {
-    const char *next, *end;
-    slw_line line;
-} slw_lines;
-
-/* NULL at the end. */
-const slw_line *slw_lines_next(slw_lines *lines);
-
-/* Whether the words from `first` on are those of `phrase`. */
-bool slw_line_has(const slw_line *line, int first, const char *phrase);
-
-/* The index of `word`, or -1. */
-int slw_line_find(const slw_line *line, const char *word);
-
-/* Whether the whole word is a finite number without a sign. */
-bool slw_word_number(const char *word, double *value);
 
 /* How directly a run measures the model's bandwidth. The best kind counts, and of that the fastest run. */
 typedef enum slw_evidence {

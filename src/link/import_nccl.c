@@ -22,12 +22,22 @@ static const struct {
     {"sendrecv", NEIGHBOURS},   {"broadcast", NEIGHBOURS}, {"reduce", NEIGHBOURS},
 };
 
+/* The ranks that were listed under the first one's host name. That name may stand for several hosts, because
+ * nccl-tests cuts it at the first dot and containers share names. No two ranks share a GPU, so a GPU that is
+ * listed again is on another host. */
+typedef struct first_host {
+    char name[256], device[16], bus[32]; /* Of the first rank. */
+    int ranks;
+    int same_device; /* Those with the first one's device number, itself included. */
+    int same_gpu;    /* Those of them that also have its bus address. */
+} first_host;
+
 typedef struct run {
     pattern pattern;
     int ranks; /* A log may list only some of them. */
-    int listed, listed_on_first_host;
+    int listed;
     bool lists_rank_0;
-    char first_host[SLW_LINE_CAPACITY];
+    first_host host;
 
     int heading_line; /* 0 until the table starts. */
     bool has_root;
@@ -71,6 +81,34 @@ static double hops(pattern kind, int nodes)
     return kind == ONE_PASS ? fmax(1, nodes - 1) : 1;
 }
 
+static bool is_anonymous(const char *host)
+{
+    return !host[strspn(host, "0123456789")] || strcmp(host, "localhost") == 0;
+}
+
+static slw_status count_nodes(const run *done, const slw_findings *findings, int *nodes)
+{
+    const first_host *host = &done->host;
+    /* Older versions print the bus without its domain, and in many virtual machines every GPU is on bus 0. */
+    bool has_address = host->bus[0] == '[' && strcmp(host->bus, "[0x00]") != 0;
+    size_t namesakes = has_address ? (size_t)host->same_gpu : 1;
+    *nodes = (int)slw_div_up((size_t)done->listed * namesakes, (size_t)host->ranks);
+
+    /* A launcher that shows each rank only its own GPU makes every one device 0. */
+    bool sees_own_gpu = has_address && host->same_device == host->ranks && !is_anonymous(host->name);
+    if (*nodes > 1 || host->same_device == 1 || sees_own_gpu)
+        return SLW_OK;
+    if (!findings->class_is_given)
+        return slw_fail(
+            SLW_ERR_ARG,
+            "line %d: %d ranks have device %s of host \"%.40s\", which may stand for several hosts, so "
+            "name the link class: inter_node, or device_device for one host",
+            done->heading_line, host->same_device, host->device, host->name);
+    if (findings->given_class == SLW_LINK_INTER_NODE)
+        *nodes = host->same_device;
+    return SLW_OK;
+}
+
 static slw_status finish(const run *done, slw_findings *findings)
 {
     if (done->rows == 0)
@@ -99,7 +137,8 @@ static slw_status finish(const run *done, slw_findings *findings)
         return SLW_OK;
     }
 
-    int nodes = (int)slw_div_up((size_t)done->listed, (size_t)done->listed_on_first_host);
+    int nodes;
+    SLW_TRY(count_nodes(done, findings, &nodes));
     slw_link_class shown = nodes > 1 ? SLW_LINK_INTER_NODE : SLW_LINK_DEVICE_DEVICE;
     slw_findings_add(findings, findings->class_is_given ? findings->given_class : shown,
                      (slw_finding){.tool = "nccl-tests",
@@ -109,11 +148,27 @@ static slw_status finish(const run *done, slw_findings *findings)
     return SLW_OK;
 }
 
-/* "Rank 0 [Group 0] [Pid 1887] on HOST device 0 ..." */
+static void count_gpu(first_host *host, const char *name, const char *device, const char *bus)
+{
+    first_host own = {0};
+    snprintf(own.name, sizeof own.name, "%s", name);
+    snprintf(own.device, sizeof own.device, "%s", device);
+    snprintf(own.bus, sizeof own.bus, "%s", bus);
+    if (host->ranks == 0)
+        *host = own;
+    if (strcmp(own.name, host->name) != 0)
+        return;
+    bool same_device = strcmp(own.device, host->device) == 0;
+    host->ranks++;
+    host->same_device += same_device;
+    host->same_gpu += same_device && strcmp(own.bus, host->bus) == 0;
+}
+
+/* "Rank 0 [Group 0] [Pid 1887] on HOST device 0 [BUS] ..." */
 static slw_status read_rank(const slw_line *line, run *current)
 {
     int on = slw_line_find(line, "on");
-    if (on < 0 || !slw_line_has(line, on + 2, "device"))
+    if (on < 0 || on + 4 >= SLW_LINE_MAX_WORDS || !slw_line_has(line, on + 2, "device"))
         return SLW_OK;
     if (slw_line_has(line, 2, "group") && !slw_line_has(line, 3, "0"))
         return slw_fail(SLW_ERR_FORMAT, "line %d: the run is split into groups, which share their links",
@@ -125,9 +180,8 @@ static slw_status read_rank(const slw_line *line, run *current)
                         "MPI=1, against the MPI that launches it",
                         line->number);
     current->lists_rank_0 |= is_rank_0;
-    if (current->listed++ == 0)
-        snprintf(current->first_host, sizeof current->first_host, "%s", line->words[on + 1]);
-    current->listed_on_first_host += strcmp(current->first_host, line->words[on + 1]) == 0;
+    current->listed++;
+    count_gpu(&current->host, line->words[on + 1], line->words[on + 3], line->words[on + 4]);
     double rank;
     int implied = slw_word_number(line->words[1], &rank) && rank < INT_MAX ? (int)rank + 1 : 0;
     current->ranks = (int)fmax(current->ranks, fmax(implied, current->listed));

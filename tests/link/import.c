@@ -1,5 +1,6 @@
 /* The tables here and in data/ have the layouts of the real tools, with times worked out from known links. */
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -99,6 +100,12 @@ static void other_layouts_give_their_links(void **state)
          " #bytes #iterations t_min[usec] t_max[usec] t_typical[usec] t_avg[usec] t_stdev[usec]\n"
          " 2 1000 1.10 5.00 1.20 1.21 0.03 1.30 5.00\n",
          NULL, SLW_LINK_INTER_NODE, 12.5e6, 30e-6},
+        {"tags in the middle of a row, and a line without one",
+         "[1,0]<stdout>:" RANK(0, "a") "[1,0]<stdout>:" RANK(
+             1, "b") "[1,0]<stdout>:" HEADING
+                     "[1,0]<stdout>: 8 2 float sum -1[1,0]<stdout>: 20.00 0.00 0.00 0\n"
+                     "4000000 1000000 float sum -1 1020.0 3.92 3.92 0\n",
+         NULL, SLW_LINK_INTER_NODE, 4e9, 10e-6},
         {"osu_bibw counts both directions", OSU("Bi-Directional Bandwidth") "4194304 5000.00 Pass\n",
          "inter_node", SLW_LINK_INTER_NODE, 2.5e9, 30e-6},
         {"osu_mbw_mr between nodes",
@@ -125,6 +132,126 @@ static void other_layouts_give_their_links(void **state)
         slw_profile profile;
         slw_profile_init(&profile);
         assert_ok(slw_profile_import(&profile, cases[i].text, strlen(cases[i].text), cases[i].given));
+        check_link(&profile, &cases[i]);
+    }
+}
+
+/* The file with `before`, a number that changes in value and width, and `after` in front of each line. */
+static char *with_prefix(const char *path, const char *before, int width, const char *after, size_t *size)
+{
+    char *bare, *text;
+    assert_ok(slw_file_read(path, 1 << 16, &bare, size));
+    const char *end = bare + *size;
+    FILE *stream = open_memstream(&text, size);
+    assert_non_null(stream);
+    int number = 94;
+    for (const char *at = bare; at < end; at++) {
+        if (at == bare || at[-1] == '\n')
+            fprintf(stream, "%s%*d%s", before, width, number++, after);
+        fputc(*at, stream);
+    }
+    fclose(stream);
+    free(bare);
+    return text;
+}
+
+static void any_prefix_gives_the_bare_log_s_links(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *before;
+        int width;
+        const char *after;
+    } prefixes[] = {
+        {"2026-01-02T03:04:05.", 0, "-07:00 "},
+        {"2026-01-02T03:04:05.", 0, "Z stdout F "},
+        {"[pod/bench-", 0, "/nccl] "},
+        {"Jan  2 03:04:05 node1 job[", 0, "]: "},
+        {"2026-01-02 03:04:05,", 0, " - launcher - INFO - "},
+        {"worker-", 0, "  | "},
+        {"\033[36m(Worker pid=", 0, ")\033[0m "},
+        {"[1,", 0, "]<stdout>:"},
+        {"03:04:", 0, " [1,0]<stdout>:"},
+        {"[", 3, ".25] "},
+        {"#12 0.", 0, " "},
+        {"1767323045.", 0, "\t"},
+        {"", 4, " 7 "},
+        {"", 0, ":"},
+        {"", 0, " \xe2\x94\x82"},
+        {"rank 0 on node size ", 700, " > "},
+    };
+    static const char *const logs[][2] = {{DATA "nccl-2025-two-nodes.txt", NULL},
+                                          {DATA "nccl-2019-one-node.txt", NULL},
+                                          {DATA "osu-7-latency.txt", "intra_node"},
+                                          {DATA "osu-5-bw.txt", "inter_node"}};
+    for (size_t l = 0; l < SLW_COUNT_OF(logs); l++) {
+        slw_profile want, got;
+        slw_profile_init(&want);
+        assert_ok(slw_profile_import_files(&want, logs[l], 1, logs[l][1]));
+        for (size_t p = 0; p < SLW_COUNT_OF(prefixes); p++) {
+            size_t size;
+            char *text =
+                with_prefix(logs[l][0], prefixes[p].before, prefixes[p].width, prefixes[p].after, &size);
+            slw_profile_init(&got);
+            assert_ok(slw_profile_import(&got, text, size, logs[l][1]));
+            assert_memory_equal(got.links, want.links, sizeof want.links);
+            free(text);
+        }
+    }
+}
+
+#define GPU(rank, host, device, bus)                                                                         \
+    "#  Rank " #rank " Group 0 Pid 7 on " host " device " #device " [" bus "] A100\n"
+#define ALL_GATHER(ranks)                                                                                    \
+    "# Collective test starting: all_gather_perf\n" ranks HEADING "64 4 float none -1 30.00 0.00 0.00 0\n"   \
+    "4000000 250000 float none -1 1030.0 3.88 2.91 0\n"
+
+/* A small message takes 30 us: over one hop on up to two nodes, and over three on four. */
+static void hosts_of_one_name_are_told_apart_by_their_gpus(void **state)
+{
+    (void)state;
+    static const link_case cases[] = {
+        {"addresses cut at the first dot",
+         ALL_GATHER(GPU(0, "10", 0, "0x17") GPU(1, "10", 1, "0x18") GPU(2, "10", 0, "0x17")
+                        GPU(3, "10", 1, "0x18")),
+         NULL, SLW_LINK_INTER_NODE, 3e9, 30e-6},
+        {"containers of one name",
+         ALL_GATHER(GPU(0, "job", 0, "0000:00:1e") GPU(1, "job", 0, "0000:00:1e")
+                        GPU(2, "job", 0, "0000:00:1e") GPU(3, "job", 0, "0000:00:1e")),
+         NULL, SLW_LINK_INTER_NODE, 3e9, 10e-6},
+        {"two names for four hosts",
+         ALL_GATHER(GPU(0, "10", 0, "0x17") GPU(1, "10", 0, "0x17") GPU(2, "11", 0, "0x17")
+                        GPU(3, "11", 0, "0x17")),
+         NULL, SLW_LINK_INTER_NODE, 3e9, 10e-6},
+        {"one host, whose ranks each see one GPU",
+         ALL_GATHER(GPU(0, "a", 0, "0x17") GPU(1, "a", 0, "0x18") GPU(2, "a", 0, "0x19")
+                        GPU(3, "a", 0, "0x1a")),
+         NULL, SLW_LINK_DEVICE_DEVICE, 3e9, 30e-6},
+        {"one host, whose GPUs are all on bus 0",
+         ALL_GATHER(GPU(0, "10", 0, "0x00") GPU(1, "10", 1, "0x00") GPU(2, "10", 2, "0x00")
+                        GPU(3, "10", 3, "0x00")),
+         NULL, SLW_LINK_DEVICE_DEVICE, 3e9, 30e-6},
+        {"unlike hosts with no names",
+         ALL_GATHER(GPU(0, "10", 0, "0x17") GPU(1, "10", 0, "0x18") GPU(2, "10", 0, "0x19")
+                        GPU(3, "10", 0, "0x1a")),
+         "inter_node", SLW_LINK_INTER_NODE, 3e9, 10e-6},
+        {"unlike hosts of one name",
+         ALL_GATHER(GPU(0, "a", 0, "0x17") GPU(1, "a", 1, "0x18") GPU(2, "a", 0, "0x19")
+                        GPU(3, "a", 1, "0x1a")),
+         "inter_node", SLW_LINK_INTER_NODE, 3e9, 30e-6},
+        {"no addresses",
+         ALL_GATHER(GPU(0, "a", 0, "0x00") GPU(1, "a", 0, "0x00") GPU(2, "a", 0, "0x00")
+                        GPU(3, "a", 0, "0x00")),
+         "device_device", SLW_LINK_DEVICE_DEVICE, 3e9, 30e-6},
+    };
+    for (size_t i = 0; i < SLW_COUNT_OF(cases); i++) {
+        slw_profile profile;
+        slw_profile_init(&profile);
+        size_t size = strlen(cases[i].text);
+        if (cases[i].given)
+            assert_fails(slw_profile_import(&profile, cases[i].text, size, NULL), SLW_ERR_ARG,
+                         "several hosts");
+        assert_ok(slw_profile_import(&profile, cases[i].text, size, cases[i].given));
         check_link(&profile, &cases[i]);
     }
 }
@@ -207,6 +334,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(saved_runs_give_their_links),
         cmocka_unit_test(other_layouts_give_their_links),
+        cmocka_unit_test(any_prefix_gives_the_bare_log_s_links),
+        cmocka_unit_test(hosts_of_one_name_are_told_apart_by_their_gpus),
         cmocka_unit_test(unusable_output_changes_nothing),
         cmocka_unit_test(a_run_keeps_what_it_does_not_measure),
         cmocka_unit_test(a_file_cut_anywhere_is_refused_or_right),
