@@ -13,8 +13,7 @@
 struct reader {
     const char *what;
     size_t line;
-    bool decimal_comma, bracketed;
-    bool has_index; /* The last heading has an empty first cell, as above the row numbers of pandas. */
+    bool bracketed, has_point, decimal_comma;
     slw_buffer values, counts;
     size_t total, rows, width;
 };
@@ -31,13 +30,16 @@ static const char *find(const char *at, const char *end, const char *set)
     return at;
 }
 
-/* A spreadsheet's errors, such as #N/A and #DIV/0!, are cells and not comments. */
+/* A comment's '#' stands alone, which tells it from a spreadsheet's #N/A or ####. */
 static const char *find_comment(const char *at, const char *end)
 {
     at = find(at, end, "#");
-    bool is_cell =
-        end - at > 2 && at[1] >= 'A' && at[1] <= 'Z' && ((at[2] >= 'A' && at[2] <= 'Z') || at[2] == '/');
-    return is_cell ? end : at;
+    return end - at > 1 && !is_one_of(at[1], " \t") ? end : at;
+}
+
+static const char *next_line(const char *stop, const char *end)
+{
+    return stop + (stop < end) + (end - stop > 1 && stop[0] == '\r' && stop[1] == '\n');
 }
 
 static bool read_number(const char *at, const char *end, float *value)
@@ -70,15 +72,40 @@ static slw_status end_row(struct reader *reader, size_t count)
     return check_size(reader->what, reader->rows, reader->width);
 }
 
+static slw_status refuse_word(const struct reader *reader, const char *word, const char *end,
+                              const char *reason)
+{
+    return slw_fail(SLW_ERR_FORMAT, "%s, line %zu: \"%.*s\" %s", reader->what, reader->line,
+                    (int)slw_min((size_t)(end - word), 40), word, reason);
+}
+
+/* Where commas part the cells, "0,1" is two of them only as a whole row, in a file that has decimal points.
+ */
+static slw_status check_commas(const struct reader *reader, const char *line, const char *end)
+{
+    while (line < end && *line == ' ')
+        line++;
+    while (line < end && end[-1] == ' ')
+        end--;
+    for (const char *at = line, *stop; at < end; at = stop + (stop < end)) {
+        stop = find(at, end, ";\t \"");
+        const char *comma = find(at, stop, ",");
+        float value;
+        if (comma > at && stop - comma > 1 && read_number(at, stop, &value) && value <= 1 &&
+            !(reader->has_point && at == line && stop == end))
+            return refuse_word(reader, at, stop, "could be one number or two; write decimal points");
+    }
+    return SLW_OK;
+}
+
 static slw_status read_row(struct reader *reader, const char *at, const char *end)
 {
     /* Beside other separators, a tab is only a space. */
-    const char *separators = reader->decimal_comma ? ";" : ",;", *word = NULL;
+    const char *separators = reader->decimal_comma ? ";" : ",;";
     if (!reader->bracketed && find(at, end, separators) == end)
         separators = "\t";
     const char *stops = reader->decimal_comma ? ";\t \"" : ",;\t \"\r\n";
-    size_t count = 0, cell = 0, word_cell = 0;
-    bool gap = false;
+    size_t count = 0, cell = 0;
     while (at < end) {
         if (is_one_of(*at, stops)) {
             cell += is_one_of(*at, separators);
@@ -89,38 +116,42 @@ static slw_status read_row(struct reader *reader, const char *at, const char *en
         SLW_TRY(check_size(reader->what, 1, count + 1));
         size_t used = (reader->total + count) * sizeof(float);
         SLW_TRY(slw_buffer_reserve(&reader->values, used + sizeof(float), used));
-        if (read_number(at, stop, (float *)reader->values.data + reader->total + count)) {
-            gap |= cell > count++;
-        } else if (!word) {
-            word = at;
-            word_cell = cell;
-        }
+        if (!read_number(at, stop, (float *)reader->values.data + reader->total + count))
+            return refuse_word(
+                reader, at, stop,
+                reader->bracketed
+                    ? "is not a number such as 0.9"
+                    : "is not a number such as 0.9; to skip a heading, start its line with \"# \"");
+        if (cell > count++)
+            return slw_fail(SLW_ERR_FORMAT, "%s, line %zu: an empty cell comes before a value", reader->what,
+                            reader->line);
         at = stop;
     }
-    bool heading = word && *word != '#' && reader->rows == 0 && count == 0 && !reader->bracketed;
-    if (word && !heading)
-        return slw_fail(SLW_ERR_FORMAT, "%s, line %zu: \"%.*s\" is not a number", reader->what, reader->line,
-                        (int)slw_min((size_t)(find(word, end, stops) - word), 40), word);
-    if (gap)
-        return slw_fail(SLW_ERR_FORMAT, "%s, line %zu: an empty cell comes before a value", reader->what,
-                        reader->line);
-    if (heading)
-        reader->has_index = word_cell > 0;
-    if (count > 0 && reader->has_index)
-        return slw_fail(SLW_ERR_FORMAT,
-                        "%s, line %zu: the first column has no heading; if it numbers the rows, remove it",
-                        reader->what, reader->line);
     return count > 0 || reader->bracketed ? end_row(reader, count) : SLW_OK;
+}
+
+static bool rows_have(const char *at, const char *end, const char *set)
+{
+    for (const char *stop; at < end; at = next_line(stop, end)) {
+        stop = find(at, end, "\r\n");
+        const char *comment = find_comment(at, stop);
+        if (find(at, comment, set) < comment)
+            return true;
+    }
+    return false;
 }
 
 static slw_status read_lines(struct reader *reader, const char *at, const char *end)
 {
     /* Spreadsheets that write 0,5 part their cells with semicolons or tabs. */
-    reader->decimal_comma = find(at, end, ";\t") < end && find(at, end, ".") == end;
-    for (; at < end; reader->line++) {
-        const char *stop = find(at, end, "\r\n");
-        SLW_TRY(read_row(reader, at, find_comment(at, stop)));
-        at = stop + (stop < end) + (end - stop > 1 && stop[0] == '\r' && stop[1] == '\n');
+    reader->has_point = rows_have(at, end, ".");
+    reader->decimal_comma = !reader->has_point && rows_have(at, end, ";\t");
+    for (const char *stop; at < end; at = next_line(stop, end), reader->line++) {
+        stop = find(at, end, "\r\n");
+        const char *comment = find_comment(at, stop);
+        if (!reader->decimal_comma)
+            SLW_TRY(check_commas(reader, at, comment));
+        SLW_TRY(read_row(reader, at, comment));
     }
     return SLW_OK;
 }

@@ -7,7 +7,7 @@
 /* The limits on a file, and on its rows times the longest of them. */
 enum { CONFIDENCES_MAX_BYTES = 32 << 20, CONFIDENCES_MAX_VALUES = 1 << 20 };
 
-/* Text may be a CSV file, with headings and comments, or a JSON list of lists. Its rows may differ in length.
+/* Text may be a CSV file, with comments, or a JSON list of lists. Its rows may differ in length.
  * `bytes` needs no zero byte at its end. Errors begin with `what`. Free the result even after a failure. */
 slw_status confidences_parse(const void *bytes, size_t size, const char *what, slw_confidences *confidences);
 

@@ -122,6 +122,9 @@ static bool run_log(const uint8_t *data, size_t size)
 
 static void seed_log(fuzz_sink sink)
 {
+    static const char stamped[] =
+        "03:04:05 a: # OSU MPI Bandwidth Test\n03:04:05 a: # Size\n03:04:06 a: 65536 9.00\n";
+    sink(stamped, strlen(stamped));
     fuzz_seed_files("link/data/*.txt", sink);
 }
 
@@ -138,13 +141,12 @@ static char *format_table(const slw_cost_table *table, size_t *size)
 
 /* False if a confidence is no probability.
  * Otherwise the lengths fit their rows, and the forecast is sound. */
-static bool check_schedule(const slw_cost_table *table, const slw_confidences *rows)
+static bool check_policy(slw_policy policy, const slw_cost_table *table, const slw_confidences *rows)
 {
     slw_scheduler *scheduler;
     slw_forecast forecast = SLW_FORECAST_INIT;
     int32_t *lengths = test_alloc(rows->requests * sizeof *lengths);
-    fuzz_ok(
-        slw_scheduler_create(SLW_SCHEDULER_OPTIONS(.table = table, .policy = SLW_POLICY_SEARCH), &scheduler));
+    fuzz_ok(slw_scheduler_create(SLW_SCHEDULER_OPTIONS(.table = table, .policy = policy), &scheduler));
     bool accepted = fuzz_accepted(slw_schedule(scheduler, rows, lengths, &forecast));
     for (size_t r = 0; accepted && r < rows->requests; r++)
         fuzz_check(lengths[r] >= 0 &&
@@ -154,6 +156,11 @@ static bool check_schedule(const slw_cost_table *table, const slw_confidences *r
     slw_scheduler_destroy(scheduler);
     free(lengths);
     return accepted;
+}
+
+static bool check_schedule(const slw_cost_table *table, const slw_confidences *rows)
+{
+    return check_policy(SLW_POLICY_SEARCH, table, rows) && check_policy(SLW_POLICY_PREDICTIVE, table, rows);
 }
 
 static bool run_table(const uint8_t *data, size_t size)
@@ -242,7 +249,7 @@ static bool run_confidences(const uint8_t *data, size_t size)
 
 static void seed_confidences(fuzz_sink sink)
 {
-    static const char *const texts[] = {"0.9 0.8 0.5\n0.5 1e-1 # two\n", "a,b\n\"0.9\",0.8\n\n1,\n",
+    static const char *const texts[] = {"0.9 0.8 0.5\n0.5 1e-1 # two\n", "# a,b\n\"0.9\",0.8\n\n1,\n",
                                         "0,9;0,8\n0,5;\n", "0,9\t0,8\n", "[[0.9, 0.8],\n []]"};
     for (size_t i = 0; i < SLW_COUNT_OF(texts); i++)
         sink(texts[i], strlen(texts[i]));

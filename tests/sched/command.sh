@@ -12,9 +12,10 @@ while read -r text; do
     has out.txt '^tokens/s +453.0 expected, against 200.0 without'
 done <<'END'
 0.9 0.8 0.5\n0.5 0.1
-\xef\xbb\xbfc1,c2,c3\r\n0.9,0.8,0.5\r\n\r\n"0.5","0.1",\r\n,,\r\n
-#A comment\r.9, 8e-1, +0.5 # and another\r\t0.5,\t0.1
+\xef\xbb\xbf# c1,c2,c3\r\n0.9,0.8,0.5\r\n\r\n"0.5","0.1",\r\n,,\r\n
+# A comment\r.9, 8e-1, +0.5 # and another\r\t0.5,\t0.1
 0,9;0,8;0,5\n0,5;0,1;\n
+# From v1.2\n0,9;0,8;0,5\n0,5;0,1\n#
 0,9\t0,8\t0,5\n0,5\t0,1\t\n
 [\n [0.9, 0.8,\n  0.5],\n [0.5, 0.1]\n]\n
 END
@@ -33,6 +34,8 @@ lengths '2 0' --table "$data/floor.json" --max-batch-tokens 4
 lengths '3 1' --table "$data/floor.json" --max-batch-tokens table --min-survival 0.1
 printf '1 0\n0 0\n' >before.txt
 lengths '1 0' --table "$data/floor.json" --policy lagged --previous before.txt
+printf '1,0\n0.5,1\n' >whole.txt
+expect 0 'lengths      2 2*' slimwire schedule --policy fixed whole.txt
 slimwire schedule --table "$data/floor.json" --json "$data/confidences.npy" >out.json
 has out.json '"budget": 5'
 
@@ -51,7 +54,15 @@ done <<'END'
 0.5\r\n\r\n0.5,O.5|line 3: "O.5" is not a number
 #DIV/0!,0.5\n0.5,0.5|line 1: "#DIV/0!" is not a number
 0.5,#N/A,0.5|line 1: "#N/A" is not a number
-,c1\n0,0.5\n1,0.5|line 2: the first column has no heading
+90% 80%\n0.5 0.1|line 1: "90%" is not a number
+c1,c2\n0.5,0.1|line 1: "c1" is not a number.*start its line with "# "
+NA,NA\n0.5,0.1|line 1: "NA" is not a number
+p=0.9 p=0.8\n0.5|line 1: "p=0.9" is not a number
+####,0.5\n0.5|line 1: "####" is not a number
+0.5\n#n/a,0.5|line 2: "#n/a" is not a number
+0,1\n0,01|line 1: "0,1" could be one number or two
+# a; b\n1,0|line 2: "1,0" could be one number or two
+0.5;0,1|line 1: "0,1" could be one number or two
 0.5,,0.5|line 1: an empty cell
 0.5\t\t0.5|line 1: an empty cell
 \t0\t1\n0\t0.5\t0.5|line 1: an empty cell
