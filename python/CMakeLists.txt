@@ -1,7 +1,12 @@
 # The wheel is the ordinary installed tree (see pyproject.toml), and what is added here.
+add_library(slimwire_python SHARED callbacks.c)
+target_link_libraries(slimwire_python PRIVATE slimwire)
+set_target_properties(slimwire_python PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR} INSTALL_RPATH $ORIGIN)
 if(NOT SKBUILD)
+  set_target_properties(slimwire_python PROPERTIES EXCLUDE_FROM_ALL ON)
   return()
 endif()
+install(TARGETS slimwire_python)
 
 # The wheel must load where there is no hwloc, so only a second copy of the command links to it.
 if(NOT SLW_HAVE_HWLOC)

@@ -2,7 +2,10 @@
  *
  *  One thread uses a communicator at a time. Every rank makes the same collective calls in the same order.
  *  After SLW_ERR_MISMATCH, SLW_ERR_TIMEOUT or SLW_ERR_TRANSPORT the call's output is undefined, its residual
- *  is as before, and the communicator refuses further calls. */
+ *  is as before, and the communicator refuses further calls.
+ *
+ *  A communicator belongs to the process that made it. In a forked child, its calls and requests give
+ *  SLW_ERR_ARG, and destroying it does nothing. */
 #ifndef SLIMWIRE_COMM_H
 #define SLIMWIRE_COMM_H
 

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import operator
 import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 
 from . import errors
+from ._signals import pass_interrupt, unbroken
 
 ERRORS: tuple[type[errors.Error], ...] = (
     errors.ArgumentError,
@@ -138,93 +142,152 @@ class Library:
             try:
                 self._shared = ctypes.CDLL(os.fspath(self.path))
             except OSError as error:
+                pass_interrupt(error)
                 raise errors.UnsupportedError(f"cannot load {self.path.name}: {error}") from None
         return self._shared
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
+    def __getattr__(self, name: str) -> Function:
         if name not in self.signatures:
             raise AttributeError(name)
-        result, parameters = self.signatures[name]
-        function = self.open()[f"slw_{name}"]
-        function.restype = ctypes.c_int if result is Status else result
-        function.argtypes = list(parameters.values())
-        converters = [(_CONVERTERS.get(kind, _unchanged), label) for label, kind in parameters.items()]
-
-        def call(*arguments: Any) -> Any:
-            pairs = zip(converters, arguments, strict=True)
-            value = function(*[convert(argument, label) for (convert, label), argument in pairs])
-            if result is Status and value:
-                _raise(value)
-            return text(value) if result is ctypes.c_char_p else value
-
-        setattr(self, name, call)
-        return call
+        function = Function(self.open()[f"slw_{name}"], *self.signatures[name])
+        setattr(self, name, function)
+        return function
 
 
-_errors = Library(
-    "slimwire",
-    "a C compiler",
-    {
-        "last_error": (ctypes.c_char_p, {}),
-        "set_error": (ctypes.c_int, dict(status=ctypes.c_int, format=ctypes.c_char_p)),
-    },
-)
-_thread = threading.local()
+class Function:
+    """A C function. Calling it raises its failure, or the exception of a callback that it made."""
+
+    def __init__(self, native: Any, result: Any, parameters: dict[str, Any]) -> None:
+        native.restype = ctypes.c_int if result is Status else result
+        native.argtypes = list(parameters.values())
+        self._native, self._result = native, result
+        self._converters = [(_CONVERTERS.get(kind, _unchanged), label) for label, kind in parameters.items()]
+
+    def bind(self, *arguments: Any) -> Callable[[], Any]:
+        """The bare call, as a step for `unbroken()`. It does not keep the arguments alive."""
+        pairs = zip(self._converters, arguments, strict=True)
+        return partial(self._native, *[convert(argument, label) for (convert, label), argument in pairs])
+
+    def __call__(self, *arguments: Any) -> Any:
+        try:
+            value = self.bind(*arguments)()
+        finally:
+            cause = take_caught() if Callbacks.caught else None
+        if self._result is Status and value:
+            raise error_of(value, cause)
+        if cause is not None:
+            raise cause
+        return text(value) if self._result is ctypes.c_char_p else value
 
 
-def _raise(status: int) -> NoReturn:
-    message = _errors.last_error()
-    cause = _thread.__dict__.pop("cause", None)
-    if cause is not None and not isinstance(cause, Exception):
-        raise cause
-    error = ERRORS[status - 1](message)
+_errors = Library("slimwire", "a C compiler", {"last_error": (ctypes.c_char_p, {})})
+_callbacks = Library("slimwire_python", "a C compiler", {})
+
+
+def error_of(status: int, cause: BaseException | None) -> errors.Error:
+    """The exception for this thread's last failed call."""
+    error = ERRORS[status - 1](_errors.last_error())
     if cause is not None:
         error.__cause__ = cause
-    raise error
+    return error
 
 
-def fail(kind: type[errors.Error], cause: BaseException) -> int:
-    """The status for a callback to return. `cause` comes back with the exception of the call around it."""
-    _thread.__dict__.setdefault("cause", cause)
-    message = f"{type(cause).__name__}: {cause}".replace("%", "%%").replace("\0", " ")
-    return int(_errors.set_error(ERRORS.index(kind) + 1, message.encode(errors="replace").decode()))
+class Callbacks:
+    """An object whose methods C calls, through python/callbacks.c. A method that raises fails its call."""
+
+    caught: list[tuple[int, BaseException]] = []
+    """What the methods have raised, and on which thread, until the call around them takes it."""
+
+    @property
+    def context(self) -> int:
+        """C's pointer to this object, which does not keep it alive."""
+        return id(self)
+
+    @staticmethod
+    def callback(kind: Any, method: str) -> Any:
+        """The function pointer of type `kind` that calls its context's `method`."""
+        return kind((f"slw_python_{method}", _callbacks.open()))
+
+
+def take_caught() -> BaseException | None:
+    """The first exception of this thread's callbacks. If one was interrupted, raises that."""
+    ours = [entry for entry in tuple(Callbacks.caught) if entry[0] == threading.get_ident()]
+    for entry in ours:
+        Callbacks.caught.remove(entry)
+    for _, error in ours:
+        pass_interrupt(error)
+    return ours[0][1] if ours else None
+
+
+_owners: dict[int, tuple[weakref.ref[Handle], list[Callable[[], Any]]]] = {}
+"""Each open handle by its pointer, with the steps that free it."""
 
 
 class Handle:
     """Owns a C object until it is closed or collected. Hold `lock` during calls that change the object."""
 
+    is_inherited = False
+    """Whether this process is a forked child of the one that made it."""
+
     def __init__(
-        self, name: str, destroy: Callable[[int], None], create: Callable[..., Any], *arguments: Any
+        self,
+        name: str,
+        destroy: Function,
+        create: Callable[..., Any],
+        *arguments: Any,
+        needs: Iterable[Any] = (),
     ):
         """`create` takes `arguments`, then where to put the object."""
-        pointer = ctypes.c_void_p()
-        create(*arguments, ctypes.byref(pointer))
         self.lock = threading.RLock()
-        self.needs: list[Any] = []
+        self.needs = list(needs)
         """What the C object points to, which must outlive it."""
         self._name = name
-        self._pointer = int(pointer.value or 0)
-        self._finalizer = weakref.finalize(self, self._destroy, destroy, self._pointer, self.needs)
-        # At exit a daemon thread may still be inside a call.
-        self._finalizer.atexit = False
-
-    @staticmethod
-    def _destroy(destroy: Callable[[int], None], pointer: int, needs: list[Any]) -> None:
-        destroy(pointer)
-        needs.clear()
+        self._pointer = pointer = ctypes.c_void_p()
+        create(*arguments, ctypes.byref(pointer))
+        key = int(pointer.value or 0)
+        forget: list[Callable[[], Any]] = [
+            partial(_owners.pop, key, None),
+            partial(setattr, pointer, "value", None),
+        ]
+        free = [destroy.bind(key), self.needs.clear]
+        # This runs the steps once, and no Python code, in which a signal handler's exception would be lost.
+        steps = unbroken(chain(forget, free))
+        self._destroy = partial(next, islice(steps, len(forget) + len(free), None))
+        self._watch = weakref.ref(self, self._destroy)
+        _owners[key] = self._watch, free
 
     def check(self) -> None:
-        if not self._finalizer.alive:
+        if not self._pointer:
             raise errors.ArgumentError(f"the {self._name} is closed")
 
     @property
     def pointer(self) -> int:
         self.check()
-        return self._pointer
+        return int(self._pointer.value or 0)
 
     def close(self) -> None:
         with self.lock:
-            self._finalizer()
+            self._destroy(None)
+        take_caught()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(f"a {self._name} cannot be pickled or copied")
+
+
+def _free_nothing() -> None:
+    for _, free in tuple(_owners.values()):
+        free.clear()
+
+
+def _disown() -> None:
+    """Even a transport's Python objects must live on in a child: Gloo's would wait for the parent's threads."""
+    for watch, free in tuple(_owners.values()):
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(tuple(free)))
+        free.clear()
+        if (handle := watch()) is not None:
+            handle.lock, handle.is_inherited = threading.RLock(), True
+
+
+os.register_at_fork(after_in_child=_disown)
+# At exit a daemon thread may still be inside a call.
+atexit.register(_free_nothing)

@@ -9,6 +9,7 @@ from typing import Any
 from mpi4py import MPI
 
 from . import _abi
+from ._signals import pass_interrupt
 from .errors import ArgumentError, UnsupportedError
 from .transport import Transport
 
@@ -32,7 +33,8 @@ def native_handle(mpi: MPI.Comm) -> int | None:
     """The MPI_Comm, or None if libslimwire_mpi is missing or would not understand it."""
     try:
         functions = _abi.mpi.open().PMPI_Comm_dup, ctypes.CDLL(MPI.__file__).PMPI_Comm_dup
-    except (UnsupportedError, OSError, AttributeError):
+    except (UnsupportedError, OSError, AttributeError) as error:
+        pass_interrupt(error)
         return None
     ours, theirs = (ctypes.cast(function, ctypes.c_void_p).value for function in functions)
     kind = ctypes.c_uint32 if MPI._sizeof(mpi) == 4 else ctypes.c_uint64

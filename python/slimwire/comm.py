@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from . import _abi, _convert
 from ._abi import core, cuda
 from ._buffer import Array, Buffer
-from ._ffi import Handle, checked
+from ._comm_handle import CommHandle, in_step
+from ._ffi import Function, checked
+from ._group import Group
 from .errors import ArgumentError
 from .feedback import Feedback, handle_of
 from .profile import Profile
 from .report import Report
 from .request import Call, Request
-from .transport import Transport, bridge
+from .transport import Bridge, Transport
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -51,9 +53,8 @@ class Comm:
     """
 
     def __init__(self, transport: Transport[Any], **options: Unpack[CommOptions]) -> None:
-        bridged = bridge(transport)
-        self._open(core.comm_from_transport, bridged, **options)
-        self._handle.needs.append(bridged)
+        bridge = Bridge(transport)
+        self._open(core.comm_from_transport, bridge.table, needs=[bridge], **options)
 
     @classmethod
     def from_mpi(cls, mpi: Any = None, **options: Unpack[CommOptions]) -> Comm:
@@ -84,6 +85,7 @@ class Comm:
         self,
         create: Callable[..., Any],
         *arguments: Any,
+        needs: Sequence[Any] = (),
         timeout: float | None = None,
         profile: Profile | str | os.PathLike[str] | None = None,
         node_name: str | None = None,
@@ -93,7 +95,9 @@ class Comm:
         options = _abi.CommOptions(
             timeout_seconds=timeout or 0, node_name=node_name, chunk_bytes=chunk_bytes, **source
         )
-        self._handle = Handle("communicator", core.comm_destroy, create, *arguments, options)
+        self._handle = self._comm_handle = CommHandle(
+            "communicator", core.comm_destroy, create, *arguments, options, needs=needs
+        )
         self.rank: int = core.comm_rank(self._handle)
         self.ranks: int = core.comm_ranks(self._handle)
         self.nodes: int = core.comm_nodes(self._handle)
@@ -109,12 +113,12 @@ class Comm:
         self.device = info.device
         return self
 
+    @in_step
     def attach_cuda(self, transport: str = "auto") -> None:
         """Takes arrays on this thread's current GPU too, over "nccl" or "staged" through the host. Collective."""
         code = _convert.choice("transport", transport, _abi.CUDA_TRANSPORTS)
-        with self._handle.lock:
-            cuda.comm_attach_cuda(self._handle, _abi.CudaOptions(transport=code, use_current_device=True))
-            self._find_gpu()
+        cuda.comm_attach_cuda(self._handle, _abi.CudaOptions(transport=code, use_current_device=True))
+        self._find_gpu()
 
     def synchronize(self, stream: int | None = None) -> None:
         """Waits for the calls on a GPU, and for the cudaStream_t `stream`. Raises if they fail or time out."""
@@ -138,21 +142,22 @@ class Comm:
         with self._handle.lock:
             return Profile._make(core.profile_copy, core.comm_profile(self._handle))
 
+    @in_step
     def set_profile(self, profile: Profile) -> None:
         """Replaces the profile by rank 0's, as when resuming from a checkpoint. Collective."""
-        with self._handle.lock:
-            core.comm_set_profile(self._handle, profile._handle)
+        core.comm_set_profile(self._handle, profile._handle)
 
+    @in_step
     def probe(self, seconds: float = 0.5) -> None:
         """Measures the links and codecs again. Collective."""
-        with self._handle.lock:
-            core.comm_probe(self._handle, seconds)
+        core.comm_probe(self._handle, seconds)
 
     @property
     def last_report(self) -> Report | None:
         """What the last call outside a group did. A group's are in its request."""
         return None if self._report is None else _convert.read(Report, self._report)
 
+    @in_step
     def allreduce(
         self, array: Array, op: str = "sum", *, out: Array | None = None, **options: Unpack[CallOptions]
     ) -> Array:
@@ -160,6 +165,7 @@ class Comm:
         send = Buffer(array)
         return self._collect(core.allreduce, send, out, send.shape, [send.count, _convert.op(op)], options)
 
+    @in_step
     def reduce_scatter(
         self, array: Array, op: str = "sum", *, out: Array | None = None, **options: Unpack[CallOptions]
     ) -> Array:
@@ -169,16 +175,19 @@ class Comm:
         shape = (send.shape[0] // self.ranks, *send.shape[1:]) if out is None else (count,)
         return self._collect(core.reduce_scatter, send, out, shape, [count, _convert.op(op)], options)
 
+    @in_step
     def allgather(self, array: Array, *, out: Array | None = None, **options: Unpack[CallOptions]) -> Array:
         """Stacks the ranks' arrays along a new first dimension. All get the same bits."""
         send = Buffer(array)
         return self._collect(core.allgather, send, out, (self.ranks, *send.shape), [send.count], options)
 
+    @in_step
     def alltoall(self, array: Array, *, out: Array | None = None, **options: Unpack[CallOptions]) -> Array:
         """Sends each rank its equal part of the first dimension, and puts that rank's in its place."""
         send = Buffer(array)
         return self._collect(core.alltoall, send, out, send.shape, [self._share(send, out is None)], options)
 
+    @in_step
     def broadcast(
         self, array: Array, root: int = 0, *, out: Array | None = None, **options: Unpack[CallOptions]
     ) -> Array:
@@ -186,30 +195,22 @@ class Comm:
         send, root = Buffer(array), checked(_abi.Int, root, "root")
         return self._collect(core.broadcast, send, out, send.shape, [send.count, root], options)
 
+    @in_step
     def send(self, array: Any, peer: int, **options: Unpack[CallOptions]) -> None:
         """Completes once `peer` receives with the same count, type and codec. So exchanges need a group."""
         self._move(core.send, Buffer(array), peer, options)
 
+    @in_step
     def recv(self, out: Array, peer: int, **options: Unpack[CallOptions]) -> Array:
         self._move(core.recv, Buffer(out, "out", write=True), peer, options)
         return out
 
-    @contextmanager
-    def group(self, *, wait: bool = True) -> Iterator[Request]:
+    def group(self, *, wait: bool = True) -> AbstractContextManager[Request]:
         """Runs the calls inside it at its end, fused into shared messages. Each gets the bits it would alone.
 
         With `wait=False` they only start, and the request completes them. If the block raises, nothing runs.
         """
-        with self._handle.lock:
-            if self._group is not None:
-                yield self._group
-                return
-            self._group = request = Request(self._handle)
-            try:
-                yield request
-            finally:
-                self._group = None
-            request._start(wait)
+        return Group(self, wait)
 
     def _share(self, send: Buffer, by_rows: bool) -> int:
         if send.count % self.ranks or (by_rows and (not send.shape or send.shape[0] % self.ranks)):
@@ -218,7 +219,7 @@ class Comm:
 
     def _collect(
         self,
-        function: Callable[..., Any],
+        function: Function,
         send: Buffer,
         out: Array | None,
         shape: tuple[int, ...],
@@ -233,13 +234,13 @@ class Comm:
         result: Array = recv.array
         return result
 
-    def _move(self, function: Callable[..., Any], buffer: Buffer, peer: int, options: CallOptions) -> None:
+    def _move(self, function: Function, buffer: Buffer, peer: int, options: CallOptions) -> None:
         arguments = buffer.pointer, buffer.count, buffer.dtype, checked(_abi.Int, peer, "peer")
         self._submit(function, arguments, [buffer], **options)
 
     def _submit(
         self,
-        function: Callable[..., Any],
+        function: Function,
         arguments: tuple[Any, ...],
         buffers: list[Buffer],
         *,
@@ -265,12 +266,11 @@ class Comm:
             report=report,
         )
         call = Call(function, arguments, buffers, options, report)
-        with self._handle.lock:
-            if self._group is not None:
-                self._group._calls.append(call)
-                return
-            call.issue(self._handle)
-            self._report = report
+        if self._group is not None:
+            self._group._calls.append(call)
+            return
+        call.issue(self._handle)
+        self._report = report
         call.finish()
 
     def __repr__(self) -> str:

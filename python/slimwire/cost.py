@@ -11,8 +11,18 @@ import numpy as np
 from . import _abi, _convert
 from ._abi import core
 from ._buffer import as_numpy
-from ._ffi import Handle, fail
-from .errors import ArgumentError
+from ._ffi import Callbacks, Handle
+from .errors import Error
+
+
+class _Steps(Callbacks):
+    def __init__(self, step: Callable[[int], Any], own_clock: bool) -> None:
+        self._step, self._own_clock = step, own_clock
+
+    def step(self, tokens: int, seconds_address: int) -> None:
+        result = self._step(tokens)
+        if self._own_clock:
+            _abi.Double.from_address(seconds_address).value = result
 
 
 class CostTable:
@@ -65,18 +75,7 @@ class CostTable:
         With `own_clock`, `step` returns its seconds. The calls depend on the arguments alone, so `step` may
         be collective. Its exceptions pass through.
         """
-        raised: list[BaseException] = []
-
-        def run(context: None, size: int, seconds: Any) -> int:
-            try:
-                result = step(size)
-                if own_clock:
-                    seconds[0] = result
-            except BaseException as error:
-                raised.append(error)
-                return fail(ArgumentError, error)
-            return 0
-
+        steps = _Steps(step, own_clock)
         sizes = None if tokens is None else as_numpy(tokens, np.int64, "tokens")
         options = _abi.MeasureOptions(
             kind=_convert.choice("kind", kind, _abi.COST_KINDS),
@@ -86,11 +85,12 @@ class CostTable:
             max_batch_tokens=max_batch_tokens,
         )
         try:
-            return cls(core.cost_table_measure, _abi.StepFunction(run), None, options)
-        except ArgumentError:
-            if not raised:
-                raise
-        raise raised[0]
+            return cls(
+                core.cost_table_measure, steps.callback(_abi.StepFunction, "step"), steps.context, options
+            )
+        except Error as error:
+            raised = error.__cause__ or error
+        raise raised
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> CostTable:

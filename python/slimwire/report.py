@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 from . import _abi, _convert
 from ._buffer import dtype_code
+from ._ffi import Callbacks
 from .profile import Profile
 
 if TYPE_CHECKING:
@@ -77,13 +78,18 @@ def query(
     )
 
 
+class _Visitor(Callbacks):
+    def __init__(self) -> None:
+        self.candidates: list[Candidate] = []
+
+    def visit(self, address: int, error_bound: float, chosen: int) -> None:
+        report = _convert.read(Report, _abi.Report.from_address(address))
+        self.candidates.append(Candidate(**asdict(report), error_bound=error_bound, chosen=bool(chosen)))
+
+
 def explain(profile: Profile, count: int, **options: Unpack[QueryOptions]) -> list[Candidate]:
     """Prices every codec and algorithm that a call allows, as a communicator with this profile would."""
-    candidates: list[Candidate] = []
-
-    def visit(context: None, address: int, error_bound: float, chosen: int) -> None:
-        report = _convert.read(Report, _abi.Report.from_address(address))
-        candidates.append(Candidate(**asdict(report), error_bound=error_bound, chosen=bool(chosen)))
-
-    _abi.core.explain(profile._handle, query(count, **options), None, _abi.CandidateVisitor(visit), None)
-    return candidates
+    visitor = _Visitor()
+    visit = visitor.callback(_abi.CandidateVisitor, "visit")
+    _abi.core.explain(profile._handle, query(count, **options), None, visit, visitor.context)
+    return visitor.candidates

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import ctypes
+from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from . import _convert
 from ._abi import core
 from ._buffer import Buffer
-from ._ffi import Handle
-from .errors import ArgumentError, Error
+from ._comm_handle import CommHandle
+from ._ffi import Callbacks, Function, error_of, take_caught
+from ._signals import unbroken
+from .errors import ArgumentError
 from .report import Report
 
 
@@ -20,13 +23,13 @@ from .report import Report
 class Call:
     """One call into C, with all that it points to."""
 
-    function: Callable[..., Any]
+    function: Function
     arguments: tuple[Any, ...]
     buffers: Sequence[Buffer]
     options: Any
     report: Any
 
-    def issue(self, comm: Handle) -> None:
+    def issue(self, comm: CommHandle) -> None:
         self.function(*self.arguments, comm, self.options)
 
     def finish(self) -> None:
@@ -40,21 +43,24 @@ class Request:
     Data moves only inside slimwire's calls, so call `test()` now and then, or `wait()` on another thread.
     """
 
-    def __init__(self, comm: Handle) -> None:
+    def __init__(self, comm: CommHandle) -> None:
         self._comm = comm
         self._calls: list[Call] = []
-        self._started = False
+        # These three change only in `_run()`, so that an interrupt cannot put them out of step with C.
         self._pointer = ctypes.c_void_p()
+        self._done = ctypes.c_int()
+        self._last_status: deque[int] = deque(maxlen=1)
+        self._cause: BaseException | None = None
         self._error: BaseException | None = None
         self._reports: list[Any] | None = None
 
     def wait(self) -> None:
         """Completes the calls, or raises their error. It may be called again."""
-        self._advance(wait=True)
+        self._comm.alone(self._advance, True)
 
     def test(self) -> bool:
         """Does what it can without waiting, and says whether all is done. Waits if the transport cannot poll."""
-        return self._advance(wait=False)
+        return self._comm.alone(self._advance, False)
 
     @property
     def reports(self) -> list[Report]:
@@ -64,46 +70,53 @@ class Request:
         return [_convert.read(Report, report) for report in self._reports]
 
     def _start(self, wait: bool) -> None:
-        core.group_start(self._comm)
-        try:
-            # The end of the group gives a refused call's error again, and runs nothing.
-            with suppress(Error):
-                for call in self._calls:
-                    call.issue(self._comm)
-        finally:
-            core.group_end(self._comm, None if wait else ctypes.byref(self._pointer))
-        self._started = True
-        if self._pointer:
-            self._comm.needs.append(self._calls)
-        else:
+        comm = self._comm
+        # The end of the group gives a refused call's error again, and runs nothing.
+        steps = [
+            core.group_start.bind(comm),
+            *[call.function.bind(*call.arguments, comm, call.options) for call in self._calls],
+            core.group_end.bind(comm, None if wait else ctypes.byref(self._pointer)),
+        ]
+        if not wait:
+            comm.needs.append(self._calls)
+        self._run(steps)
+        if not self._pointer:
             self._finish()
 
     def _advance(self, wait: bool) -> bool:
-        with self._comm.lock:
-            if not self._started:
-                raise ArgumentError("the request has not started: its group is still open, or failed")
-            if self._pointer:
-                self._comm.check()
-                done = ctypes.c_int(1)
-                try:
-                    if wait:
-                        core.request_wait(self._pointer)
-                    else:
-                        core.request_test(self._pointer, ctypes.byref(done))
-                except BaseException as error:
-                    self._error = error
-                if not done and not self._error:
-                    return False
-                self._pointer.value = None
-                self._comm.needs[:] = [need for need in self._comm.needs if need is not self._calls]
-                if not self._error:
-                    self._finish()
-            if self._error:
-                raise self._error
-            return True
+        if not self._last_status:
+            raise ArgumentError("the request has not started: its group is still open, or failed")
+        if self._is_under_way():
+            self._comm.check()
+            if wait:
+                release = partial(setattr, self._done, "value", 1)
+                self._run([release, core.request_wait.bind(self._pointer)])
+            else:
+                self._run([core.request_test.bind(self._pointer, ctypes.byref(self._done))])
+        if self._is_under_way():
+            return False
+        self._finish()
+        return True
+
+    def _run(self, steps: list[Callable[[], Any]]) -> None:
+        try:
+            self._last_status.extend(unbroken(steps))
+        finally:
+            if Callbacks.caught:
+                self._cause = take_caught() or self._cause
+
+    def _is_under_way(self) -> bool:
+        return bool(self._pointer and not self._done and not self._last_status[0])
 
     def _finish(self) -> None:
-        for call in self._calls:
-            call.finish()
-        self._reports = [call.report for call in self._calls]
+        """Raises the calls' error, or delivers their results. If it is interrupted, it can be run again."""
+        if self._last_status[0] and self._error is None:
+            self._error = error_of(self._last_status[0], self._cause)
+        self._comm.needs[:] = [need for need in self._comm.needs if need is not self._calls]
+        if self._error is not None:
+            raise self._error
+        if self._reports is None:
+            for call in self._calls:
+                call.finish()
+            self._reports = [call.report for call in self._calls]
         self._calls = []

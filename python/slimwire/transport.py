@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from . import _abi
-from ._ffi import fail
-from .errors import PeerTimeoutError, TransportError
+from ._ffi import Callbacks
+from ._signals import pass_interrupt
 
 Transfer = TypeVar("Transfer")
 
@@ -50,46 +50,55 @@ class Transport(ABC, Generic[Transfer]):
         """Optional. Called once, last. If `failed`, it must not wait for the transfers that are left."""
 
 
-def bridge(transport: Transport[Any]) -> Any:
-    """The slw_transport that calls `transport`. It must outlive its communicator."""
-    transfers: dict[int, Any] = {}
-    numbers = itertools.count(1)
+class Bridge(Callbacks):
+    """Lets C use `transport`, through the slw_transport `table`. It must outlive its communicator."""
 
-    def guarded(function: Callable[..., None]) -> Callable[..., int]:
-        def call(context: None, *arguments: Any) -> int:
-            try:
-                function(*arguments)
-            except BaseException as error:
-                return fail(PeerTimeoutError if isinstance(error, TimeoutError) else TransportError, error)
-            return 0
+    def __init__(self, transport: Transport[Any]) -> None:
+        self._transport = transport
+        self._transfers: dict[int, Any] = {}
+        self._numbers = itertools.count(1)
+        can_poll = type(transport).test is not Transport.test
+        self.table = _abi.Transport(
+            context=self.context,
+            rank=transport.rank,
+            ranks=transport.ranks,
+            chunk_bytes=transport.chunk_bytes,
+            intra_chunk_bytes=transport.intra_chunk_bytes,
+            send=self.callback(_abi.Post, "send"),
+            recv=self.callback(_abi.Post, "recv"),
+            wait=self.callback(_abi.Wait, "wait"),
+            test=self.callback(_abi.Test, "test") if can_poll else _abi.Test(),
+            close=self.callback(_abi.Close, "close"),
+        )
 
-        return call
+    def send(self, address: int, size: int, peer: int, tag: int) -> int:
+        number = next(self._numbers)
+        self._transfers[number] = self._transport.send(_view(address, size), peer, tag)
+        return number
 
-    def poster(start: Callable[[memoryview, int, int], Any]) -> Any:
-        def post(address: int, size: int, peer: int, tag: int, handle: Any) -> None:
-            data = memoryview(_LargestMessage.from_address(address)).cast("B")[:size]
-            handle[0] = number = next(numbers)
-            transfers[number] = start(data, peer, tag)
+    def recv(self, address: int, size: int, peer: int, tag: int) -> int:
+        number = next(self._numbers)
+        self._transfers[number] = self._transport.recv(_view(address, size), peer, tag)
+        return number
 
-        return _abi.Post(guarded(post))
+    def wait(self, number: int, seconds: float) -> None:
+        self._transport.wait(self._transfers[number], seconds)
+        del self._transfers[number]
 
-    def wait(number: int, seconds: float) -> None:
-        transport.wait(transfers[number], seconds)
-        del transfers[number]
+    def test(self, number: int) -> bool:
+        done = bool(self._transport.test(self._transfers[number]))
+        if done:
+            del self._transfers[number]
+        return done
 
-    def test(number: int, done: Any) -> None:
-        done[0] = bool(transport.test(transfers[number]))
-        if done[0]:
-            del transfers[number]
+    def close(self, failed: int) -> None:
+        try:
+            self._transport.close(bool(failed))
+        except Exception as error:
+            pass_interrupt(error)
+            # The collector may be the caller, so there is nobody to raise it to.
+            warnings.warn(f"closing a transport failed: {error!r}", RuntimeWarning, stacklevel=1)
 
-    return _abi.Transport(
-        rank=transport.rank,
-        ranks=transport.ranks,
-        chunk_bytes=transport.chunk_bytes,
-        intra_chunk_bytes=transport.intra_chunk_bytes,
-        send=poster(transport.send),
-        recv=poster(transport.recv),
-        wait=_abi.Wait(guarded(wait)),
-        test=_abi.Test() if type(transport).test is Transport.test else _abi.Test(guarded(test)),
-        close=_abi.Close(lambda context, failed: transport.close(bool(failed))),
-    )
+
+def _view(address: int, size: int) -> memoryview:
+    return memoryview(_LargestMessage.from_address(address)).cast("B")[:size]

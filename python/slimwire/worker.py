@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from . import _abi, _convert
 from ._abi import core
 from ._buffer import Array, Buffer, as_numpy, dtype_code
+from ._comm_handle import in_step
 from ._ffi import Handle
 from .comm import Comm
 from .cost import CostTable
@@ -60,7 +61,7 @@ class Worker:
         gathers_per_step: int = 0,
         **scheduler: Unpack[SchedulerOptions],
     ) -> None:
-        self._comm = comm
+        self._comm, self._comm_handle = comm, comm._handle
         with self._lock(), _joining(core.worker_create, comm._handle, None, None):
             self._options = _abi.WorkerOptions(
                 vocab=vocab,
@@ -106,6 +107,7 @@ class Worker:
             scheduler, profile = core.worker_scheduler(self._handle), self._comm.profile
             core.scheduler_add_transfer(scheduler, profile._handle, query(count, **options), times)
 
+    @in_step
     def schedule(self, confidences: Any = None, *, requests: int = 0) -> NDArray[np.int32]:
         """The lengths that the first rank with confidences chooses. A rank that has none gives `requests`."""
         with self._lock():
@@ -119,6 +121,7 @@ class Worker:
             core.worker_schedule(self._handle, offer, lengths, self._forecast)
         return lengths
 
+    @in_step
     def sample(self, logits: Any = None, settings: Settings = None, *, rows: int = 0) -> NDArray[np.int32]:
         """The tokens drawn from the whole rows, of which `logits` is this rank's shard.
 
@@ -130,6 +133,7 @@ class Worker:
             tokens = np.full(shape, NO_TOKEN, np.int32)
             return run_rows(lambda: tokens, core.worker_sample, self._handle, *batch, tokens)
 
+    @in_step
     def verify(
         self,
         logits: Any = None,
@@ -151,12 +155,14 @@ class Worker:
                 batch, _ = self._open(logits, settings, rows)
             return verify_rows(core.worker_verify, self._handle, *batch, offer)
 
+    @in_step
     def send(self, activations: Any, peer: int) -> None:
         """Sends whole tokens, of `width` values each, through the worker's codec."""
         buffer = Buffer(activations, "activations")
         with self._lock():
             core.worker_send(self._handle, buffer.pointer, self._tokens(buffer), peer)
 
+    @in_step
     def recv(self, out: Array, peer: int) -> Array:
         buffer = Buffer(out, "out", write=True)
         with self._lock():
@@ -164,6 +170,7 @@ class Worker:
         buffer.finish()
         return out
 
+    @in_step
     def allgather(self, activations: Array, *, out: Array | None = None) -> Array:
         """Stacks the ranks' activations along a new first dimension."""
         send = Buffer(activations, "activations")

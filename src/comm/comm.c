@@ -10,6 +10,7 @@
 #include "core/cpu.h"
 #include "core/hash.h"
 #include "core/options.h"
+#include "core/process.h"
 #include "core/util.h"
 
 static const double default_timeout = 600;
@@ -157,7 +158,8 @@ static slw_status set_up(slw_comm *comm, const slw_comm_options *options)
     comm->queue = (slw_queue){.transport = transport,
                               .cluster = &comm->cluster,
                               .device = &comm->device,
-                              .timeout = default_timeout};
+                              .timeout = default_timeout,
+                              .process = slw_process()};
     SLW_TRY(slw_layout_init(&comm->layout, transport->ranks, NULL, 1));
 
     slw_buffer nodes = {0};
@@ -232,7 +234,7 @@ slw_status slw_comm_attach_device(slw_comm *comm, const slw_device *device)
 
 void slw_comm_destroy(slw_comm *comm)
 {
-    if (!comm)
+    if (!comm || slw_queue_is_inherited(&comm->queue))
         return;
     slw_group_discard(&comm->group);
     bool failed = slw_queue_free(&comm->queue);

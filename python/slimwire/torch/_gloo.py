@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections import defaultdict, deque
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store
 
+from .._signals import pass_interrupt
 from ..errors import PeerTimeoutError, TransportError
 from ..profile import Link
 from ..transport import Transport
@@ -39,7 +41,8 @@ _FAST_LINK = 3e9 / 8
 
 
 class _Transfer(NamedTuple):
-    work: dist.Work
+    work: int
+    """Its key in the transport."""
     spare: memoryview | None = None
     """Where a receive that was posted ahead arrives."""
     data: memoryview | None = None
@@ -65,10 +68,14 @@ class GlooTransport(Transport[_Transfer]):
         """By peer and tag."""
         self._spares: defaultdict[int, list[memoryview]] = defaultdict(list)
         """By size."""
+        self._works: dict[int, dist.Work] = {}
+        """Each keeps the connections open. Held only here, none outlives `close()` in an exception's frames."""
+        self._keys = itertools.count()
         with ThreadPoolExecutor(1) as thread:
             try:
                 self._groups = thread.submit(_start_gloo, store, rank, ranks, timeout).result()
             except RuntimeError as error:
+                pass_interrupt(error)
                 kind = PeerTimeoutError if "timeout" in str(error).lower() else TransportError
                 raise kind(f"rank {rank} cannot connect to the other ranks over Gloo: {error}") from error
 
@@ -80,7 +87,9 @@ class GlooTransport(Transport[_Transfer]):
         # Only now is the peer sure to be there. Word to one that has left would fail what it had yet to deliver.
         for lane in self._lanes_ahead:
             self._post_ahead(peer, lane)
-        return _Transfer(self._groups[peer > self.rank].send([_tensor(data)], peer, _tag_of(data, tag)))
+        key = next(self._keys)
+        self._works[key] = self._groups[peer > self.rank].send([_tensor(data)], peer, _tag_of(data, tag))
+        return _Transfer(key)
 
     def recv(self, data: memoryview, peer: int, tag: int) -> _Transfer:
         tag = _tag_of(data, tag)
@@ -95,24 +104,27 @@ class GlooTransport(Transport[_Transfer]):
             spare = spares.pop() if spares else np.empty(lane.capacity, np.uint8).data
             ahead.append(_Transfer(self._post_recv(spare, peer, lane.tag), spare))
 
-    def _post_recv(self, data: memoryview, peer: int, tag: int) -> dist.Work:
-        work: dist.Work = self._groups[peer < self.rank].recv([_tensor(data)], peer, tag)
-        return work
+    def _post_recv(self, data: memoryview, peer: int, tag: int) -> int:
+        key = next(self._keys)
+        self._works[key] = self._groups[peer < self.rank].recv([_tensor(data)], peer, tag)
+        return key
 
     def wait(self, transfer: _Transfer, seconds: float) -> None:
         work, spare, data = transfer
         try:
-            work.wait(duration(seconds))
+            self._works[work].wait(duration(seconds))
         except RuntimeError as error:
             if "Timed out waiting" in str(error):
                 raise TimeoutError(str(error)) from None
             raise
+        del self._works[work]
         if spare is not None and data is not None:
             data[:] = spare[: len(data)]
             self._spares[len(spare)].append(spare)
 
     def close(self, failed: bool) -> None:
         self._groups.clear()
+        self._works.clear()
         self._ahead.clear()
 
 

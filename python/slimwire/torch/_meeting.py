@@ -13,6 +13,7 @@ from datetime import timedelta
 
 from torch._C._distributed_c10d import PrefixStore, Store
 
+from .._signals import pass_interrupt
 from ..errors import PeerTimeoutError, TransportError
 
 _POLL_SECONDS = 0.005
@@ -43,6 +44,7 @@ def store_errors(rank: int) -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
+        pass_interrupt(error)
         if "timeout" in str(error).lower():
             raise PeerTimeoutError(f"rank {rank} cannot connect: no word from rank 0: {error}") from error
         raise TransportError(f"rank {rank} cannot connect: the group's store failed: {error}") from error

@@ -7,6 +7,7 @@
 #include "codec/feedback.h"
 #include "comm/host/task.h"
 #include "comm/host/wait.h"
+#include "core/process.h"
 #include "core/util.h"
 
 struct slw_request {
@@ -72,8 +73,22 @@ slw_status slw_queue_fail(slw_queue *queue, slw_status status)
     return slw_fail(queue->failure, "%s", queue->failure_text);
 }
 
+bool slw_queue_is_inherited(const slw_queue *queue)
+{
+    return queue->process && queue->process != slw_process();
+}
+
+static slw_status check_owner(const slw_queue *queue)
+{
+    if (slw_queue_is_inherited(queue))
+        return slw_fail(SLW_ERR_ARG,
+                        "the communicator was made before a fork, so only the parent may use it");
+    return SLW_OK;
+}
+
 slw_status slw_queue_check(const slw_queue *queue)
 {
+    SLW_TRY(check_owner(queue));
     if (queue->failure != SLW_OK)
         return slw_fail(queue->failure, "the communicator refuses calls after this error: %s",
                         queue->failure_text);
@@ -180,6 +195,7 @@ slw_status slw_request_wait(slw_request *request)
 {
     if (!request)
         return SLW_OK;
+    SLW_TRY(check_owner(request->queue));
     if (!request->in_use)
         return slw_fail(SLW_ERR_ARG, "the request was released already");
     if (request->ticket)
@@ -192,6 +208,9 @@ slw_status slw_request_wait(slw_request *request)
 slw_status slw_request_test(slw_request *request, int *done)
 {
     SLW_REQUIRE(done);
+    *done = 1;
+    if (request)
+        SLW_TRY(check_owner(request->queue));
     if (request && request->in_use && request->ticket)
         return ask_device(request, false, done);
     if (request && request->tasks > 0 && request->queue->transport->test) {
@@ -199,12 +218,12 @@ slw_status slw_request_test(slw_request *request, int *done)
         *done = request->tasks == 0;
         return *done ? release(request) : SLW_OK;
     }
-    *done = 1;
     return slw_request_wait(request);
 }
 
 slw_status slw_queue_drain(slw_queue *queue)
 {
+    SLW_TRY(check_owner(queue));
     work_or_fail(queue, NULL, true);
     return slw_queue_check(queue);
 }

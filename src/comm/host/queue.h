@@ -8,12 +8,13 @@
 typedef struct slw_task slw_task;
 typedef struct slw_runner slw_runner;
 
-/* Starts zeroed but for the first four fields. All its lists keep their items for reuse. */
+/* Starts zeroed but for the first five fields. All its lists keep their items for reuse. */
 typedef struct slw_queue {
     const slw_transport *transport;
     const slw_cluster *cluster;
     const slw_device *device;
     double timeout;
+    unsigned process; /* The slw_process() that made it. */
 
     slw_task *head, *spare_tasks;
     slw_runner *runners;
@@ -35,7 +36,10 @@ slw_status slw_queue_lend_request(slw_queue *queue, uint64_t ticket, slw_request
 /* Finishes every call, and leaves each result in its request. */
 slw_status slw_queue_drain(slw_queue *queue);
 
-/* Refuses a queue that has failed. */
+/* Whether this is a forked child, which must leave the queue and its transport alone. */
+bool slw_queue_is_inherited(const slw_queue *queue);
+
+/* Refuses a queue that has failed, or is inherited. */
 slw_status slw_queue_check(const slw_queue *queue);
 
 /* Ends every call with `status` and slw_last_error(), tells the peers, and refuses calls from now on. */
