@@ -26,10 +26,11 @@ static const char help[] =
     "      --intra-codec C    the codec within a node, under the hierarchical plan\n"
     "      --feedback         give each lossy row an error-feedback residual\n"
     "      --chunk SIZE       cut calls into messages of this size\n"
-    "      --profile FILE     choose by this link profile, and measure none\n"
+    "      --profile FILE     choose by this link profile, or a built-in one, and measure none\n"
     "      --device NAME      where the buffers are: cpu (the default) or cuda\n\n"
     "The defaults are -b 4K -e 16M -f 16 --codec int8 --codec auto. Each size also gets a row for MPI's own\n"
-    "call and one for slimwire's exact plan. The exit status is 1 if a result is wrong.\n";
+    "call and one for slimwire's exact plan. The exit status is 1 if a result is wrong.\n"
+    "The other options of nccl-tests 2.19 are taken, and named as ignored.\n";
 
 enum { ALGORITHM = BENCH_OWN_OPTION, INTRA_CODEC, FEEDBACK, CHUNK, PROFILE, DEVICE };
 
@@ -43,10 +44,13 @@ static const struct option long_options[] = {
     {"agg_iters", 1, NULL, 'm'}, {"run_cycles", 1, NULL, 'N'}, {"parallel_init", 1, NULL, 'p'},
     {"blocking", 1, NULL, 'z'}, {"stream_null", 1, NULL, 'y'}, {"cudagraph", 1, NULL, 'G'},
     {"report_cputime", 1, NULL, 'C'}, {"average", 1, NULL, 'a'}, {"local_register", 1, NULL, 'R'},
+    {"report_timestamps", 1, NULL, 'S'}, {"cta_policy", 1, NULL, 'x'}, {"device_implementation", 1, NULL, 'D'},
+    {"device_cta_count", 1, NULL, 'V'}, {"memory", 1, NULL, 'M'}, {"unalign", 1, NULL, 'u'},
+    {"per_iter_timing", 1, NULL, 'I'}, {"per_iter_skip", 1, NULL, 'K'},
     {0},
 };
 /* clang-format on */
-#define IGNORED_OPTIONS "m:N:p:z:y:G:C:a:R:"
+#define IGNORED_OPTIONS "m:N:p:z:y:G:C:a:R:S:x:D:V:M:u:I:K:"
 
 enum { ALL = -1 };
 
@@ -55,7 +59,7 @@ typedef struct command {
     slw_comm_options comm_options;
     long op, root; /* Or ALL. */
     bool all_dtypes, help;
-    char ignored[128];
+    char ignored[256];
 } command;
 
 static slw_status parse_op(const char *name, long *op)

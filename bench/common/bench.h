@@ -61,16 +61,17 @@ typedef struct bench_options {
      .timer = BENCH_TIMER_INIT}
 
 /* A command numbers its own long options from BENCH_OWN_OPTION. */
-enum { BENCH_CODEC = 256, BENCH_DATA, BENCH_JSON, BENCH_ROUNDS, BENCH_ROUND_TIME, BENCH_OWN_OPTION };
+enum { BENCH_JSON = 'J', BENCH_CODEC = 256, BENCH_DATA, BENCH_ROUNDS, BENCH_ROUND_TIME, BENCH_OWN_OPTION };
 
-#define BENCH_SHORT_OPTIONS ":b:e:i:f:n:w:d:c:g:h"
+#define BENCH_SHORT_OPTIONS ":b:e:i:f:n:w:d:c:g:J:h"
 /* clang-format off */
 #define BENCH_LONG_OPTIONS                                                                                   \
     {"minbytes", 1, NULL, 'b'}, {"maxbytes", 1, NULL, 'e'}, {"stepbytes", 1, NULL, 'i'},                     \
     {"stepfactor", 1, NULL, 'f'}, {"iters", 1, NULL, 'n'}, {"warmup_iters", 1, NULL, 'w'},                   \
     {"datatype", 1, NULL, 'd'}, {"check", 1, NULL, 'c'}, {"ngpus", 1, NULL, 'g'}, {"help", 0, NULL, 'h'},    \
     {"codec", 1, NULL, BENCH_CODEC}, {"data", 1, NULL, BENCH_DATA}, {"json", 1, NULL, BENCH_JSON},           \
-    {"rounds", 1, NULL, BENCH_ROUNDS}, {"round-time", 1, NULL, BENCH_ROUND_TIME}
+    {"output_file", 1, NULL, BENCH_JSON}, {"rounds", 1, NULL, BENCH_ROUNDS},                                 \
+    {"round-time", 1, NULL, BENCH_ROUND_TIME}
 /* clang-format on */
 
 /* The lines of --help for these options. */

@@ -21,7 +21,7 @@ const char bench_options_help[] =
     "      --data FILE.npy    use these values, not Gaussian ones; sets the default size and type\n"
     "      --rounds N         time all rows in turn N times, and show medians (5)\n"
     "      --round-time S     give a row at least S seconds in each round (0.04)\n"
-    "      --json FILE        also write the results to FILE\n";
+    "  -J, --json FILE        also write the results to FILE\n";
 
 slw_status bench_names_add(bench_names *list, const char *option, const char *name)
 {

@@ -23,6 +23,15 @@ has table.txt '^# Ignored: -z 0$'
 has table.txt '^# On 256 KiB of float32, .* is the fastest'
 has out.json '"wire_bytes": 66560'
 
+# The options that nccl-tests had added by 2.19, short and long.
+bench 2 allreduce -b 4K -e 4K -S 1 -x 1 -D 0 -V 16 -M 1 -u 1 -I 1 -K 2 -J short.json >table.txt
+has table.txt '^# Ignored: -S 1 -x 1 -D 0 -V 16 -M 1 -u 1 -I 1 -K 2$'
+has short.json '"size": 4096'
+bench 2 allreduce -b 4K -e 4K --report_timestamps 1 --cta_policy 1 --device_implementation 0 --device_cta_count 16 \
+    --memory 1 --unalign 1 --per_iter_timing 1 --per_iter_skip 2 --output_file long.json --device cpu >table.txt
+has table.txt '^# Ignored: -S 1 -x 1 -D 0 -V 16 -M 1 -u 1 -I 1 -K 2$'
+has long.json '"size": 4096'
+
 # MPI's rows are checked too, so they vouch for the reference.
 for collective in allreduce reduce_scatter allgather alltoall broadcast sendrecv; do
     bench 3 $collective --minbytes 5000 --maxbytes 5000 -d all -o all -r all --codec int4 --codec auto --feedback >table.txt
