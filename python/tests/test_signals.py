@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import inspect
 import itertools
 import os
 import queue
@@ -49,9 +50,11 @@ def signal_at(moment):
     moments, sent = itertools.count(), []
 
     def watch(frame, event, argument):
-        is_ours = frame.f_code.co_filename.startswith(PACKAGE)
+        # It also sees the collector close old generators, where no handler runs.
+        code = frame.f_code
+        is_ours = code.co_filename.startswith(PACKAGE) and not code.co_flags & inspect.CO_GENERATOR
         if event in ("call", "c_return") and is_ours and next(moments) == moment:
-            sent.append(f"{event} in {frame.f_code.co_name}, line {frame.f_lineno}")
+            sent.append(f"{event} in {code.co_name}, line {frame.f_lineno}")
             signal.raise_signal(signal.SIGUSR1)
 
     sys.setprofile(watch)
