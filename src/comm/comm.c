@@ -172,13 +172,27 @@ static slw_status set_up(slw_comm *comm, const slw_comm_options *options)
     return status;
 }
 
+static void destroy(slw_comm *comm)
+{
+    slw_group_discard(&comm->group);
+    bool failed = slw_queue_free(&comm->queue);
+    if (comm->device.destroy)
+        comm->device.destroy(comm->device.context);
+    if (comm->transport.close)
+        comm->transport.close(comm->transport.context, failed);
+    slw_buffer_free(&comm->group.jobs.buffer);
+    slw_selector_free(&comm->selector);
+    slw_layout_free(&comm->layout);
+    free(comm);
+}
+
 static slw_status set_up_or_destroy(slw_comm *fresh, const slw_comm_options *options, slw_comm **comm)
 {
     slw_status status = set_up(fresh, options);
     if (status == SLW_OK)
         *comm = fresh;
     else
-        slw_comm_destroy(fresh);
+        destroy(fresh);
     return status;
 }
 
@@ -234,18 +248,8 @@ slw_status slw_comm_attach_device(slw_comm *comm, const slw_device *device)
 
 void slw_comm_destroy(slw_comm *comm)
 {
-    if (!comm || slw_queue_is_inherited(&comm->queue))
-        return;
-    slw_group_discard(&comm->group);
-    bool failed = slw_queue_free(&comm->queue);
-    if (comm->device.destroy)
-        comm->device.destroy(comm->device.context);
-    if (comm->transport.close)
-        comm->transport.close(comm->transport.context, failed);
-    slw_buffer_free(&comm->group.jobs.buffer);
-    slw_selector_free(&comm->selector);
-    slw_layout_free(&comm->layout);
-    free(comm);
+    if (comm && !slw_queue_is_inherited(&comm->queue))
+        destroy(comm);
 }
 
 slw_status slw_comm_check_ungrouped(const slw_comm *comm, const char *what)
