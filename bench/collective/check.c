@@ -77,21 +77,13 @@ slw_status bench_reference_make(const bench_job *job, const bench_call *call, be
     return SLW_OK;
 }
 
-/* A list is as bad as its worst codec. */
-static double encoding_error(const char *list, slw_dtype dtype, double magnitude)
+static double encoding_error(const char *text, slw_dtype dtype, double magnitude)
 {
-    double worst = 0;
-    for (const char *name = list; name; name = strchr(name, '/') ? strchr(name, '/') + 1 : NULL) {
-        slw_codec codec;
-        if (slw_codec_parse(name, strcspn(name, "/"), &codec) != SLW_OK)
-            return encoding_error("bfloat16/int8", dtype,
-                                  magnitude); /* The library took it, so it is "auto". */
-        double bound = slw_codec_error_bound(&codec, dtype);
-        /* A relative bound does not hold for subnormals, of which float16 has the largest. */
-        if (bound > 0)
-            worst = fmax(worst, bound * fmax(magnitude, 0x1p-14));
-    }
-    return worst;
+    slw_codec codec;
+    if (!text || slw_codec_parse(text, strlen(text), &codec) != SLW_OK)
+        return 0;
+    /* A relative bound does not hold for subnormals, of which float16 has the largest. */
+    return slw_codec_error_bound(&codec, dtype) * fmax(magnitude, 0x1p-14);
 }
 
 /* The most that one value may be off by. It takes every block to hold the largest input, so it is loose: it

@@ -151,15 +151,15 @@ static slw_status fill_input(struct probe *probe, cudaStream_t stream)
 
 static slw_status time_kernels(struct probe *probe, double budget, slw_processor *gpu)
 {
-    double each = budget / (SLW_PROBE_CODECS * SLW_PROBE_KINDS + 1), launch = 0, seconds;
+    double each = budget / (SLW_NAMED_CODECS * SLW_PROBE_KINDS + 1), launch = 0, seconds;
     probe->codec = slw_codec_float32();
     probe->kind = SLW_PROBE_ENCODE;
     SLW_TRY(find_size(probe, combine, each, &launch));
     SLW_TRY(time_repeats(probe, fill_input, 1, &seconds));
 
     slw_probe_times times;
-    for (size_t i = 0; i < SLW_PROBE_CODECS; i++) {
-        SLW_TRY(slw_probe_codec(i, &probe->codec));
+    for (size_t i = 0; i < SLW_NAMED_CODECS; i++) {
+        probe->codec = slw_probe_codec(i);
         for (probe->kind = 0; probe->kind < SLW_PROBE_KINDS; probe->kind++) {
             SLW_TRY(time_work(probe, combine, each, &seconds));
             times[i][probe->kind] = beyond(seconds, launch) * sizeof(float) / (double)probe->size;

@@ -16,19 +16,19 @@ dense_page_kernel(const __grid_constant__ slw_small_page table, uint32_t job_cou
  * scales in blocks of the default length. */
 constexpr unsigned DIRECT_BLOCK_SHIFT = 8, DIRECT_BLOCK = 1 << DIRECT_BLOCK_SHIFT;
 
-static bool is_direct(const slw_job &job, const slw_job_term *terms, slw_form from, slw_form to)
+static bool is_direct(const slw_job &job, const slw_job_term *terms, unsigned from, unsigned to)
 {
     if (job.term_count != 1)
         return false;
     const slw_job_term &term = terms[0];
     return job.divisor == 1 && term.weight == 1 && term.array.is_regular && term.array.form == from &&
            job.output.form == to &&
-           (!has_scales(from) || (term.array.block == DIRECT_BLOCK && !job.residual)) &&
-           (!has_scales(to) || job.output.block == DIRECT_BLOCK);
+           (!is_scaled(from) || (term.array.block == DIRECT_BLOCK && !job.residual)) &&
+           (!is_scaled(to) || job.output.block == DIRECT_BLOCK);
 }
 
 /* Restates as constants what is_direct() found, so that the compiler drops every other path. */
-template <slw_form FROM, slw_form TO>
+template <unsigned FROM, unsigned TO>
 SLW_KERNEL(4)
 dense_direct_kernel(const __grid_constant__ slw_small_page table, uint32_t job_count)
 {
@@ -36,32 +36,36 @@ dense_direct_kernel(const __grid_constant__ slw_small_page table, uint32_t job_c
     slw_job job = work.job;
     job.term_count = 1;
     job.divisor = job.reciprocal = 1;
-    job.residual = has_scales(FROM) ? nullptr : job.residual;
+    job.residual = is_scaled(FROM) ? nullptr : job.residual;
     job.output.form = TO;
-    job.output.block = has_scales(TO) ? DIRECT_BLOCK : unsigned{SLW_TILE};
-    job.lanes_shift = has_scales(TO) ? DIRECT_BLOCK_SHIFT - RUN_SHIFT : BLOCK_SHIFT;
+    job.output.block = is_scaled(TO) ? DIRECT_BLOCK : unsigned{SLW_TILE};
+    job.lanes_shift = is_scaled(TO) ? DIRECT_BLOCK_SHIFT - RUN_SHIFT : BLOCK_SHIFT;
     job.tiles_per_block = 1;
     const slw_array &input = work.terms->array;
     slw_job_term term = {
-        {input.data, input.scales, DIRECT_BLOCK, FROM, DIRECT_BLOCK_SHIFT, true}, 1, work.terms->is_input};
+        {input.data, is_scaled(FROM) ? input.scales : nullptr, DIRECT_BLOCK, FROM, DIRECT_BLOCK_SHIFT, true},
+        1,
+        work.terms->is_input};
     combine_dense({job, &term, work.tile}, SLW_STAGE_DENSE);
 }
 
 using page_kernel = void(slw_small_page, uint32_t);
 
 struct Direct {
-    slw_form from, to;
+    unsigned from, to;
     page_kernel *kernel;
 };
 
-template <slw_form FROM, slw_form TO> constexpr Direct DIRECT = {FROM, TO, dense_direct_kernel<FROM, TO>};
+template <unsigned FROM, unsigned TO> constexpr Direct DIRECT = {FROM, TO, dense_direct_kernel<FROM, TO>};
 
-/* They cover the codecs that "auto" chooses from. */
-static const Direct directs[] = {
-    DIRECT<SLW_FORM_FLOAT32, SLW_FORM_INT8>,     DIRECT<SLW_FORM_INT8, SLW_FORM_FLOAT32>,
-    DIRECT<SLW_FORM_FLOAT16, SLW_FORM_INT8>,     DIRECT<SLW_FORM_INT8, SLW_FORM_FLOAT16>,
-    DIRECT<SLW_FORM_BFLOAT16, SLW_FORM_INT8>,    DIRECT<SLW_FORM_INT8, SLW_FORM_BFLOAT16>,
-    DIRECT<SLW_FORM_FLOAT32, SLW_FORM_BFLOAT16>, DIRECT<SLW_FORM_BFLOAT16, SLW_FORM_FLOAT32>};
+#define BOTH_WAYS(TENSOR, CODEC)                                                                             \
+    DIRECT<SLW_CODEC_##TENSOR, SLW_CODEC_##CODEC>, DIRECT<SLW_CODEC_##CODEC, SLW_CODEC_##TENSOR>
+
+/* They cover int8 and the codecs that "auto" chooses from. Any other codec takes the general kernels. */
+static const Direct directs[] = {BOTH_WAYS(FLOAT32, FP8),     BOTH_WAYS(FLOAT16, FP8),
+                                 BOTH_WAYS(BFLOAT16, FP8),    BOTH_WAYS(FLOAT32, INT8),
+                                 BOTH_WAYS(FLOAT16, INT8),    BOTH_WAYS(BFLOAT16, INT8),
+                                 BOTH_WAYS(FLOAT32, BFLOAT16)};
 
 /* One that suits every job of the table, or NULL. */
 static page_kernel *find_direct_kernel(const slw_small_page &table, uint32_t job_count)

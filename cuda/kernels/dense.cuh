@@ -28,7 +28,7 @@ SLW_DEVICE float find_scale(const slw_job &job, slw_stage stage, const Values &v
     }
 
     uint64_t magnitude = 0;
-    if (job.output.form == SLW_FORM_SIGN)
+    if (needs_units(job.output.form))
         magnitude = is_long && stage != SLW_STAGE_MAGNITUDE
                         ? job.measures[block].magnitude
                         : group_sum(magnitude_of(values, peak), job.lanes_shift);
@@ -40,21 +40,48 @@ SLW_DEVICE float find_scale(const slw_job &job, slw_stage stage, const Values &v
     return scale_of(job.output.form, peak, magnitude, count);
 }
 
+/* What a thread encodes: its run, and the place and length of that run's block. */
+struct Share {
+    Place place;
+    uint64_t length;
+    Run run;
+};
+
+SLW_DEVICE Share share_of(const Work &work)
+{
+    const slw_array &output = work.job.output;
+    Place place;
+    uint64_t start, length;
+    if (rotated_bits(output.form)) {
+        uint64_t thread = (uint64_t)work.tile * SLW_THREADS + threadIdx.x, in_row = blocks_in_row(output);
+        place = {thread / ROTATED_LANES, thread % ROTATED_LANES * SLW_RUN};
+        uint64_t row = in_row == 1 ? place.block : place.block / in_row;
+        start = row * output.block + (place.block - row * in_row) * SLW_ROT_BLOCK;
+        length = clip(start, SLW_ROT_BLOCK, smaller((row + 1) * output.block, work.job.count));
+    } else {
+        place = place_of(work);
+        start = place.block * output.block;
+        length = clip(start, output.block, work.job.count);
+    }
+    return {place, length, run_at(start + place.offset, start + length)};
+}
+
 SLW_DEVICE void combine_dense(const Work &work, slw_stage stage)
 {
     const slw_job &job = work.job;
-    Place place = place_of(work);
-    uint64_t start = place.block * job.output.block, length = clip(start, job.output.block, job.count);
-    Run run = run_at(start + place.offset, start + length);
+    auto [place, length, run] = share_of(work);
     Values sums = sum_terms(work, run);
     if (job.output.form == SLW_FORM_SUMS)
         return store_floats(job.output.data, run, sums);
 
     Values values = quotients_of(job, sums);
-    float scale = has_scales(job.output.form) ? find_scale(job, stage, values, place.block, length) : 1;
+    float scale = is_scaled(job.output.form) ? find_scale(job, stage, values, place.block, length) : 1;
     if (stage != SLW_STAGE_DENSE)
         return;
-    store_run(job.output, run, place, run.position + run.count == job.count, scale, job.residual, values);
+    if (unsigned bits = rotated_bits(job.output.form))
+        store_rotated(job.output, bits, place.block, length > 0, job.residual, values);
+    else
+        store_run(job.output, run, place, run.position + run.count == job.count, scale, job.residual, values);
     if (!job.residual)
         return;
     SLW_FOR_RUN (i)

@@ -38,16 +38,6 @@ static void finish_job(slw_walk *walk, const slw_job *job)
         walk->take_job(walk->context, job, sizeof *job);
 }
 
-static uint8_t form_of(const slw_codec_ops *ops)
-{
-    static const uint8_t forms[SLW_CODEC_ID_COUNT] = {
-        [SLW_CODEC_FLOAT32] = SLW_FORM_FLOAT32,   [SLW_CODEC_FLOAT16] = SLW_FORM_FLOAT16,
-        [SLW_CODEC_BFLOAT16] = SLW_FORM_BFLOAT16, [SLW_CODEC_FLOAT64] = SLW_FORM_FLOAT64,
-        [SLW_CODEC_INT8] = SLW_FORM_INT8,         [SLW_CODEC_INT4] = SLW_FORM_INT4,
-        [SLW_CODEC_SIGN] = SLW_FORM_SIGN};
-    return forms[ops->id];
-}
-
 static uint8_t log2_up(size_t value)
 {
     uint8_t shift = 0;
@@ -59,8 +49,8 @@ static uint8_t log2_up(size_t value)
 static slw_array dense_array(const slw_codec *codec, const slw_combination *combination, const void *data)
 {
     const slw_codec_ops *ops = slw_codec_dense_ops(codec, combination->dtype);
-    slw_array array = {.data = (uint8_t *)data, .form = form_of(ops), .block = SLW_TILE};
-    if (ops->scale) {
+    slw_array array = {.data = (uint8_t *)data, .form = (uint8_t)ops->id, .block = SLW_TILE};
+    if (ops->family != SLW_FAMILY_CAST) {
         slw_dense_layout layout = slw_dense_layout_of(ops, codec->block, combination->count);
         array.scales = array.data + layout.scales;
         array.block = layout.block;
@@ -76,9 +66,9 @@ static slw_array dense_term(const slw_term *term, const slw_combination *combina
         array.block = SLW_MAX_COUNT;
     uint8_t shift = log2_up(array.block);
     array.block_shift = (size_t)1 << shift == array.block ? shift : 0;
-    bool is_half = array.form == SLW_FORM_FLOAT16 || array.form == SLW_FORM_BFLOAT16;
-    array.is_regular = array.form != SLW_FORM_FLOAT64 && array.block % SLW_RUN == 0 &&
-                       (uintptr_t)array.data % (is_half ? 2 : 4) == 0;
+    const slw_codec_ops *ops = slw_codec_dense_ops(term->codec, combination->dtype);
+    array.is_regular = ops->bits < 64 && array.block % SLW_RUN == 0 &&
+                       (uintptr_t)array.data % (ops->bits == 16 ? 2 : 4) == 0;
     return array;
 }
 
@@ -102,7 +92,7 @@ static slw_sparse sparse_of(const slw_codec *codec, size_t count, const void *pa
                         .span_count = spans,
                         .full = span_of(codec, length),
                         .last = span_of(codec, count - (spans - 1) * length),
-                        .form = form_of(codec->values)};
+                        .form = (uint8_t)codec->values->id};
 }
 
 static size_t kept_in_all(const slw_sparse *sparse)
@@ -140,7 +130,7 @@ static slw_array expand_term(slw_walk *walk, const slw_term *term, size_t count)
     return job.output;
 }
 
-static void plan_dense(slw_walk *walk, slw_job *job)
+static void plan_dense(slw_walk *walk, slw_job *job, bool needs_units)
 {
     size_t block = job->output.block, blocks = slw_div_up(job->count, block);
     job->lanes_shift = log2_up(slw_div_up(slw_min(block, SLW_TILE), SLW_RUN));
@@ -151,8 +141,14 @@ static void plan_dense(slw_walk *walk, slw_job *job)
         return;
     job->measures = take(&walk->cleared, blocks, sizeof *job->measures);
     walk->blocks[SLW_STAGE_PEAK] += tiles;
-    if (job->output.form == SLW_FORM_SIGN)
+    if (needs_units)
         walk->blocks[SLW_STAGE_MAGNITUDE] += tiles;
+}
+
+static void plan_rotated(slw_walk *walk, const slw_job *job)
+{
+    size_t row = job->output.block, blocks = slw_div_up(job->count, row) * slw_div_up(row, SLW_ROT_BLOCK);
+    walk->blocks[SLW_STAGE_DENSE] += slw_div_up(blocks, SLW_TILE / SLW_ROT_BLOCK);
 }
 
 static void plan_selection(slw_walk *walk, slw_job *job)
@@ -168,7 +164,7 @@ static void plan_selection(slw_walk *walk, slw_job *job)
     if (length <= BLOCK_SPAN) {
         job->output =
             (slw_array){.data = (uint8_t *)job->candidate_sums, .block = SLW_TILE, .form = SLW_FORM_SUMS};
-        plan_dense(walk, job);
+        plan_dense(walk, job, false);
         if (length <= WARP_SPAN)
             walk->blocks[SLW_STAGE_SELECT_IN_WARP] += slw_div_up(spans, SLW_WARPS);
         else
@@ -249,7 +245,10 @@ static void describe(slw_walk *walk, const slw_combination *combination)
         plan_selection(walk, &job);
     } else {
         job.output = dense_array(combination->codec, combination, combination->output);
-        plan_dense(walk, &job);
+        if (combination->codec->ops->family == SLW_FAMILY_ROTATED)
+            plan_rotated(walk, &job);
+        else
+            plan_dense(walk, &job, combination->codec->ops->needs_units);
     }
     finish_job(walk, &job);
 }

@@ -57,12 +57,12 @@ template <typename Unsigned, typename Signed> struct Integer {
     }
 };
 
-template <typename Unsigned, slw_form FORM> struct Single {
+template <typename Unsigned, unsigned FORM> struct Single {
     using Bits = Unsigned;
     using Value = float;
     static __device__ Value read(Bits bits)
     {
-        return decode_code<FORM>(bits, 1);
+        return Format<FORM>::value(bits);
     }
     static __device__ Value add(Value a, Value b)
     {
@@ -70,7 +70,7 @@ template <typename Unsigned, slw_form FORM> struct Single {
     }
     static __device__ Bits write(Value value, int divisor)
     {
-        return (Bits)encode_cast<FORM>(__fdiv_rn(value, (float)divisor));
+        return (Bits)Format<FORM>::code(__fdiv_rn(value, (float)divisor));
     }
 };
 
@@ -119,11 +119,11 @@ SLW_KERNEL(4) exact_kernel(slw_launch launch)
         return copy_tile(work);
     switch (work.job.dtype) {
     case SLW_FLOAT32:
-        return reduce_tile<Single<uint32_t, SLW_FORM_FLOAT32>>(work);
+        return reduce_tile<Single<uint32_t, SLW_CODEC_FLOAT32>>(work);
     case SLW_FLOAT16:
-        return reduce_tile<Single<uint16_t, SLW_FORM_FLOAT16>>(work);
+        return reduce_tile<Single<uint16_t, SLW_CODEC_FLOAT16>>(work);
     case SLW_BFLOAT16:
-        return reduce_tile<Single<uint16_t, SLW_FORM_BFLOAT16>>(work);
+        return reduce_tile<Single<uint16_t, SLW_CODEC_BFLOAT16>>(work);
     case SLW_FLOAT64:
         return reduce_tile<Double>(work);
     case SLW_INT32:

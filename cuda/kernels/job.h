@@ -9,6 +9,8 @@
 
 #include <slimwire/core.h>
 
+#include "codec/list.h"
+
 enum {
     SLW_WARP = 32,
     SLW_THREADS = 256, /* In every thread block. */
@@ -46,23 +48,18 @@ typedef enum slw_stage {
     SLW_STAGES
 } slw_stage;
 
-typedef enum slw_form {
-    SLW_FORM_FLOAT32,
-    SLW_FORM_FLOAT16,
-    SLW_FORM_BFLOAT16,
-    SLW_FORM_FLOAT64,
-    SLW_FORM_INT8,
-    SLW_FORM_INT4,
-    SLW_FORM_SIGN,
-    SLW_FORM_EXPANDED, /* Terms only. `data` holds slw_presence entries, and `scales` the kept values. */
-    SLW_FORM_SUMS      /* Outputs only: the undivided sums, for a later stage. */
-} slw_form;
+/* A form is the id of a dense codec, or one of these. */
+enum {
+    SLW_FORM_EXPANDED =
+        SLW_CODEC_ID_COUNT, /* Terms only. `data` holds slw_presence entries, and `scales` the kept values. */
+    SLW_FORM_SUMS           /* Outputs only: the undivided sums, for a later stage. */
+};
 
 /* Values in a dense form. */
 typedef struct slw_array {
     uint8_t *data;
     uint8_t *scales;
-    uint64_t block;
+    uint64_t block; /* As in slw_dense_layout, so under a rotated codec it may be a row. */
     uint8_t form;
     uint8_t block_shift; /* log2(block), or 0 if that is not whole. */
     bool is_regular;     /* Its alignment and block let a run be loaded in words. */

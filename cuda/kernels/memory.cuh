@@ -97,6 +97,8 @@ template <int BYTES> SLW_DEVICE void store_aligned(void *to, const Words<BYTES> 
 {
     if constexpr (BYTES == 2) {
         *(uint16_t *)to = (uint16_t)words.at[0];
+    } else if constexpr (BYTES == 4) {
+        *(uint32_t *)to = words.at[0];
     } else if constexpr (BYTES == 8) {
         *(uint2 *)to = uint2{words.at[0], words.at[1]};
     } else {
@@ -122,7 +124,7 @@ SLW_DEVICE void store_words(uint8_t *to, const Words<BYTES> &words, unsigned siz
     }
 
     uint4 *slot = own_slot();
-    if constexpr (BYTES == 2)
+    if constexpr (BYTES <= 4)
         slot->x = words.at[0];
     else if constexpr (BYTES == 8)
         slot->x = words.at[0], slot->y = words.at[1];

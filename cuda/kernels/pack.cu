@@ -57,7 +57,7 @@ SLW_DEVICE void settle_kept(const slw_job &job, uint64_t span, const Run &run, c
     uint32_t *slot = (uint32_t *)own_slot();
     SLW_FOR_RUN (i) {
         float error = error_of(job, sums.at[i], decoded.at[i]);
-        slot[i] = __float_as_uint(is_finite(sums.at[i]) && !is_finite(error) ? 0 : error);
+        slot[i] = __float_as_uint(slw_is_finite(sums.at[i]) && !slw_is_finite(error) ? 0 : error);
     }
     const uint64_t *indices = job.kept_indices + span * job.sparse.full.kept + run.position;
 #pragma unroll 1
@@ -80,10 +80,9 @@ SLW_KERNEL(2) pack_kernel(slw_launch launch)
     Run run = {member * SLW_RUN, (unsigned)clip(member * SLW_RUN, SLW_RUN, kept), false};
     Values sums = load_floats(job.kept_sums + span * sparse.full.kept, run), values = quotients_of(job, sums);
     float scale = 1;
-    if (has_scales(sparse.form)) {
+    if (is_scaled(sparse.form)) {
         uint32_t peak = group_max(peak_of(values), KEPT_SHIFT);
-        uint64_t magnitude =
-            sparse.form == SLW_FORM_SIGN ? group_sum(magnitude_of(values, peak), KEPT_SHIFT) : 0;
+        uint64_t magnitude = needs_units(sparse.form) ? group_sum(magnitude_of(values, peak), KEPT_SHIFT) : 0;
         scale =
             scale_of(sparse.form, peak, magnitude, clip(place.block * SLW_KEPT_BLOCK, SLW_KEPT_BLOCK, kept));
     }

@@ -20,7 +20,7 @@ template <int TEAM> SLW_DEVICE int open_bits(int level)
 
 SLW_DEVICE uint32_t key_of(float value)
 {
-    return smaller(magnitude_bits(value), INFINITY_BITS + 1);
+    return smaller<uint32_t>(slw_magnitude_bits(value), SLW_INFINITY_BITS + 1);
 }
 
 /* The sums that may be kept from one segment, in the order of their positions. */

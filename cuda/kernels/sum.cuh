@@ -67,10 +67,10 @@ SLW_DEVICE float error_of(const slw_job &job, float sum, float decoded)
 /* Where an error is not finite, or its bit in `undecided` is set, the residual keeps its old value. */
 SLW_DEVICE void store_residual(const slw_job &job, const Run &run, Values errors, unsigned undecided)
 {
-    if (undecided || peak_of(errors) >= INFINITY_BITS) {
+    if (undecided || peak_of(errors) >= SLW_INFINITY_BITS) {
         Values old = load_floats(job.residual, run);
         SLW_FOR_RUN (i)
-            errors.at[i] = undecided >> i & 1 || !is_finite(errors.at[i]) ? old.at[i] : errors.at[i];
+            errors.at[i] = undecided >> i & 1 || !slw_is_finite(errors.at[i]) ? old.at[i] : errors.at[i];
     }
     store_floats(job.residual, run, errors);
 }
@@ -78,7 +78,7 @@ SLW_DEVICE void store_residual(const slw_job &job, const Run &run, Values errors
 /* Settles a position that store_residual() left undecided. */
 SLW_DEVICE void settle_residual(const slw_job &job, uint64_t position, float error)
 {
-    if (job.residual && is_finite(error))
+    if (job.residual && slw_is_finite(error))
         store_scalar(job.residual + 4 * position, __float_as_uint(error));
 }
 

@@ -10,6 +10,35 @@
 
 SLW_BEGIN_DECLS
 
+/** What an error bound is a fraction of. */
+typedef enum slw_bound_kind {
+    /** A value's own magnitude, so zero stays zero. "fp8" counts at least 2^-14 of its block's peak. */
+    SLW_BOUND_VALUE = 0,
+    SLW_BOUND_PEAK = 1, /**< The largest magnitude in the value's block. */
+    SLW_BOUND_BLOCK =
+        2 /**< A block's L2 norm. It bounds the norm of the block's errors, and zeros get noise. */
+} slw_bound_kind;
+
+/** A codec's traits, for fp32 input. Start it as SLW_CODEC_INFO_INIT. */
+typedef struct slw_codec_info {
+    size_t struct_size;
+    char codec[96] SLW_ZERO; /**< In its canonical spelling. */
+    double bits SLW_ZERO;    /**< For each value of a long tensor, with scales and indices. */
+    /** The L2 norm of one encoding's error over that of its input, for Gaussian or heavy-tailed values,
+     *  whichever is worse. An estimate, not a bound. */
+    double expected_error SLW_ZERO;
+    double error_bound SLW_ZERO; /**< The worst error of one encoding, but for the rounding of subnormals. */
+    slw_bound_kind bound_kind SLW_ZERO;
+    double overflows_from SLW_ZERO; /**< The least fp32 magnitude that becomes infinite, or INFINITY. */
+    int needs_feedback SLW_ZERO;    /**< It loses too much of a gradient to train without a residual. */
+    int is_sparse SLW_ZERO;         /**< It keeps some values, and the others become zero. */
+} slw_codec_info;
+
+#define SLW_CODEC_INFO_INIT {.struct_size = sizeof(slw_codec_info)}
+
+/** Gives the traits of a single codec. */
+SLW_API slw_status slw_codec_inspect(const char *codec, slw_codec_info *info);
+
 /** The exact size of the frame that slw_encode() makes, whatever the values. */
 SLW_API slw_status slw_frame_size(const char *codec, size_t count, slw_dtype dtype, size_t *size);
 

@@ -106,6 +106,9 @@ typedef struct slw_report {
     uint64_t wire_bytes SLW_ZERO;      /**< Payload bytes that this rank sent; for slw_encode(), the frame. */
     size_t chunk_bytes SLW_ZERO;       /**< The size of message that the call was cut into. */
     double predicted_seconds SLW_ZERO; /**< The link model's price for the call. */
+    /** The L2 norm of the error that the call's encodings are expected to make, over that of the result.
+     * Where a sum's terms cancel, it is over the root of the sum of their squared norms instead. */
+    double expected_error SLW_ZERO;
 } slw_report;
 
 #define SLW_REPORT_INIT {.struct_size = sizeof(slw_report)}
@@ -113,13 +116,16 @@ typedef struct slw_report {
 /** How one call is carried out. NULL, like one with only `struct_size` set, means exact and blocking. */
 typedef struct slw_call {
     size_t struct_size;
-    const char *codec SLW_ZERO;       /**< A codec, a list "a/b/c", or "auto". NULL means "none". */
+    const char *codec SLW_ZERO; /**< A codec, a list "a/b/c", "auto" or "auto:error=E". NULL means "none". */
     const char *algorithm SLW_ZERO;   /**< NULL or "auto" lets the link model choose. */
     slw_feedback *feedback SLW_ZERO;  /**< Holds as many values as the call's input. */
     void *stream SLW_ZERO;            /**< The cudaStream_t, for device buffers. */
     slw_request **request SLW_ZERO;   /**< If set, the call returns at once; see slw_request_wait(). */
     slw_report *report SLW_ZERO;      /**< Filled in by the time that the call is complete. */
     const char *intra_codec SLW_ZERO; /**< For sums within a node under "hierarchical". NULL means "none". */
+    /** If not 0, the values are activations: tokens of this many values each. No block then spans two tokens,
+     *  and "auto" ends in "rot8". Only a communicator's calls use it. */
+    size_t token_width SLW_ZERO;
 } slw_call;
 
 #define SLW_CALL(...) SLW_OPTIONS(slw_call, __VA_ARGS__)

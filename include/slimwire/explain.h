@@ -33,8 +33,9 @@ typedef struct slw_query {
     const char *codec SLW_ZERO;  /**< This and the next two are as in slw_call. */
     const char *algorithm SLW_ZERO;
     const char *intra_codec SLW_ZERO;
-    int feedback SLW_ZERO;  /**< Whether the call has error feedback. */
-    int on_device SLW_ZERO; /**< Whether its buffers are on GPUs, joined by NCCL. */
+    int feedback SLW_ZERO;       /**< Whether the call has error feedback. */
+    int on_device SLW_ZERO;      /**< Whether its buffers are on GPUs, joined by NCCL. */
+    size_t token_width SLW_ZERO; /**< As in slw_call. */
 } slw_query;
 
 #define SLW_QUERY(...) SLW_OPTIONS(slw_query, __VA_ARGS__)

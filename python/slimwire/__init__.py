@@ -1,7 +1,17 @@
 """Compressed collectives for links too slow for the job."""
 
 from . import _abi, cuda, plain
-from .codec import FrameInfo, check_frame, decode, decode_add, encode, frame_info, frame_size
+from .codec import (
+    CodecInfo,
+    FrameInfo,
+    check_frame,
+    codec_info,
+    decode,
+    decode_add,
+    encode,
+    frame_info,
+    frame_size,
+)
 from .comm import Comm
 from .cost import CostTable
 from .errors import (
@@ -40,6 +50,7 @@ __all__ = [
     "ArgumentError",
     "Candidate",
     "Codebooks",
+    "CodecInfo",
     "Comm",
     "CostTable",
     "DeviceError",
@@ -67,6 +78,7 @@ __all__ = [
     "Worker",
     "WorkerStats",
     "check_frame",
+    "codec_info",
     "cpu_name",
     "cuda",
     "decode",

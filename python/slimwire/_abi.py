@@ -12,6 +12,7 @@ I32, I64, U64 = c.c_int32, c.c_int64, c.c_uint64
 
 # Enumerations, in order from 0.
 DTYPES = ("float32", "float16", "bfloat16", "float64", "int32", "int64", "uint8")
+BOUND_KINDS = ("value", "peak", "block")
 LINK_CLASSES = ("host_device", "device_device", "intra_node", "inter_node")
 CUDA_TRANSPORTS = ("auto", "nccl", "staged")
 COST_KINDS = ("floor", "additive", "curve")
@@ -37,9 +38,11 @@ _DESTROY = _returns(None, handle=Pointer)
 
 # fmt: off
 Report = _struct("report", codec=c.c_char * 96, algorithm=c.c_char * 16, wire_bytes=U64, chunk_bytes=Size,
-                 predicted_seconds=Double)
+                 predicted_seconds=Double, expected_error=Double)
 Call = _struct("call", codec=Text, algorithm=Text, feedback=Pointer, stream=Pointer, request=Pointer,
-               report=Pointer, intra_codec=Text)
+               report=Pointer, intra_codec=Text, token_width=Size)
+CodecInfo = _struct("codec_info", codec=c.c_char * 96, bits=Double, expected_error=Double, error_bound=Double,
+                    bound_kind=Int, overflows_from=Double, needs_feedback=Int, is_sparse=Int)
 FrameInfo = _struct("frame_info", count=Size, size=Size, dtype=Int, codec=c.c_char * 96)
 FRAME_MAX_DIMS = 64
 FeedbackOptions = _struct("feedback_options", decay=Double, rollback=Int)
@@ -55,7 +58,8 @@ Link = _struct(
     long_delay=Double,
 )
 Query = _struct("query", collective=Int, count=Size, dtype=Int, op=Int, nodes=Int, ranks_per_node=Int,
-                codec=Text, algorithm=Text, intra_codec=Text, feedback=Int, on_device=Int)
+                codec=Text, algorithm=Text, intra_codec=Text, feedback=Int, on_device=Int,
+                token_width=Size)
 CandidateVisitor = c.CFUNCTYPE(None, Pointer, Pointer, Double, Int)
 
 CommOptions = _struct("comm_options", timeout_seconds=Double, profile=Pointer, profile_path=Text,
@@ -114,6 +118,7 @@ core = Library("slimwire", "a C compiler", dict(
     encode=_ENCODE,
     decode=_status(**_DECODE),
     decode_add=_status(frame=Pointer, size=Size, weight=Float, sum=Pointer, count=Size),
+    codec_inspect=_status(codec=Text, info=Pointer),
     frame_inspect=_status(frame=Pointer, size=Size, info=Pointer),
     frame_check=_status(frame=Pointer, size=Size),
     frame_add_shape=_status(frame=Pointer, capacity=Size, size=Pointer, shape=Pointer, dims=Int),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, overload
 
 import numpy as np
@@ -27,6 +27,38 @@ class FrameInfo:
     count: int
     size: int
     """Bytes in the whole frame."""
+
+
+@dataclass(frozen=True)
+class CodecInfo:
+    """A codec's traits, for float32 input."""
+
+    codec: str
+    """In its canonical spelling."""
+    bits: float
+    """For each value of a long array, with scales and indices."""
+    expected_error: float
+    """The relative L2 error of one encoding, for Gaussian or heavy-tailed values, whichever is worse."""
+    error_bound: float
+    bound_kind: str
+    """What the bound is a fraction of: each "value", its block's "peak", or the norm of a "block"."""
+    overflows_from: float
+    """The least magnitude that becomes infinite, or infinity."""
+    needs_feedback: bool
+    """It loses too much of a gradient to train without a residual."""
+    is_sparse: bool
+
+
+def codec_info(codec: str) -> CodecInfo:
+    """The traits of a single codec, such as "rot4" or "topk_int8:ratio=0.01"."""
+    info = _abi.CodecInfo()
+    core.codec_inspect(codec, info)
+    return replace(
+        _convert.read(CodecInfo, info),
+        bound_kind=_abi.BOUND_KINDS[info.bound_kind],
+        needs_feedback=bool(info.needs_feedback),
+        is_sparse=bool(info.is_sparse),
+    )
 
 
 def frame_size(codec: str, shape: Shape, dtype: Any = "float32") -> int:

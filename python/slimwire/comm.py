@@ -37,12 +37,14 @@ class CommOptions(TypedDict, total=False):
 
 class CallOptions(TypedDict, total=False):
     codec: str | None
-    """A codec, a list "a/b/c", or "auto". By default "none"."""
+    """A codec, a list "a/b/c", "auto" or "auto:error=E". By default "none"."""
     algorithm: str | None
     """By default the link model chooses."""
     intra_codec: str | None
     """For sums within a node under "hierarchical". By default "none"."""
     feedback: Feedback | None
+    token_width: int
+    """For activations, the values in each token. No block then spans two, and "auto" ends in "rot8"."""
 
 
 class Comm:
@@ -247,6 +249,7 @@ class Comm:
         codec: str | None = None,
         algorithm: str | None = None,
         intra_codec: str | None = None,
+        token_width: int = 0,
         feedback: Feedback | None = None,
     ) -> None:
         for buffer in buffers:
@@ -261,6 +264,7 @@ class Comm:
             codec=codec,
             algorithm=algorithm,
             intra_codec=intra_codec,
+            token_width=token_width,
             feedback=handle_of(feedback),
             stream=buffers[0].stream,
             report=report,

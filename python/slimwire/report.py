@@ -22,6 +22,8 @@ class Report:
     """Payload bytes that this rank sent."""
     chunk_bytes: int
     predicted_seconds: float
+    expected_error: float
+    """The L2 norm of the error over that of the result or, where a sum's terms cancel, of the terms."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class QueryOptions(TypedDict, total=False):
     intra_codec: str | None
     feedback: bool
     on_device: bool
+    token_width: int
 
 
 def query(
@@ -62,6 +65,7 @@ def query(
     intra_codec: str | None = None,
     feedback: bool = False,
     on_device: bool = False,
+    token_width: int = 0,
 ) -> Any:
     return _abi.Query(
         collective=_convert.result(_abi.Int, _abi.core.collective_parse, collective),
@@ -75,6 +79,7 @@ def query(
         intra_codec=intra_codec,
         feedback=bool(feedback),
         on_device=bool(on_device),
+        token_width=token_width,
     )
 
 

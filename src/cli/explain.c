@@ -20,7 +20,8 @@ static const char usage[] =
     "  --per-node N       ranks on each node (1)\n"
     "  --profile FILE     the cluster's link profile, or a built-in one such as pcie-25gbe\n"
     "                     (default: SLW_PROFILE, or else typical figures)\n"
-    "  -c, --codec TEXT   a codec or a list a/b/c (auto)\n"
+    "  -c, --codec TEXT   a codec, a list a/b/c, auto (the default) or auto:error=E\n"
+    "  --token-width N    the values are activations, in tokens of N values\n"
     "  --algorithm NAME   price only this plan\n"
     "  --intra-codec C    the codec within a node, under the hierarchical plan (none)\n"
     "  --feedback         the call has error feedback\n"
@@ -37,11 +38,12 @@ typedef struct settings {
 static void print_candidate(void *context, const slw_report *report, double error_bound, int chosen)
 {
     if ((*(int *)context)++ == 0)
-        printf("\n  %-24s %-13s %12s %12s %12s %12s\n", "codec", "algorithm", "predicted", "sent a rank",
-               "chunk", "error bound");
-    printf("%c %-24s %-13s %12s %12s %12s %12.2g\n", chosen ? '*' : ' ', report->codec, report->algorithm,
-           slw_seconds_text(report->predicted_seconds).text, cli_bytes((double)report->wire_bytes).text,
-           cli_bytes((double)report->chunk_bytes).text, error_bound);
+        printf("\n  %-24s %-13s %12s %12s %12s %15s %12s\n", "codec", "algorithm", "predicted", "sent a rank",
+               "chunk", "expected error", "error bound");
+    printf("%c %-24s %-13s %12s %12s %12s %15.2g %12.2g\n", chosen ? '*' : ' ', report->codec,
+           report->algorithm, slw_seconds_text(report->predicted_seconds).text,
+           cli_bytes((double)report->wire_bytes).text, cli_bytes((double)report->chunk_bytes).text,
+           report->expected_error, error_bound);
 }
 
 static void print_buffers(const slw_profile *profile, bool on_device)
@@ -59,6 +61,8 @@ static slw_status explain(settings *given, slw_profile **profile)
     bool per_rank = query->collective != SLW_ALLREDUCE && query->collective < SLW_BROADCAST;
     size_t ranks = (size_t)query->nodes * (size_t)query->ranks_per_node;
     query->count = given->size / slw_dtype_size(query->dtype) / (per_rank ? ranks : 1);
+    if (query->token_width && query->count > query->token_width)
+        query->count -= query->count % query->token_width;
     if (query->count == 0 && given->size > 0)
         return slw_fail(SLW_ERR_ARG, "--size is %s, which is less than one %s%s", given->size_text,
                         slw_dtype_name(query->dtype), per_rank ? " for each rank" : "");
@@ -83,6 +87,7 @@ static slw_status explain(settings *given, slw_profile **profile)
     int rows = 0;
     SLW_TRY(slw_explain(*profile, query, NULL, print_candidate, &rows));
     puts("\n* The choice: the first codec of the list whose time is within 10% of the best.\n"
+         "  The expected error is an L2 norm, over that of the result or, where terms cancel, of the terms.\n"
          "  The error bound is a fraction of the largest input magnitude in a value's block.");
     return SLW_OK;
 }
@@ -118,6 +123,8 @@ static slw_status parse_option(int option, char **argv, settings *given)
     case 'i':
         query->intra_codec = optarg;
         return SLW_OK;
+    case 'w':
+        return cli_parse_size("--token-width", optarg, &query->token_width);
     case 'f':
         query->feedback = 1;
         return SLW_OK;
@@ -137,19 +144,13 @@ static slw_status parse_option(int option, char **argv, settings *given)
 
 int cli_explain(int argc, char **argv)
 {
-    static const struct option options[] = {{"size", 1, NULL, 's'},
-                                            {"nodes", 1, NULL, 'N'},
-                                            {"per-node", 1, NULL, 'P'},
-                                            {"profile", 1, NULL, 'p'},
-                                            {"codec", 1, NULL, 'c'},
-                                            {"algorithm", 1, NULL, 'a'},
-                                            {"intra-codec", 1, NULL, 'i'},
-                                            {"feedback", 0, NULL, 'f'},
-                                            {"device", 1, NULL, 'D'},
-                                            {"datatype", 1, NULL, 'd'},
-                                            {"op", 1, NULL, 'o'},
-                                            {"help", 0, NULL, 'h'},
-                                            {0}};
+    static const struct option options[] = {{"size", 1, NULL, 's'},        {"nodes", 1, NULL, 'N'},
+                                            {"per-node", 1, NULL, 'P'},    {"profile", 1, NULL, 'p'},
+                                            {"codec", 1, NULL, 'c'},       {"algorithm", 1, NULL, 'a'},
+                                            {"intra-codec", 1, NULL, 'i'}, {"token-width", 1, NULL, 'w'},
+                                            {"feedback", 0, NULL, 'f'},    {"device", 1, NULL, 'D'},
+                                            {"datatype", 1, NULL, 'd'},    {"op", 1, NULL, 'o'},
+                                            {"help", 0, NULL, 'h'},        {0}};
     settings given = {.query = {sizeof given.query, .nodes = 2, .ranks_per_node = 1, .codec = "auto"},
                       .profile_path = getenv("SLW_PROFILE")};
     slw_status status = SLW_OK;

@@ -11,6 +11,7 @@
 #include "cli/cli.h"
 #include "cli/link_table.h"
 #include "comm/comm.h"
+#include "comm/probe/codecs.h"
 #include "core/error.h"
 #include "core/util.h"
 #include "link/profile.h"
@@ -25,8 +26,6 @@ static const char usage[] =
     "  --seconds S        measure for about this long (2)\n"
     "  --device NAME      cpu (the default), or cuda to measure the GPUs, their links and NCCL too\n"
     "  --name TEXT        the profile's name\n";
-
-static const char *const codecs[] = {"float16", "bfloat16", "int8", "int4", "sign", "topk_int8:ratio=0.01"};
 
 enum { SMALLEST = 256, LARGE = 16 << 20, LARGEST = 1 << 30 };
 
@@ -46,7 +45,7 @@ static bool has_nccl(const slw_comm *comm)
 static slw_status would_pay(const slw_profile *profile, const slw_comm *comm, const char *codec, size_t bytes,
                             bool *pays)
 {
-    char list[64];
+    char list[8 + SLW_CODEC_TEXT_CAPACITY];
     snprintf(list, sizeof list, "none/%s", codec);
     slw_report report = SLW_REPORT_INIT;
     int nodes = slw_comm_nodes(comm);
@@ -101,13 +100,14 @@ static slw_status report(const settings *given, const slw_comm *comm)
             cli_print_link(&profile, link_class);
 
     printf("\n%-22s %12s %12s %12s %14s\n", "codec", "encode GB/s", "decode GB/s", "pays from", "pays below");
-    for (size_t i = 0; i < SLW_COUNT_OF(codecs); i++) {
-        char name[16];
-        snprintf(name, sizeof name, "%.*s", (int)strcspn(codecs[i], ":"), codecs[i]);
-        slw_codec_speed speed = slw_profile_speed_or_default(&profile, has_nccl(comm), name);
-        printf("%-22s %12.1f %12.1f", codecs[i], speed.encode * 4e-9, speed.decode * 4e-9);
-        SLW_TRY(print_break_even_size(&profile, comm, codecs[i]));
-        SLW_TRY(print_break_even_speed(profile, comm, codecs[i]));
+    for (size_t id = SLW_CODEC_FLOAT32 + 1; id < SLW_NAMED_CODECS; id++) {
+        slw_codec codec = slw_probe_codec(id);
+        char text[SLW_CODEC_TEXT_CAPACITY];
+        slw_codec_format(&codec, text);
+        slw_codec_speed speed = slw_profile_speed_or_default(&profile, has_nccl(comm), &codec);
+        printf("%-22s %12.1f %12.1f", text, speed.encode * 4e-9, speed.decode * 4e-9);
+        SLW_TRY(print_break_even_size(&profile, comm, text));
+        SLW_TRY(print_break_even_speed(profile, comm, text));
     }
     puts("\nSpeeds are of float32, on the slowest rank. A codec pays where it is predicted to make an "
          "all-reduce\n"

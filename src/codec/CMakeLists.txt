@@ -1,12 +1,12 @@
 target_sources(slimwire_objects PRIVATE
-  backlog.c cast.c codec.c combine.c dense.c envelope.c exact.c feedback.c frame_decode.c frame_encode.c
-  frame_format.c integer.c layout.c patch.c plain.c scratch.c sign.c sparse.c stream.c sum.c topk.c
+  backlog.c cast.c combine.c envelope.c exact.c feedback.c frame_decode.c frame_encode.c frame_format.c layout.c
+  ops.c patch.c plain.c rotated.c scaled.c scratch.c sparse.c stream.c sum.c text.c topk.c traits.c
   kernels/crc32c.c kernels/kernels.c kernels/scalar.c)
 
 # Compiles the vector kernels for one instruction set.
 function(slw_add_vector_kernels name flags)
   string(TOUPPER ${name} upper)
-  add_library(codec_${name} OBJECT kernels/blocks.c kernels/loops.c ${ARGN})
+  add_library(codec_${name} OBJECT kernels/blocks.c kernels/loops.c kernels/rotation.c ${ARGN})
   target_include_directories(codec_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   target_compile_options(codec_${name} PRIVATE ${flags} -DSLW_VECTOR_${upper})
   foreach(library slimwire slimwire_internal)

@@ -23,29 +23,29 @@ typedef int64_t slw_i64 SLW_UNALIGNED;
 enum { SLW_MAGNITUDE_MASK = 0x7fffffff, SLW_INFINITY_BITS = 0x7f800000, SLW_NAN_BITS = 0x7fc00000 };
 
 /* Orders as the magnitude does, with the NaNs last. */
-static inline uint32_t slw_magnitude_bits(float value)
+SLW_PORTABLE uint32_t slw_magnitude_bits(float value)
 {
     return slw_float_bits(value) & SLW_MAGNITUDE_MASK;
 }
 
-static inline bool slw_is_finite(float value)
+SLW_PORTABLE bool slw_is_finite(float value)
 {
     return slw_magnitude_bits(value) < SLW_INFINITY_BITS;
 }
 
-static inline float slw_canonical(float value)
+SLW_PORTABLE float slw_canonical(float value)
 {
     return value == value ? value : slw_bits_float(SLW_NAN_BITS);
 }
 
 /* Whether a product by 1 / value is the same as a division by it. */
-static inline bool slw_has_exact_reciprocal(float value)
+SLW_PORTABLE bool slw_has_exact_reciprocal(float value)
 {
     return (slw_float_bits(value) & 0x7fffff) == 0 && value >= 0x1p-126f && value <= 0x1p126f;
 }
 
 /* The gap from a finite magnitude to the next float up. */
-static inline float slw_last_place(float magnitude)
+SLW_PORTABLE float slw_last_place(float magnitude)
 {
     uint32_t exponent = slw_float_bits(magnitude) >> 23;
     return slw_bits_float(exponent > 23 ? (exponent - 23) << 23 : 1u << (exponent ? exponent - 1 : 0));

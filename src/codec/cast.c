@@ -1,37 +1,22 @@
-/* The codecs that only change the float type. */
-#include "codec/layout.h"
+/* Payloads of the casts. */
+#include "codec/dense.h"
+#include "core/util.h"
 
-const slw_codec_ops slw_ops_float32 = {
-    .name = "float32", .alias = "fp32", .id = SLW_CODEC_FLOAT32, .bits = 32};
-
-const slw_codec_ops slw_ops_float16 = {
-    .name = "float16",
-    .alias = "fp16",
-    .id = SLW_CODEC_FLOAT16,
-    .bits = 16,
-    .error_bound = 0x1p-11,
-};
-
-const slw_codec_ops slw_ops_bfloat16 = {
-    .name = "bfloat16",
-    .alias = "bf16",
-    .id = SLW_CODEC_BFLOAT16,
-    .bits = 16,
-    .error_bound = 0x1p-8,
-};
-
-const slw_codec_ops slw_ops_float64 = {.id = SLW_CODEC_FLOAT64, .bits = 64};
-
-const slw_codec_ops *slw_ops_of_dtype(slw_dtype dtype)
+slw_dense_layout slw_cast_arrange(const slw_codec_ops *ops, size_t block, size_t count)
 {
-    switch (dtype) {
-    case SLW_FLOAT16:
-        return &slw_ops_float16;
-    case SLW_BFLOAT16:
-        return &slw_ops_bfloat16;
-    case SLW_FLOAT64:
-        return &slw_ops_float64;
-    default:
-        return &slw_ops_float32;
-    }
+    (void)block;
+    size_t size = count * ops->bits / 8;
+    return (slw_dense_layout){ops, count, slw_max(count, 1), size, size, size, size};
+}
+
+void slw_cast_encode(const slw_kernels *kernels, const slw_dense_layout *layout, uint8_t *payload,
+                     size_t start, size_t count, const slw_f32 *x)
+{
+    kernels->encode[layout->ops->id](x, count, 1, payload + start * layout->ops->bits / 8);
+}
+
+void slw_cast_decode(const slw_kernels *kernels, const slw_dense_layout *layout, const uint8_t *payload,
+                     size_t start, size_t count, const slw_f32 *base, slw_f32 *out)
+{
+    kernels->decode[layout->ops->id](payload + start * layout->ops->bits / 8, count, 1, base, out);
 }

@@ -24,6 +24,9 @@ slw_status slw_codec_parse(const char *text, size_t length, slw_codec *codec);
 /* Copies `text` in lower case, without white space or a byte-order mark. Errors begin with `what`. */
 slw_status slw_codec_fold(const char *what, const char *text, size_t length, char *folded, size_t capacity);
 
+/* Reads a number in (0, 1] from `length` bytes of folded text, in any locale. */
+bool slw_parse_fraction(const char *text, size_t length, double *ratio);
+
 /* The canonical spelling, without defaults. It parses back to the same codec. */
 void slw_codec_format(const slw_codec *codec, char text[SLW_CODEC_TEXT_CAPACITY]);
 
@@ -39,10 +42,16 @@ bool slw_codec_is_sparse(const slw_codec *codec);
 /* A tensor may be cut at multiples of this without changing a decoded value. 0 if it may not be cut. */
 size_t slw_codec_granule(const slw_codec *codec);
 
+/* Changes the codec's block, if need be, so that none spans two tokens of `width` values. */
+void slw_codec_fit_to_tokens(slw_codec *codec, size_t width);
+
 /* `dtype` matters only to "none". A count of 0 has an empty payload. */
 size_t slw_codec_payload_size(const slw_codec *codec, size_t count, slw_dtype dtype);
 
 /* The worst error of one encoding, as a fraction of the largest magnitude in the value's block. */
 double slw_codec_error_bound(const slw_codec *codec, slw_dtype dtype);
+
+/* As in slw_codec_info, for a tensor of `count` values. */
+double slw_codec_expected_error(const slw_codec *codec, size_t count, slw_dtype dtype);
 
 #endif

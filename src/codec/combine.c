@@ -4,6 +4,7 @@
 #include "codec/dense.h"
 #include "codec/exact.h"
 #include "codec/patch.h"
+#include "codec/rotated.h"
 #include "codec/stream.h"
 #include "codec/topk.h"
 #include "core/copy.h"
@@ -84,7 +85,8 @@ static void keep_dense_error(writer *w, const slw_dense_layout *layout, size_t s
 static bool is_canonical(const slw_sum *sum)
 {
     const slw_source *first = sum->sources;
-    return sum->source_count != 1 || first->is_sparse || (first->dense.ops->scale && first->term.weight == 1);
+    return sum->source_count != 1 || first->is_sparse ||
+           (first->dense.ops->family != SLW_FAMILY_CAST && first->term.weight == 1);
 }
 
 /* Decodes a lone dense term straight past the cache, as far as a kernel can. Gives the values taken care of.
@@ -210,13 +212,28 @@ static void write_long_blocks(writer *w, const slw_dense_layout *layout)
     }
 }
 
+static void write_rotated(writer *w, const slw_dense_layout *layout)
+{
+    for (size_t start = 0, end; start < layout->count; start = end) {
+        end = start + SLW_TILE;
+        end = end < layout->count ? end - slw_rotated_offset(layout, end) : layout->count;
+        const slw_f32 *sums = slw_sum_read(w->sum, start, end - start, w->sum->partial);
+        slw_dense_encode(w->kernels, layout, w->output, start, end - start,
+                         slw_sum_divide(w->sum, sums, end - start));
+        keep_dense_error(w, layout, start, end - start, sums);
+        wrote(w, slw_rotated_codes_at(layout, end));
+    }
+}
+
 static void write_dense(writer *w)
 {
     const slw_combination *job = w->job;
     slw_dense_layout layout =
         slw_dense_layout_of(slw_codec_dense_ops(job->codec, job->dtype), job->codec->block, job->count);
-    if (!layout.ops->scale)
+    if (layout.ops->family == SLW_FAMILY_CAST)
         write_cast(w, &layout);
+    else if (layout.ops->family == SLW_FAMILY_ROTATED)
+        write_rotated(w, &layout);
     else if (layout.block <= SLW_TILE)
         write_short_blocks(w, &layout);
     else

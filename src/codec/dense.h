@@ -4,10 +4,22 @@
 
 #include "codec/kernels/kernels.h"
 
-/* Decodes `count` values from `start`, and adds them to `base` if there is one, as a decode kernel does.
- * Without a base, a codec with blocks gives only the canonical NaN. */
-void slw_dense_decode(const slw_kernels *kernels, const slw_dense_layout *layout, const uint8_t *payload,
-                      size_t start, size_t count, const slw_f32 *base, slw_f32 *out);
+slw_dense_arranger slw_cast_arrange, slw_scaled_arrange;
+slw_dense_encoder slw_cast_encode, slw_scaled_encode;
+slw_dense_decoder slw_cast_decode, slw_scaled_decode;
+
+static inline void slw_dense_encode(const slw_kernels *kernels, const slw_dense_layout *layout,
+                                    uint8_t *payload, size_t start, size_t count, const slw_f32 *x)
+{
+    layout->ops->encode(kernels, layout, payload, start, count, x);
+}
+
+static inline void slw_dense_decode(const slw_kernels *kernels, const slw_dense_layout *layout,
+                                    const uint8_t *payload, size_t start, size_t count, const slw_f32 *base,
+                                    slw_f32 *out)
+{
+    layout->ops->decode(kernels, layout, payload, start, count, base, out);
+}
 
 /* The whole blocks of a payload that are still to be decoded past the cache. */
 typedef struct slw_dense_stream {
@@ -23,10 +35,6 @@ slw_dense_stream slw_dense_stream_open(const slw_kernels *kernels, const slw_den
 /* A fence must follow. */
 void slw_dense_stream_finish(slw_dense_stream *stream);
 
-/* Encodes `count` values from `start`. If the codec has blocks, these are whole ones. */
-void slw_dense_encode(const slw_kernels *kernels, const slw_dense_layout *layout, uint8_t *payload,
-                      size_t start, size_t count, const slw_f32 *x);
-
 /* Sums to encode, of which the last term may be still to add. */
 typedef struct slw_dense_input {
     const slw_f32 *values;
@@ -35,7 +43,7 @@ typedef struct slw_dense_input {
     slw_f32 *sums;         /* With an addend, this gets all the sums, with any NaN. It may be `values`. */
 } slw_dense_input;
 
-/* The same for sums / divisor under a codec with blocks, as far as a block kernel can go. Gives the values
+/* Encodes sums / divisor under a scaled codec, as far as a block kernel can go. Gives the values
  * done. If there is a `residual`, which starts where the payload does, theirs is written. A stream `beside`
  * of the same codec moves on as far, or to its end. */
 size_t slw_dense_encode_quickly(const slw_kernels *kernels, const slw_dense_layout *layout, uint8_t *payload,

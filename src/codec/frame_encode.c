@@ -87,7 +87,8 @@ static slw_status encode(slw_payload_writer *writer, const void *src, size_t cou
     if (size)
         *size = needed;
     if (call->report) {
-        slw_report report = {.wire_bytes = needed};
+        slw_report report = {.wire_bytes = needed,
+                             .expected_error = slw_codec_expected_error(&held.codec, count, dtype)};
         slw_codec_format(&held.codec, report.codec);
         slw_options_write(call->report, &report, sizeof report);
     }

@@ -54,9 +54,9 @@ static bool names_a_codec(const frame_header *header, const slw_codec *codec)
     if (!codec->ops || header->block > SLW_MAX_COUNT)
         return false;
     if (slw_codec_is_sparse(codec))
-        return codec->values && codec->values->bits && header->ratio > 0 && header->ratio <= 1;
+        return codec->values && codec->values->sparse_name && header->ratio > 0 && header->ratio <= 1;
     return !header->values && header->ratio == 0 && !signbit(header->ratio) &&
-           (codec->ops->scale || !header->block);
+           (codec->ops->block_key || !header->block);
 }
 
 static slw_status read_header(const void *frame, size_t size, slw_frame_contents *held)

@@ -10,23 +10,6 @@ static size_t word_bytes(size_t bits)
     return 4 * slw_div_up(bits, 32);
 }
 
-const slw_codec_ops *slw_codec_dense_ops(const slw_codec *codec, slw_dtype dtype)
-{
-    return slw_codec_is_none(codec) ? slw_ops_of_dtype(dtype) : codec->ops;
-}
-
-slw_dense_layout slw_dense_layout_of(const slw_codec_ops *ops, size_t block, size_t count)
-{
-    slw_dense_layout layout = {.ops = ops, .count = count};
-    layout.block = ops->scale && block && block < count ? block : slw_max(count, 1);
-    layout.block_bytes = slw_div_up(layout.block * ops->bits, 8);
-    size_t whole = count / layout.block, rest = count % layout.block;
-    layout.code_bytes = whole * layout.block_bytes + slw_div_up(rest * ops->bits, 8);
-    layout.scales = ops->scale ? slw_round_up(layout.code_bytes, 4) : layout.code_bytes;
-    layout.size = layout.scales + (ops->scale ? sizeof(float) * (whole + (rest != 0)) : 0);
-    return layout;
-}
-
 size_t slw_topk_count(size_t count, double ratio)
 {
     SLW_DEFAULT_FLOAT_MODE();
@@ -57,12 +40,21 @@ slw_span_layout slw_span_layout_of(const slw_codec *codec, size_t count)
     return span;
 }
 
-size_t slw_codec_payload_size(const slw_codec *codec, size_t count, slw_dtype dtype)
+size_t slw_tensor_size(const slw_codec *codec, size_t count, slw_dtype dtype)
 {
-    if (count == 0 || slw_codec_is_none(codec))
-        return count * slw_dtype_size(dtype);
-    if (!slw_codec_is_sparse(codec))
-        return slw_dense_layout_of(codec->ops, codec->block, count).size;
+    (void)codec;
+    return count * slw_dtype_size(dtype);
+}
+
+size_t slw_dense_size(const slw_codec *codec, size_t count, slw_dtype dtype)
+{
+    (void)dtype;
+    return slw_dense_layout_of(codec->ops, codec->block, count).size;
+}
+
+size_t slw_sparse_size(const slw_codec *codec, size_t count, slw_dtype dtype)
+{
+    (void)dtype;
     size_t length = slw_span_length(codec, count), rest = count % length;
     return count / length * slw_span_layout_of(codec, length).size +
            (rest ? slw_span_layout_of(codec, rest).size : 0);

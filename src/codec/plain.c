@@ -18,9 +18,9 @@ typedef struct plain_mode {
 } plain_mode;
 
 static const plain_mode modes[] = {
-    {"float32", &slw_ops_float32, false}, {"float16", &slw_ops_float16, false},
-    {"int8", &slw_ops_int8, false},       {"topk", &slw_ops_float32, true},
-    {"topk_int8", &slw_ops_int8, true},
+    {"float32", &slw_codecs[SLW_CODEC_FLOAT32], false}, {"float16", &slw_codecs[SLW_CODEC_FLOAT16], false},
+    {"int8", &slw_codecs[SLW_CODEC_INT8], false},       {"topk", &slw_codecs[SLW_CODEC_FLOAT32], true},
+    {"topk_int8", &slw_codecs[SLW_CODEC_INT8], true},
 };
 
 enum { COUNTS_SIZE = 8 };

@@ -142,7 +142,7 @@ void slw_sum_fetch(const slw_sum *sum, size_t start, size_t count)
 {
     for (size_t i = 0; i < sum->source_count; i++) {
         const slw_source *source = &sum->sources[i];
-        if (source->is_sparse || source->dense.ops->scale)
+        if (source->is_sparse || source->dense.ops->family != SLW_FAMILY_CAST)
             continue;
         size_t width = source->dense.ops->bits / 8;
         __builtin_prefetch((const uint8_t *)source->term.data + start * width);

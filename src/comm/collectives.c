@@ -60,8 +60,12 @@ static slw_status prepare(slw_comm *comm, slw_job *job, const slw_call *call, bo
     if (comm->device.locate)
         SLW_TRY(comm->device.locate(comm->device.context, job));
 
-    slw_wish wish = {*shape, call->codec, call->algorithm, call->intra_codec,
-                     slw_shape_reduces(shape) && job->feedback};
+    slw_wish wish = {*shape,
+                     call->codec,
+                     call->algorithm,
+                     call->intra_codec,
+                     slw_shape_reduces(shape) && job->feedback,
+                     call->token_width};
     bool logs = !comm->is_silent && (is_pairwise ? !is_receive : self == 0);
     SLW_TRY(slw_selector_choose(&comm->selector, &comm->cluster, &wish, logs, &job->choice));
     if (!job->feedback)

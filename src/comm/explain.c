@@ -25,7 +25,8 @@ static slw_status explain(const slw_profile *profile, const slw_query *query, co
                                .target = query->collective == SLW_SENDRECV ? layout->ranks - 1 : 0},
                      .codec = query->codec,
                      .algorithm = query->algorithm,
-                     .intra_codec = query->intra_codec};
+                     .intra_codec = query->intra_codec,
+                     .token_width = query->token_width};
     wish.has_feedback = slw_shape_reduces(&wish.shape) && query->feedback;
     wish.shape.op = slw_shape_reduces(&wish.shape) ? query->op : SLW_SUM;
     SLW_TRY(slw_shape_check(&wish.shape, layout->ranks));

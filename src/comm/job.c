@@ -82,8 +82,10 @@ void slw_choice_report(const slw_choice *choice, size_t wire_bytes, slw_report *
 {
     if (!report)
         return;
-    slw_report full = {
-        .wire_bytes = wire_bytes, .chunk_bytes = choice->chunk_bytes, .predicted_seconds = choice->seconds};
+    slw_report full = {.wire_bytes = wire_bytes,
+                       .chunk_bytes = choice->chunk_bytes,
+                       .predicted_seconds = choice->seconds,
+                       .expected_error = choice->expected_error};
     memcpy(full.codec, choice->codec_text, sizeof full.codec);
     memcpy(full.algorithm, slw_choice_algorithm_name(choice), strlen(slw_choice_algorithm_name(choice)));
     slw_options_write(report, &full, sizeof full);

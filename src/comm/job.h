@@ -34,7 +34,7 @@ typedef struct slw_choice {
     bool is_native; /* NCCL's own call does the work, and `algorithm` only stands in for it in the price. */
     size_t chunk_bytes; /* The size of message to aim for. */
     int lag;            /* How many chunks each stage runs ahead of the next. */
-    double seconds;
+    double seconds, expected_error;
     size_t wire_bytes; /* Of the rank that was priced. */
     char codec_text[SLW_CODEC_TEXT_CAPACITY];
     uint64_t digest; /* Of the shape, and all the above that ranks must agree on. */

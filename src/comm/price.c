@@ -52,8 +52,7 @@ struct cost {
 
 static struct cost cost_of(const struct simulation *sim, const slw_codec *codec)
 {
-    slw_codec_speed speed =
-        slw_profile_speed_or_default(sim->cluster->profile, sim->on_gpu, slw_codec_name(codec));
+    slw_codec_speed speed = slw_profile_speed_or_default(sim->cluster->profile, sim->on_gpu, codec);
     struct cost cost = {1 / speed.encode, 1 / speed.decode, 1 / speed.accumulate};
     if (slw_codec_is_none(codec)) {
         double width = (double)slw_dtype_size(sim->job->shape.dtype) / sizeof(float);

@@ -19,7 +19,6 @@
     F(bool, slw_codec_is_none, (const slw_codec *a), (a)) \
     F(bool, slw_codec_is_sparse, (const slw_codec *a), (a)) \
     F(const slw_codec_ops *, slw_codec_dense_ops, (const slw_codec *a, slw_dtype b), (a, b)) \
-    F(slw_dense_layout, slw_dense_layout_of, (const slw_codec_ops *a, size_t b, size_t c), (a, b, c)) \
     F(slw_span_layout, slw_span_layout_of, (const slw_codec *a, size_t b), (a, b)) \
     F(size_t, slw_span_length, (const slw_codec *a, size_t b), (a, b)) \
     P(slw_feedback_release, (slw_feedback *a), (a)) \
@@ -49,7 +48,7 @@
     F(slw_status, slw_comm_attach_device, (slw_comm *a, const slw_device *b), (a, b)) \
     F(slw_status, slw_comm_settle, (slw_comm *a), (a)) \
     F(slw_status, slw_comm_share_status, (slw_comm *a, slw_status b), (a, b)) \
-    F(slw_status, slw_probe_codec, (size_t a, slw_codec *b), (a, b)) \
+    F(slw_codec, slw_probe_codec, (size_t a), (a)) \
     P(slw_probe_fill, (float *a, size_t b), (a, b)) \
     P(slw_probe_work_init, (slw_probe_work *a, const slw_codec *b, slw_probe_kind c, size_t d, void *e, \
                             void *f), (a, b, c, d, e, f)) \

@@ -1,8 +1,8 @@
 #include "comm/select.h"
 
 #include <math.h>
-#include <string.h>
 
+#include "codec/ops.h"
 #include "codec/stream.h"
 #include "comm/plan/algorithm.h"
 #include "core/dtype.h"
@@ -24,56 +24,20 @@ static const double second_selection_must_gain = 1.25;
 enum { MAX_LAG = 64, SMALLEST_CHUNK = 4096, DEVICE_CHUNK = 4 << 20 };
 enum { MOST_MESSAGES = 4, FEWEST_BATCHES = 16, CACHED_ARENA = 1 << 20 };
 
-struct codec_list {
-    slw_codec codecs[SLW_MAX_LISTED_CODECS];
-    size_t count;
+/* A wish's text, parsed. */
+struct terms {
+    slw_codec_list list;
+    slw_codec intra;
+    const slw_algorithm *named; /* NULL if any may be picked. */
 };
-
-static bool is_auto(const char *text)
-{
-    char folded[256];
-    return !strchr(text, '/') &&
-           slw_codec_fold("the codec", text, strlen(text), folded, sizeof folded) == SLW_OK &&
-           strcmp(folded, "auto") == 0;
-}
-
-static slw_status parse_list(const char *text, struct codec_list *list)
-{
-    const char *item = !text ? "none" : is_auto(text) ? "none/bfloat16/int8" : text;
-    for (list->count = 0;; item++) {
-        if (list->count == SLW_MAX_LISTED_CODECS)
-            return slw_fail(SLW_ERR_ARG, "the list \"%.200s\" has more than %d codecs", text,
-                            SLW_MAX_LISTED_CODECS);
-        size_t length = strcspn(item, "/");
-        SLW_TRY(slw_codec_parse(item, length, &list->codecs[list->count++]));
-        item += length;
-        if (!*item)
-            return SLW_OK;
-    }
-}
-
-static slw_status require_exact(const slw_shape *shape, struct codec_list *list)
-{
-    if (slw_dtype_is_float(shape->dtype) && (shape->op == SLW_SUM || shape->op == SLW_AVG))
-        return SLW_OK;
-    if (list->count == 1 && !slw_codec_is_none(&list->codecs[0]))
-        return slw_fail(
-            SLW_ERR_ARG,
-            "the codec \"%s\" is lossy, but %s%s is always exact; use \"none\", a list or \"auto\"",
-            slw_codec_name(&list->codecs[0]), slw_dtype_is_float(shape->dtype) ? "the operation " : "",
-            slw_dtype_is_float(shape->dtype) ? slw_op_name(shape->op) : slw_dtype_name(shape->dtype));
-    *list = (struct codec_list){{slw_codec_none()}, 1};
-    return SLW_OK;
-}
 
 static slw_status parse_intra(const slw_wish *wish, slw_codec *intra)
 {
-    struct codec_list list;
-    SLW_TRY(parse_list(wish->intra_codec, &list));
+    slw_codec_list list;
+    SLW_TRY(slw_codec_list_parse(wish->intra_codec, &wish->shape, wish->token_width, &list));
     if (list.count > 1)
         return slw_fail(SLW_ERR_ARG, "intra_codec is \"%.200s\", but must be a single codec",
                         wish->intra_codec);
-    SLW_TRY(require_exact(&wish->shape, &list));
     *intra = list.codecs[0];
     return SLW_OK;
 }
@@ -87,7 +51,7 @@ static bool selects_twice(const slw_algorithm *algorithm, slw_collective collect
 
 static bool is_cast(const slw_codec *codec)
 {
-    return !slw_codec_is_sparse(codec) && slw_codec_granule(codec) == 1;
+    return slw_codec_is_none(codec) || codec->ops->family == SLW_FAMILY_CAST;
 }
 
 /* Such a sum takes so little arithmetic that its time goes with the memory it has in flight, which a price
@@ -142,6 +106,18 @@ static slw_choice make_choice(const slw_shape *shape, const slw_codec *codec, co
     if (has_partial_sums && slw_codec_is_none(codec) && slw_dtype_size(shape->dtype) == 2)
         choice.partial = slw_codec_float32();
     return choice;
+}
+
+/* The errors of separate encodings are independent, so their squares add. */
+static double expected_error(const slw_shape *shape, const slw_choice *choice, const slw_layout *layout)
+{
+    int roundings = choice->algorithm->plans[shape->collective].outline(layout).roundings;
+    double each = slw_codec_expected_error(&choice->codec, shape->count, shape->dtype);
+    double within = slw_codec_expected_error(&choice->intra, shape->count, shape->dtype);
+    double squares = within * within;
+    for (int i = 0; i < roundings; i++)
+        squares += (1 + squares) * each * each;
+    return sqrt(squares);
 }
 
 static slw_status try_pipeline(const slw_cluster *cluster, slw_job *job, size_t chunk_bytes, int lag,
@@ -248,51 +224,89 @@ static void seal(const slw_shape *shape, slw_choice *choice)
     choice->digest = slw_hash_text(digest, slw_choice_algorithm_name(choice));
 }
 
+/* Appends a candidate for each algorithm that suits the codec and the budget. Gives the best, or SIZE_MAX. */
+static slw_status price_codec(const slw_cluster *cluster, const slw_wish *wish, const slw_codec *codec,
+                              const struct terms *terms, slw_plan *plan, slw_candidates *candidates,
+                              size_t *best)
+{
+    slw_choice *choices = candidates->choices;
+    size_t first = candidates->count;
+    bool is_native = suits_nccl(&wish->shape, codec, &terms->intra, terms->named);
+    *best = SIZE_MAX;
+    for (const slw_algorithm *const *algorithm = slw_algorithms; *algorithm; algorithm++) {
+        if (terms->named ? *algorithm != terms->named
+                         : !is_eligible(*algorithm, wish, codec, cluster->layout))
+            continue;
+        slw_choice *choice = &choices[candidates->count];
+        *choice = make_choice(&wish->shape, codec, &terms->intra, *algorithm);
+        choice->is_native = is_native;
+        choice->expected_error = expected_error(&wish->shape, choice, cluster->layout);
+        if (choice->expected_error > terms->list.budget)
+            continue;
+        SLW_TRY(tune(cluster, &wish->shape, plan, choice));
+        bool loses_more = selects_twice(*algorithm, wish->shape.collective, codec, cluster->layout);
+        double must_gain = loses_more ? second_selection_must_gain : change_must_gain;
+        if (*best == SIZE_MAX || choice->seconds * must_gain < choices[*best].seconds)
+            *best = candidates->count;
+        candidates->count++;
+    }
+    if (is_native) {
+        choices[first] = choices[*best];
+        *best = first;
+        candidates->count = first + 1;
+    }
+    return SLW_OK;
+}
+
+/* The cluster that codecs and plans are compared on. Its chunk sizes follow from the profile alone, so
+ * neither the caller's nor the transport's can change a result. */
+static slw_cluster standard_cluster(const slw_cluster *cluster)
+{
+    slw_cluster standard = {cluster->profile, cluster->layout, SLW_DEFAULT_CHUNK, SLW_DEFAULT_INTRA_CHUNK,
+                            false};
+    slw_link between = slw_profile_link_or_default(cluster->profile, SLW_LINK_INTER_NODE);
+    slw_link within = slw_profile_link_or_default(cluster->profile, SLW_LINK_INTRA_NODE);
+    /* A transport whose messages are this costly to start has larger ones. */
+    if (enough_for_core(&between) >= 4 * SLW_DEFAULT_CHUNK)
+        standard.chunk_bytes *= 4;
+    if (enough_for_core(&within) >= 4 * SLW_DEFAULT_INTRA_CHUNK)
+        standard.intra_chunk_bytes *= 4;
+    return standard;
+}
+
 slw_status slw_select(const slw_cluster *cluster, const slw_wish *wish, slw_plan *plan,
                       slw_candidates *candidates)
 {
     SLW_DEFAULT_FLOAT_MODE();
-    struct codec_list list;
-    slw_codec intra;
-    const slw_algorithm *named;
-    SLW_TRY(parse_list(wish->codec, &list));
-    SLW_TRY(require_exact(&wish->shape, &list));
-    SLW_TRY(parse_intra(wish, &intra));
-    SLW_TRY(slw_algorithm_find(wish->algorithm, wish->shape.collective, &named));
+    struct terms terms;
+    SLW_TRY(slw_codec_list_parse(wish->codec, &wish->shape, wish->token_width, &terms.list));
+    SLW_TRY(parse_intra(wish, &terms.intra));
+    SLW_TRY(slw_algorithm_find(wish->algorithm, wish->shape.collective, &terms.named));
 
+    slw_cluster standard = standard_cluster(cluster);
     slw_choice *choices = candidates->choices;
-    size_t best_of[SLW_MAX_LISTED_CODECS] = {0};
+    size_t best_of[SLW_NAMED_CODECS], priced = 0;
     candidates->count = candidates->fastest = 0;
-    for (size_t i = 0; i < list.count; i++) {
-        size_t first = best_of[i] = candidates->count;
-        bool is_native = suits_nccl(&wish->shape, &list.codecs[i], &intra, named);
-        for (const slw_algorithm *const *algorithm = slw_algorithms; *algorithm; algorithm++) {
-            if (named ? *algorithm != named
-                      : !is_eligible(*algorithm, wish, &list.codecs[i], cluster->layout))
-                continue;
-            slw_choice *choice = &choices[candidates->count];
-            *choice = make_choice(&wish->shape, &list.codecs[i], &intra, *algorithm);
-            choice->is_native = is_native;
-            SLW_TRY(tune(cluster, &wish->shape, plan, choice));
-            seal(&wish->shape, choice);
-            bool loses_more =
-                selects_twice(*algorithm, wish->shape.collective, &list.codecs[i], cluster->layout);
-            if (choice->seconds * (loses_more ? second_selection_must_gain : change_must_gain) <
-                choices[best_of[i]].seconds)
-                best_of[i] = candidates->count;
-            candidates->count++;
-        }
-        if (is_native) {
-            choices[first] = choices[best_of[i]];
-            best_of[i] = first;
-            candidates->count = first + 1;
-        }
-        if (choices[best_of[i]].seconds < choices[candidates->fastest].seconds)
-            candidates->fastest = best_of[i];
+    for (size_t i = 0; i < terms.list.count; i++) {
+        SLW_TRY(
+            price_codec(&standard, wish, &terms.list.codecs[i], &terms, plan, candidates, &best_of[priced]));
+        if (best_of[priced] != SIZE_MAX &&
+            choices[best_of[priced++]].seconds < choices[candidates->fastest].seconds)
+            candidates->fastest = best_of[priced - 1];
     }
+    if (priced == 0)
+        return slw_fail(SLW_ERR_ARG,
+                        "the intra_codec %s alone is expected to err by more than the budget of %g",
+                        slw_codec_name(&terms.intra), terms.list.budget);
     candidates->chosen = candidates->fastest;
-    for (size_t i = list.count; i-- > 0;)
+    for (size_t i = priced; i-- > 0;)
         if (choices[best_of[i]].seconds <= exactness_is_worth * choices[candidates->fastest].seconds)
             candidates->chosen = best_of[i];
+
+    if (cluster->chunk_is_fixed || cluster->chunk_bytes != standard.chunk_bytes ||
+        cluster->intra_chunk_bytes != standard.intra_chunk_bytes)
+        SLW_TRY(tune(cluster, &wish->shape, plan, &choices[candidates->chosen]));
+    for (size_t i = 0; i < candidates->count; i++)
+        seal(&wish->shape, &choices[i]);
     return SLW_OK;
 }

@@ -2,16 +2,18 @@
 #ifndef SLW_COMM_SELECT_H
 #define SLW_COMM_SELECT_H
 
+#include "comm/codec_list.h"
 #include "comm/plan/algorithm.h"
 #include "comm/price.h"
 
-enum { SLW_MAX_LISTED_CODECS = 8, SLW_MAX_CANDIDATES = SLW_ALGORITHM_COUNT * SLW_MAX_LISTED_CODECS };
+enum { SLW_MAX_CANDIDATES = SLW_ALGORITHM_COUNT * SLW_NAMED_CODECS };
 
 /* What the caller asked for. */
 typedef struct slw_wish {
     slw_shape shape;
     const char *codec, *algorithm, *intra_codec;
     bool has_feedback;
+    size_t token_width;
 } slw_wish;
 
 /* Each codec with each algorithm, at its best chunk size, in the order of the codec list. */
@@ -20,7 +22,7 @@ typedef struct slw_candidates {
     size_t count, chosen, fastest;
 } slw_candidates;
 
-/* `plan` is scratch. */
+/* `plan` is scratch. The cluster's chunk sizes change only the chosen candidate's chunk size and price. */
 slw_status slw_select(const slw_cluster *cluster, const slw_wish *wish, slw_plan *plan,
                       slw_candidates *candidates);
 

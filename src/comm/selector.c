@@ -64,6 +64,7 @@ slw_status slw_selector_choose(slw_selector *selector, const slw_cluster *cluste
 {
     uint64_t key =
         slw_hash_word(slw_shape_hash(&wish->shape), (uint64_t)wish->has_feedback << 1 | !wish->codec);
+    key = slw_hash_word(key, wish->token_width);
     key = slw_hash_text(slw_hash_text(slw_hash_text(key, wish->codec), wish->algorithm), wish->intra_codec);
     SLW_TRY(slw_buffer_reserve(&selector->cache, SETS * sizeof(struct set), 0));
     struct set *set = (struct set *)selector->cache.data + key % SETS;

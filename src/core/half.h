@@ -6,26 +6,28 @@
 #include <stdint.h>
 #include <string.h>
 
-static inline uint32_t slw_float_bits(float value)
+#include "core/portable.h"
+
+SLW_PORTABLE uint32_t slw_float_bits(float value)
 {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
 }
 
-static inline float slw_bits_float(uint32_t bits)
+SLW_PORTABLE float slw_bits_float(uint32_t bits)
 {
     float value;
     memcpy(&value, &bits, sizeof value);
     return value;
 }
 
-static inline float slw_bf16_to_float(uint16_t half)
+SLW_PORTABLE float slw_bf16_to_float(uint16_t half)
 {
     return slw_bits_float((uint32_t)half << 16);
 }
 
-static inline uint16_t slw_float_to_bf16(float value)
+SLW_PORTABLE uint16_t slw_float_to_bf16(float value)
 {
     uint32_t bits = slw_float_bits(value);
     if ((bits & 0x7fffffff) > 0x7f800000)
@@ -33,7 +35,7 @@ static inline uint16_t slw_float_to_bf16(float value)
     return (uint16_t)((bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
 }
 
-static inline float slw_fp16_to_float(uint16_t half)
+SLW_PORTABLE float slw_fp16_to_float(uint16_t half)
 {
     uint32_t sign = (uint32_t)(half & 0x8000) << 16, rest = half & 0x7fff;
     if (rest >= 0x7c00)
@@ -43,7 +45,7 @@ static inline float slw_fp16_to_float(uint16_t half)
     return slw_bits_float(sign | ((rest << 13) + (112u << 23)));
 }
 
-static inline uint16_t slw_float_to_fp16(float value)
+SLW_PORTABLE uint16_t slw_float_to_fp16(float value)
 {
     uint32_t bits = slw_float_bits(value), sign = (bits >> 16) & 0x8000, rest = bits & 0x7fffffff;
     if (rest > 0x7f800000)

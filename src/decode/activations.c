@@ -20,7 +20,7 @@ slw_status slw_worker_send(slw_worker *worker, const void *activations, size_t t
     SLW_TRY(check_call(worker, tokens));
     slw_report report = SLW_REPORT_INIT;
     SLW_TRY(slw_send(activations, tokens * worker->width, worker->dtype, peer, worker->peers.comm,
-                     SLW_CALL(.codec = worker->codec, .report = &report)));
+                     SLW_CALL(.codec = worker->codec, .token_width = worker->width, .report = &report)));
     worker->activation_bytes += report.wire_bytes;
     return SLW_OK;
 }
@@ -30,7 +30,7 @@ slw_status slw_worker_recv(slw_worker *worker, void *activations, size_t tokens,
     SLW_REQUIRE(worker);
     SLW_TRY(check_call(worker, tokens));
     return slw_recv(activations, tokens * worker->width, worker->dtype, peer, worker->peers.comm,
-                    SLW_CALL(.codec = worker->codec));
+                    SLW_CALL(.codec = worker->codec, .token_width = worker->width));
 }
 
 slw_status slw_worker_allgather(slw_worker *worker, const void *send, void *recv, size_t tokens)
@@ -39,7 +39,7 @@ slw_status slw_worker_allgather(slw_worker *worker, const void *send, void *recv
     SLW_TRY(check_call(worker, tokens));
     slw_report report = SLW_REPORT_INIT;
     SLW_TRY(slw_allgather(send, recv, tokens * worker->width, worker->dtype, worker->peers.comm,
-                          SLW_CALL(.codec = worker->codec, .report = &report)));
+                          SLW_CALL(.codec = worker->codec, .token_width = worker->width, .report = &report)));
     worker->activation_bytes += report.wire_bytes;
     return SLW_OK;
 }

@@ -29,7 +29,7 @@ static slw_status price_activations(slw_worker *worker, const slw_worker_options
     slw_query query =
         *SLW_QUERY(.collective = SLW_ALLGATHER, .count = options->width, .dtype = options->dtype,
                    .nodes = nodes, .ranks_per_node = (worker->peers.ranks + nodes - 1) / nodes,
-                   .codec = options->codec);
+                   .codec = options->codec, .token_width = options->width);
     /* Refuses a bad type or codec now, when all ranks can hear of it. */
     SLW_TRY(slw_explain(profile, &query, NULL, NULL, NULL));
     if (worker->peers.ranks == 1)

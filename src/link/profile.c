@@ -112,15 +112,11 @@ static slw_status check_kind(slw_processor_kind kind)
     return SLW_OK;
 }
 
-/* Gives `row` the codec's own name, whatever its alias or letter case in `text`. */
-static slw_status name_row(const char *text, slw_codec_speed *row)
+static slw_status parse_name(const char *text, slw_codec *codec)
 {
     if (strchr(text, ':'))
         return slw_fail(SLW_ERR_ARG, "speeds are kept by a codec's name alone, but \"%.64s\" has keys", text);
-    slw_codec codec;
-    SLW_TRY(slw_codec_parse(text, strlen(text), &codec));
-    snprintf(row->name, sizeof row->name, "%s", slw_codec_name(&codec));
-    return SLW_OK;
+    return slw_codec_parse(text, strlen(text), codec);
 }
 
 slw_status slw_profile_get_speed(const slw_profile *profile, slw_processor_kind kind, const char *codec,
@@ -131,9 +127,9 @@ slw_status slw_profile_get_speed(const slw_profile *profile, slw_processor_kind 
     SLW_REQUIRE(speed);
     SLW_TRY(check_kind(kind));
     SLW_TRY(slw_options_check(speed, "slw_speed"));
-    slw_codec_speed named;
-    SLW_TRY(name_row(codec, &named));
-    slw_codec_speed row = slw_profile_speed_or_default(profile, kind == SLW_PROCESSOR_GPU, named.name);
+    slw_codec named;
+    SLW_TRY(parse_name(codec, &named));
+    slw_codec_speed row = slw_profile_speed_or_default(profile, kind == SLW_PROCESSOR_GPU, &named);
     slw_speed found = {sizeof found, row.encode, row.decode, row.accumulate};
     slw_options_write(speed, &found, sizeof found);
     return SLW_OK;
@@ -149,7 +145,9 @@ slw_status slw_profile_set_speed(slw_profile *profile, slw_processor_kind kind, 
     slw_speed given = {0};
     SLW_TRY(slw_options_read(speed, &given, sizeof given, "slw_speed"));
     slw_codec_speed row = {.encode = given.encode, .decode = given.decode, .accumulate = given.accumulate};
-    SLW_TRY(name_row(codec, &row));
+    slw_codec named;
+    SLW_TRY(parse_name(codec, &named));
+    snprintf(row.name, sizeof row.name, "%s", slw_codec_name(&named));
     SLW_TRY(slw_check_amount(row.name, "encode", row.encode));
     SLW_TRY(slw_check_amount(row.name, "decode", row.decode));
     SLW_TRY(slw_check_amount(row.name, "accumulate", row.accumulate));

@@ -2,6 +2,7 @@
 #ifndef SLW_LINK_PROFILE_H
 #define SLW_LINK_PROFILE_H
 
+#include "codec/codec.h"
 #include "link/link.h"
 
 enum { SLW_PROFILE_VERSION = 1, SLW_PROFILE_MAX_CODECS = 32 };
@@ -33,7 +34,7 @@ void slw_profile_init(slw_profile *profile);
 /* The profile's link of this class, or else a typical one. */
 slw_link slw_profile_link_or_default(const slw_profile *profile, slw_link_class link_class);
 
-/* The processor's speed for the named codec, or else a typical one. */
-slw_codec_speed slw_profile_speed_or_default(const slw_profile *profile, int on_gpu, const char *codec);
+/* The processor's speed for the codec, or else a typical one. It has no name. */
+slw_codec_speed slw_profile_speed_or_default(const slw_profile *profile, int on_gpu, const slw_codec *codec);
 
 #endif

@@ -1,7 +1,7 @@
 /* What stands in for the figures that a profile leaves out. They are typical values, not measurements. */
 #include <string.h>
 
-#include "core/util.h"
+#include "codec/ops.h"
 #include "link/profile.h"
 
 static const slw_link typical_links[SLW_LINK_CLASS_COUNT] = {
@@ -15,24 +15,6 @@ static const slw_link typical_links[SLW_LINK_CLASS_COUNT] = {
     [SLW_LINK_INTER_NODE] = {sizeof(slw_link), .latency = 30e-6, .bandwidth = 1.25e9, .rate = 0.94,
                              .overhead = 8e-6, .cpu_bandwidth = 2e9},
 };
-
-/* One AVX2 core, and a data-centre GPU with about 2 TB/s of memory bandwidth. Top-k comes last. */
-static const struct typical_codec {
-    const char *name;
-    double cpu[3], gpu[3]; /* Encode, decode, accumulate. */
-} typical_codecs[] = {
-    {"none", {3e9, 3e9, 2.5e9}, {200e9, 200e9, 140e9}},
-    {"float32", {3e9, 3e9, 2.5e9}, {200e9, 200e9, 140e9}},
-    {"float16", {3e9, 3e9, 3e9}, {260e9, 260e9, 170e9}},
-    {"bfloat16", {2.5e9, 3e9, 3e9}, {260e9, 260e9, 170e9}},
-    {"int8", {1.8e9, 3e9, 3e9}, {250e9, 300e9, 180e9}},
-    {"int4", {1.6e9, 2.5e9, 2.5e9}, {250e9, 300e9, 180e9}},
-    {"sign", {2.5e9, 3e9, 3e9}, {300e9, 350e9, 190e9}},
-    {"topk", {0.4e9, 1.5e9, 3e9}, {30e9, 150e9, 200e9}},
-};
-
-enum { TOPK = SLW_COUNT_OF(typical_codecs) - 1 };
-static const char topk_prefix[] = "topk_";
 
 void slw_profile_init(slw_profile *profile)
 {
@@ -61,20 +43,15 @@ static void fill_from(slw_codec_speed *speed, const slw_processor *processor, co
             fill_gaps(speed, row->encode, row->decode, row->accumulate);
 }
 
-slw_codec_speed slw_profile_speed_or_default(const slw_profile *profile, int on_gpu, const char *codec)
+slw_codec_speed slw_profile_speed_or_default(const slw_profile *profile, int on_gpu, const slw_codec *codec)
 {
     slw_codec_speed speed = {0};
-    memcpy(speed.name, codec, strnlen(codec, sizeof speed.name - 1));
-    const char *family = strncmp(codec, topk_prefix, strlen(topk_prefix)) == 0 ? "topk" : codec;
     if (profile) {
-        fill_from(&speed, on_gpu ? &profile->gpu : &profile->cpu, codec);
-        fill_from(&speed, on_gpu ? &profile->gpu : &profile->cpu, family);
+        /* Top-k has one row for all its kinds of value, unless the profile tells them apart. */
+        fill_from(&speed, on_gpu ? &profile->gpu : &profile->cpu, slw_codec_name(codec));
+        fill_from(&speed, on_gpu ? &profile->gpu : &profile->cpu, codec->ops->name);
     }
-    /* A codec that the table lacks is priced as the slowest. */
-    int row = 0;
-    while (row < TOPK && strcmp(typical_codecs[row].name, family) != 0)
-        row++;
-    const double *typical = on_gpu ? typical_codecs[row].gpu : typical_codecs[row].cpu;
-    fill_gaps(&speed, typical[0], typical[1], typical[2]);
+    const slw_typical_speed *typical = on_gpu ? &codec->ops->gpu : &codec->ops->cpu;
+    fill_gaps(&speed, 1e9 * typical->encode, 1e9 * typical->decode, 1e9 * typical->accumulate);
     return speed;
 }

@@ -25,13 +25,16 @@ typedef struct both_codecs {
 
 static both_codecs make_codec(ref_codec reference)
 {
-    static const char *const names[] = {"none", "float32", "float16", "bfloat16", "int8", "int4", "sign"};
+    static const char *const names[] = {"none", "float32", "float16", "bfloat16", "int8",
+                                        "int4", "sign",    "topk",    "fp8",      "rot2",
+                                        "rot3", "rot4",    "rot5",    "rot6",     "rot8"};
     both_codecs codec = {.reference = reference};
     if (reference.id == REF_TOPK)
         snprintf(codec.text, sizeof codec.text, "topk_%s:block=%zu,ratio=%.17g", names[reference.values],
                  reference.block, reference.ratio);
     else if (reference.id >= REF_INT8)
-        snprintf(codec.text, sizeof codec.text, "%s:block=%zu", names[reference.id], reference.block);
+        snprintf(codec.text, sizeof codec.text, "%s:%s=%zu", names[reference.id],
+                 reference.id >= REF_ROT2 ? "row" : "block", reference.block);
     else
         snprintf(codec.text, sizeof codec.text, "%s", names[reference.id]);
     assert_ok(slw_codec_parse(codec.text, strlen(codec.text), &codec.parsed));
@@ -40,11 +43,14 @@ static both_codecs make_codec(ref_codec reference)
 
 static both_codecs random_codec(uint64_t *random, slw_dtype dtype)
 {
-    ref_codec codec = {.id = (int)PICK(random, 0, 0, 1, 2, 3, 4, 4, 5, 6, 7, 7, 7), .dtype = dtype};
+    ref_codec codec = {.id = (int)PICK(random, 0, 0, 1, 2, 3, 4, 4, 5, 6, 7, 7, 7, 8, 8, 9, 9, 9),
+                       .dtype = dtype};
+    if (codec.id == REF_ROT2)
+        codec.id += (int)(test_random(random) % 6);
     if (codec.id >= REF_INT8)
         codec.block = (size_t)PICK(random, 0, 0, 0, 256, 256, 256, 256, 1, 3, 7, 32, 100, 2048, 2049, 4500);
     if (codec.id == REF_TOPK) {
-        codec.values = 1 + (int)(test_random(random) % 6);
+        codec.values = (int)PICK(random, 1, 2, 3, 4, 5, 6, 8);
         codec.ratio = PICK(random, 1e-9, 0.001, 0.003, 0.01, 0.01, 0.1, 0.2, 0.25, 0.5, 0.9, 1);
     }
     return make_codec(codec);

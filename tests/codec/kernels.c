@@ -11,10 +11,6 @@
 
 enum { MOST = 2400, ROOM = 8 * MOST + 128, TRIALS = 2000 };
 
-static const slw_codec_ops *const codecs[] = {&slw_ops_float32,  &slw_ops_float64, &slw_ops_float16,
-                                              &slw_ops_bfloat16, &slw_ops_int8,    &slw_ops_int4,
-                                              &slw_ops_sign};
-
 /* Entry 0 of each pair is the scalar one. */
 static slw_kernels tables[2];
 static _Alignas(SLW_LINE) uint8_t inputs[2][ROOM], outputs[2][ROOM];
@@ -102,7 +98,7 @@ static void check_cast_stream(const slw_codec_ops *ops)
     for (size_t i = 0; i < done; i++)
         want[i] = slw_canonical(want[i]);
     expect(memcmp((const void *)streamed, (const void *)want, done * sizeof(float)) == 0 &&
-               (count - done < SLW_DEFAULT_BLOCK || ops->id == SLW_CODEC_FLOAT64),
+               (count - done < SLW_DEFAULT_BLOCK || !tables[1].blocks[ops->id]),
            "stream", ops->id);
     if (!done)
         return;
@@ -180,6 +176,35 @@ static void check_blocks(const slw_codec_ops *ops)
            "stream of blocks", ops->id);
 }
 
+static void check_rotated(const slw_codec_ops *ops)
+{
+    slw_dense_layout layout = slw_dense_layout_of(ops, next() % 4 ? 0 : 40 + next() % 200, count);
+    slw_f32 *x = floats(inputs[0]);
+    fill(x, next() % 4);
+    zero_a_block_at_times(x, SLW_ROT_BLOCK);
+    /* Around the magnitudes at which the vector kernels give a block to the scalar ones. */
+    float factor = ldexpf(1, (next() % 2 ? 1 : -1) * (int)(30 + next() % 40));
+    for (size_t i = 0; i < count && trial % 3 == 0; i++)
+        x[i] *= factor;
+    for (int t = 0; t < 2; t++)
+        slw_dense_encode(&tables[t], &layout, outputs[t] + shift, 0, count, x);
+    uint8_t *payload = memcpy(inputs[1] + shift, outputs[0] + shift, layout.size);
+    compare_outputs("encode", ops->id, false);
+
+    for (size_t i = 0; i < layout.size && trial % 2; i++)
+        payload[i] = (uint8_t)next();
+    const slw_f32 *base = next() % 2 ? x : NULL;
+    for (int t = 0; t < 2; t++)
+        slw_dense_decode(&tables[t], &layout, payload, 0, count, base, floats(outputs[t]));
+    compare_outputs("decode", ops->id, false);
+
+    static _Alignas(16) float streamed[MOST];
+    slw_dense_stream stream = slw_dense_stream_open(&tables[1], &layout, payload, streamed);
+    size_t done = base ? 0 : stream.count;
+    slw_dense_stream_finish(&stream);
+    expect(memcmp((const void *)streamed, outputs[0] + shift, done * sizeof(float)) == 0, "stream", ops->id);
+}
+
 static void check_helpers(void)
 {
     slw_f32 *a = floats(inputs[0]), *b = floats(inputs[1]);
@@ -236,12 +261,15 @@ int main(void)
         for (trial = 0; trial < TRIALS; trial++) {
             count = trial % 8 ? next() % 300 : next() % (MOST + 1);
             shift = next() % 64;
-            for (size_t i = 0; i < SLW_COUNT_OF(codecs); i++) {
-                check_codec(codecs[i]);
-                if (codecs[i]->scale)
-                    check_blocks(codecs[i]);
-                else
-                    check_cast_stream(codecs[i]);
+            for (const slw_codec_ops *ops = slw_codecs; ops < slw_codecs + SLW_CODEC_ID_COUNT; ops++) {
+                if (ops->family == SLW_FAMILY_CAST || ops->family == SLW_FAMILY_SCALED)
+                    check_codec(ops);
+                if (ops->family == SLW_FAMILY_CAST)
+                    check_cast_stream(ops);
+                if (ops->family == SLW_FAMILY_SCALED)
+                    check_blocks(ops);
+                if (ops->family == SLW_FAMILY_ROTATED)
+                    check_rotated(ops);
             }
             check_helpers();
         }

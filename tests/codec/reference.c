@@ -1,5 +1,6 @@
 #include "reference.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdbool.h>
 #include <stdlib.h>
@@ -14,7 +15,7 @@ typedef union number {
     uint64_t u64;
 } number;
 
-static const unsigned widths[] = {0, 32, 16, 16, 8, 4, 1};
+static const unsigned widths[] = {0, 32, 16, 16, 8, 4, 1, 0, 8, 2, 3, 4, 5, 6, 8};
 
 static uint64_t get(const uint8_t *bytes, size_t bit, unsigned width)
 {
@@ -66,6 +67,120 @@ static float widen(uint64_t code, int fraction)
     return code >> 15 ? -magnitude : magnitude;
 }
 
+static float e4m3_value(uint64_t code)
+{
+    int field = (int)(code >> 3 & 15), low = (int)(code & 7);
+    float magnitude = field ? ldexpf((float)(8 + low), field - 10) : ldexpf((float)low, -9);
+    return code >> 7 ? -magnitude : magnitude;
+}
+
+/* The nearest code, by search, and of two as near the even one. */
+static uint64_t e4m3_code(float x)
+{
+    uint64_t code = 0;
+    for (uint64_t step = 64; step > 0; step /= 2)
+        code += code + step <= 126 && e4m3_value(code + step) <= fabsf(x) ? step : 0;
+    float middle = (e4m3_value(code) + e4m3_value(code + 1)) / 2;
+    code += code < 126 && (fabsf(x) > middle || (fabsf(x) == middle && code % 2));
+    return code | (signbit(x) ? 128 : 0);
+}
+
+static float rot_sign(size_t i)
+{
+    return UINT64_C(0x7e7117e7d4db42b2) >> i & 1 ? -1 : 1;
+}
+
+/* The widest stride comes last. */
+static void hadamard(float *y, size_t n)
+{
+    if (n == 1)
+        return;
+    hadamard(y, n / 2);
+    hadamard(y + n / 2, n / 2);
+    for (size_t i = 0; i < n / 2; i++) {
+        float a = y[i], b = y[n / 2 + i];
+        y[i] = a + b;
+        y[n / 2 + i] = a - b;
+    }
+}
+
+/* The sum of the products at i, i + stride, i + 2 * stride and so on. */
+static float folded(const float *a, const float *b, size_t i, size_t stride)
+{
+    return stride == 64 ? a[i] * b[i] : folded(a, b, i, 2 * stride) + folded(a, b, i + stride, 2 * stride);
+}
+
+/* Gives the scale. */
+static uint64_t encode_rot_block(unsigned width, const float *x, size_t n, uint8_t *codes)
+{
+    static const float steps[] = {[2] = 0.9957f, 0.586f, 0.3352f, 0.1881f, 0.1041f, [8] = 1};
+    float m = 0, y[64], levels[64], peak = 0, top = ldexpf(1, (int)width - 1);
+    for (size_t i = 0; i < n; i++) {
+        if (!isfinite(x[i]))
+            return 0xffff;
+        m = fmaxf(m, fabsf(x[i]));
+    }
+    if (m == 0)
+        return 0;
+    int k = m >= 0x1p56f ? -100 : m < 0x1p-56f ? 100 : 0, exponent;
+    for (size_t i = 0; i < 64; i++)
+        y[i] = rot_sign(i) * ldexpf(i < n ? x[i] : 0, k);
+    hadamard(y, 64);
+    for (size_t i = 0; i < 64; i++)
+        peak = fmaxf(peak, fabsf(y[i]));
+    float energy = folded(y, y, 0, 1), step = fminf(sqrtf(energy) * (steps[width] / 8), peak / (top - 0.5f));
+    for (size_t i = 0; i < 64; i++) {
+        float code = fminf(fmaxf(floorf(y[i] * (1 / step)), -top), top - 1);
+        put(codes, i * width, width, (uint64_t)(int64_t)code);
+        levels[i] = code + 0.5f;
+    }
+    double fraction = frexp(ldexp(energy / folded(y, levels, 0, 1), -6 - k), &exponent);
+    return (uint64_t)(128 * (exponent + 255) + (int)floor(256 * fraction + 0.5) - 128);
+}
+
+static void decode_rot_block(unsigned width, const uint8_t *codes, uint64_t scale, size_t n, float *x)
+{
+    float z[64];
+    for (size_t i = 0; i < 64; i++) {
+        uint64_t code = get(codes, i * width, width);
+        z[i] = (float)((int)code - (code >> (width - 1) ? 1 << width : 0)) + 0.5f;
+    }
+    hadamard(z, 64);
+    double factor = ldexp(1 + (double)(scale % 128) / 128, (int)(scale / 128) - 256);
+    for (size_t i = 0; i < n; i++)
+        x[i] = scale == 0xffff ? NAN : 0 + (float)fmin(fmax(rot_sign(i) * z[i] * factor, -FLT_MAX), FLT_MAX);
+}
+
+/* The values of the block that starts at `start`. */
+static size_t rot_length(const ref_codec *codec, size_t start, size_t n)
+{
+    return lesser(lesser(64, n - start), codec->block ? codec->block - start % codec->block : 64);
+}
+
+static size_t rot_blocks(const ref_codec *codec, size_t n)
+{
+    size_t blocks = 0;
+    for (size_t start = 0; start < n; start += rot_length(codec, start, n))
+        blocks++;
+    return blocks;
+}
+
+static void encode_rot(const ref_codec *codec, const float *x, size_t n, uint8_t *payload)
+{
+    size_t bytes = 8 * (size_t)widths[codec->id], scales = rot_blocks(codec, n) * bytes;
+    for (size_t start = 0, b = 0; start < n; start += rot_length(codec, start, n), b++)
+        put(payload + scales, 16 * b, 16,
+            encode_rot_block(widths[codec->id], x + start, rot_length(codec, start, n), payload + b * bytes));
+}
+
+static void decode_rot(const ref_codec *codec, const uint8_t *payload, size_t n, float *x)
+{
+    size_t bytes = 8 * (size_t)widths[codec->id], scales = rot_blocks(codec, n) * bytes;
+    for (size_t start = 0, b = 0; start < n; start += rot_length(codec, start, n), b++)
+        decode_rot_block(widths[codec->id], payload + b * bytes, get(payload + scales, 16 * b, 16),
+                         rot_length(codec, start, n), x + start);
+}
+
 typedef struct dense {
     int id; /* REF_NONE is fp64. */
     unsigned width;
@@ -90,7 +205,7 @@ static size_t code_position(const dense *d, size_t i)
 
 static float block_scale(int id, const float *x, size_t n)
 {
-    float m = 0, qmax = id == REF_INT8 ? 127 : 7;
+    float m = 0, qmax = id == REF_FP8 ? 448 : id == REF_INT8 ? 127 : 7;
     for (size_t i = 0; i < n; i++) {
         if (!isfinite(x[i]))
             return NAN;
@@ -104,6 +219,8 @@ static float block_scale(int id, const float *x, size_t n)
         return (float)((double)sum / (double)n * unit);
     }
     float scale = m / qmax;
+    if (id == REF_FP8 && scale < FLT_MIN && qmax * scale < m)
+        return nextafterf(scale, 1);
     return m == 0 ? 1 : scale == 0 ? 0x1p-149f : isinf(qmax * scale) ? nextafterf(scale, 0) : scale;
 }
 
@@ -118,6 +235,8 @@ static uint64_t code_of(int id, float x, float scale)
     case REF_FLOAT16:
     case REF_BFLOAT16:
         return narrow(x, id == REF_FLOAT16 ? 10 : 7);
+    case REF_FP8:
+        return isnan(scale) ? 0 : e4m3_code(x / scale);
     case REF_SIGN:
         return !isnan(scale) && signbit(x);
     default:
@@ -149,6 +268,8 @@ static float dense_value(const dense *d, const uint8_t *payload, size_t i)
         return widen(code, d->id == REF_FLOAT16 ? 10 : 7);
     float scale;
     memcpy(&scale, payload + d->scales + 4 * (i / d->block), sizeof scale);
+    if (d->id == REF_FP8)
+        return e4m3_value(code) * scale;
     if (d->id == REF_SIGN)
         return code ? -scale : scale;
     return (float)((int)code - (code >> (d->width - 1) ? 1 << d->width : 0)) * scale;
@@ -223,6 +344,8 @@ static size_t span_count(const ref_codec *codec, size_t left)
 
 size_t ref_size(const ref_codec *codec, size_t count)
 {
+    if (codec->id >= REF_ROT2)
+        return rot_blocks(codec, count) * (8 * widths[codec->id] + 2);
     if (codec->id != REF_TOPK)
         return count ? dense_of(codec, count).size : 0;
     size_t size = 0;
@@ -234,7 +357,9 @@ size_t ref_size(const ref_codec *codec, size_t count)
 uint8_t *ref_encode(const ref_codec *codec, const float *x, size_t count)
 {
     uint8_t *payload = test_alloc(ref_size(codec, count));
-    if (codec->id != REF_TOPK && count > 0)
+    if (codec->id >= REF_ROT2)
+        encode_rot(codec, x, count, payload);
+    else if (codec->id != REF_TOPK && count > 0)
         encode_dense(codec, x, count, payload);
     for (size_t start = 0, offset = 0; codec->id == REF_TOPK && start < count;) {
         size_t n = span_count(codec, count - start);
@@ -249,7 +374,9 @@ uint8_t *ref_encode(const ref_codec *codec, const float *x, size_t count)
 float *ref_decode(const ref_codec *codec, const uint8_t *payload, size_t count)
 {
     float *x = test_alloc(count * sizeof *x);
-    if (codec->id != REF_TOPK && count > 0) {
+    if (codec->id >= REF_ROT2) {
+        decode_rot(codec, payload, count, x);
+    } else if (codec->id != REF_TOPK && count > 0) {
         dense d = dense_of(codec, count);
         for (size_t i = 0; i < count; i++)
             x[i] = dense_value(&d, payload, i);

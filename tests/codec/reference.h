@@ -5,7 +5,23 @@
 #include <slimwire/core.h>
 
 /* As a frame's header numbers them. */
-enum { REF_NONE, REF_FLOAT32, REF_FLOAT16, REF_BFLOAT16, REF_INT8, REF_INT4, REF_SIGN, REF_TOPK };
+enum {
+    REF_NONE,
+    REF_FLOAT32,
+    REF_FLOAT16,
+    REF_BFLOAT16,
+    REF_INT8,
+    REF_INT4,
+    REF_SIGN,
+    REF_TOPK,
+    REF_FP8,
+    REF_ROT2,
+    REF_ROT3,
+    REF_ROT4,
+    REF_ROT5,
+    REF_ROT6,
+    REF_ROT8
+};
 
 typedef struct ref_codec {
     int id, values;

@@ -14,6 +14,9 @@ static void spellings_become_canonical(void **state)
         {"\xef\xbb\xbf bf16\r\n", "bfloat16"},
         {"int8:block=256", "int8"},
         {" Int4 : Block = 0 ", "int4:block=0"},
+        {"ROT4:Row=576", "rot4:row=576"},
+        {"rot8:row=0", "rot8"},
+        {"topk_FP8", "topk_fp8"},
         {"topk_fp32:ratio=0.50,block=0", "topk"},
         {"topk_bf16:block=4096,ratio=.1", "topk_bfloat16:ratio=0.1,block=4096"},
         {"TOPK_INT8:RATIO=1E-2", "topk_int8:ratio=0.01"},
@@ -40,6 +43,10 @@ static void mistakes_are_named(void **state)
         {"topk_none", "unknown codec"},
         {"topk_topk", "unknown codec"},
         {"auto", "only a communicator"},
+        {"auto:error=0.1", "only a communicator"},
+        {"rot7", "rot6, rot8"},
+        {"topk_rot4", "cannot keep its values in rot4"},
+        {"rot4:block=128", "takes row=N"},
         {"none/int8", "only a communicator"},
         {"int8:", "not a key"},
         {"int8:ratio=0.1", "\"ratio\" is not a key of int8"},
@@ -64,11 +71,42 @@ static void mistakes_are_named(void **state)
     assert_fails(slw_codec_parse(endless, sizeof endless, &codec), SLW_ERR_ARG, "longer than 255");
 }
 
+static void blocks_are_fitted_to_tokens(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *codec;
+        size_t width;
+        const char *want;
+    } cases[] = {
+        {"bfloat16", 7, "bfloat16"},
+        {"rot8", 576, "rot8"},
+        {"rot8", 100, "rot8:row=100"},
+        {"rot4:row=50", 100, "rot4:row=50"},
+        {"int8", 4096, "int8"},
+        {"int8", 576, "int8:block=64"},
+        {"int8", 1000, "int8:block=250"},
+        {"fp8", 100, "fp8:block=100"},
+        {"fp8", 2062, "fp8:block=1031"},
+        {"int4:block=0", 768, "int4:block=768"},
+        {"topk:ratio=0.1", 768, "topk:ratio=0.1,block=768"},
+    };
+    for (size_t i = 0; i < SLW_COUNT_OF(cases); i++) {
+        slw_codec codec;
+        char text[SLW_CODEC_TEXT_CAPACITY];
+        assert_ok(slw_codec_parse(cases[i].codec, strlen(cases[i].codec), &codec));
+        slw_codec_fit_to_tokens(&codec, cases[i].width);
+        slw_codec_format(&codec, text);
+        assert_string_equal(text, cases[i].want);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(spellings_become_canonical),
         cmocka_unit_test(mistakes_are_named),
+        cmocka_unit_test(blocks_are_fitted_to_tokens),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

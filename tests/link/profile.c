@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "codec/ops.h"
 #include "core/file.h"
 #include "core/util.h"
 #include "link/profile.h"
@@ -150,8 +151,7 @@ static void version_1_stays_readable(void **state)
 
     /* Each figure falls back by itself: to the profile's topk, then to a typical one. */
     speed = speed_of(profile, SLW_PROCESSOR_CPU, "topk_int4");
-    assert_true(speed.encode == 450e6 &&
-                speed.decode == slw_profile_speed_or_default(NULL, 0, "topk").decode);
+    assert_true(speed.encode == 450e6 && speed.decode == 1e9 * slw_codecs[SLW_CODEC_TOPK].cpu.decode);
     assert_true(speed_of(profile, SLW_PROCESSOR_GPU, "topk_int8").encode == 21e9);
 
     char *saved, text[2048];

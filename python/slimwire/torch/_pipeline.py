@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from ..comm import Comm
+from ..comm import CallOptions, Comm
+from ..errors import ArgumentError
 
 
 class Pipeline:
@@ -15,9 +17,17 @@ class Pipeline:
 
     Each call waits for its peer's. So the two stages give the same shape and type, agree on whether gradients
     are enabled, and run their backward passes in the same order.
+
+    The last `token_dims` dimensions make one token, which is encoded apart from the others. For a batch of
+    images, give 3.
     """
 
-    def __init__(self, comm: Comm, codec: str = "auto", *, gradient_codec: str | None = None) -> None:
+    def __init__(
+        self, comm: Comm, codec: str = "auto", *, gradient_codec: str | None = None, token_dims: int = 1
+    ) -> None:
+        if token_dims < 1:
+            raise ArgumentError(f"token_dims is {token_dims}, but must be at least 1")
+        self.token_dims = token_dims
         self.comm = comm
         self.codec = codec
         self.gradient_codec = codec if gradient_codec is None else gradient_codec
@@ -32,6 +42,9 @@ class Pipeline:
         activations: torch.Tensor = _Recv.apply(self._anchor(), self, peer, tuple(shape), dtype)  # type: ignore[no-untyped-call]
         return activations
 
+    def _options(self, codec: str, shape: Sequence[int]) -> CallOptions:
+        return CallOptions(codec=codec, token_width=math.prod(shape[-self.token_dims :]))
+
     def _anchor(self) -> torch.Tensor:
         """An input that needs a gradient, so that even a frozen stage takes part in the backward pass."""
         device = "cpu" if self.comm.device is None else self.comm.device
@@ -43,7 +56,7 @@ class _Send(torch.autograd.Function):
     def forward(
         context: Any, anchor: torch.Tensor, activations: torch.Tensor, pipeline: Pipeline, peer: int
     ) -> torch.Tensor:
-        pipeline.comm.send(activations, peer, codec=pipeline.codec)
+        pipeline.comm.send(activations, peer, **pipeline._options(pipeline.codec, activations.shape))
         context.call = pipeline, peer, activations.shape, activations.dtype
         return anchor.new_zeros(())
 
@@ -53,7 +66,8 @@ class _Send(torch.autograd.Function):
         if not dtype.is_floating_point:
             return None, None, None, None
         gradient = weight.new_empty(shape, dtype=dtype)
-        return None, pipeline.comm.recv(gradient, peer, codec=pipeline.gradient_codec), None, None
+        options = pipeline._options(pipeline.gradient_codec, shape)
+        return None, pipeline.comm.recv(gradient, peer, **options), None, None
 
 
 class _Recv(torch.autograd.Function):
@@ -67,10 +81,11 @@ class _Recv(torch.autograd.Function):
         dtype: torch.dtype,
     ) -> torch.Tensor:
         context.call = pipeline, peer
-        return pipeline.comm.recv(anchor.new_empty(shape, dtype=dtype), peer, codec=pipeline.codec)
+        options = pipeline._options(pipeline.codec, shape)
+        return pipeline.comm.recv(anchor.new_empty(shape, dtype=dtype), peer, **options)
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> tuple[None, ...]:
         pipeline, peer = context.call
-        pipeline.comm.send(gradient, peer, codec=pipeline.gradient_codec)
+        pipeline.comm.send(gradient, peer, **pipeline._options(pipeline.gradient_codec, gradient.shape))
         return None, None, None, None, None

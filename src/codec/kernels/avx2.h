@@ -25,6 +25,51 @@ SLW_INLINE __m128i half_of(__m256i values, bool upper)
     return upper ? _mm256_extracti128_si256(values, 1) : _mm256_castsi256_si128(values);
 }
 
+SLW_INLINE ints min_int(ints a, ints b)
+{
+    return (ints)_mm256_min_epi32((__m256i)a, (__m256i)b);
+}
+
+SLW_INLINE ints floor_to_int(floats values)
+{
+    return (ints)_mm256_cvtps_epi32(_mm256_floor_ps(values));
+}
+
+SLW_INLINE floats square_root(floats values)
+{
+    return _mm256_sqrt_ps(values);
+}
+
+SLW_INLINE floats add_signed(floats a, floats b, floats signs)
+{
+    return a + (floats)((ints)b ^ ((ints)signs & INT32_MIN));
+}
+
+SLW_INLINE words lane_numbers(void)
+{
+    return (words){0, 1, 2, 3, 4, 5, 6, 7};
+}
+
+SLW_INLINE floats exchange(floats values, unsigned stride)
+{
+    return stride == 1   ? _mm256_permute_ps(values, 0xb1)
+           : stride == 2 ? _mm256_permute_ps(values, 0x4e)
+                         : _mm256_permute2f128_ps(values, values, 1);
+}
+
+SLW_INLINE floats interleave(floats a, floats b, unsigned stride)
+{
+    return stride == 1   ? _mm256_blend_ps(a, b, 0xaa)
+           : stride == 2 ? _mm256_blend_ps(a, b, 0xcc)
+                         : _mm256_blend_ps(a, b, 0xf0);
+}
+
+SLW_INLINE words pick_bytes(const uint8_t *first, const uint8_t *second, words indices)
+{
+    (void)second;
+    return (words)_mm256_shuffle_epi8(_mm256_set1_epi64x(*(const slw_i64 *)first), (__m256i)indices);
+}
+
 SLW_INLINE uint32_t largest_lane(ints values)
 {
     __m128i lanes = _mm_max_epi32(half_of((__m256i)values, false), half_of((__m256i)values, true));
@@ -55,12 +100,18 @@ SLW_INLINE words read_halves(const uint8_t *codes, size_t i)
     return (words)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)(codes + 2 * i)));
 }
 
-SLW_INLINE ints read_int8(const uint8_t *codes, size_t i)
+SLW_INLINE ints read_bytes(const uint8_t *codes, size_t i)
 {
     return (ints)_mm256_cvtepi8_epi32(_mm_loadu_si64(codes + i));
 }
 
-SLW_INLINE ints read_int4(const uint8_t *codes, size_t i)
+SLW_INLINE floats read_bytes_as_float16(const uint8_t *codes, size_t i)
+{
+    __m128i halves = _mm_slli_epi16(_mm_cvtepi8_epi16(_mm_loadu_si64(codes + i)), 7);
+    return _mm256_cvtph_ps(_mm_andnot_si128(_mm_set1_epi16(0x4000), halves));
+}
+
+SLW_INLINE ints read_nibbles(const uint8_t *codes, size_t i)
 {
     words all = (words)_mm256_set1_epi32(*(const slw_i32 *)(codes + i / 2));
     return (ints)(all << (words){28, 24, 20, 16, 12, 8, 4, 0}) >> 28;
@@ -98,12 +149,12 @@ SLW_INLINE __m256i pack_bytes(const ints group[4])
     return _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
 }
 
-SLW_INLINE void write_int8(uint8_t *codes, const ints group[4])
+SLW_INLINE void write_bytes(uint8_t *codes, const ints group[4])
 {
     _mm256_storeu_si256((void *)codes, pack_bytes(group));
 }
 
-SLW_INLINE void write_int4(uint8_t *codes, const ints group[4])
+SLW_INLINE void write_nibbles(uint8_t *codes, const ints group[4])
 {
     __m256i nibbles = _mm256_and_si256(pack_bytes(group), _mm256_set1_epi8(15));
     __m256i pairs = _mm256_maddubs_epi16(nibbles, _mm256_set1_epi16(16 << 8 | 1));

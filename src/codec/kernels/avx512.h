@@ -20,6 +20,55 @@ SLW_INLINE ints max_int(ints a, ints b)
     return (ints)_mm512_max_epi32((__m512i)a, (__m512i)b);
 }
 
+SLW_INLINE ints min_int(ints a, ints b)
+{
+    return (ints)_mm512_min_epi32((__m512i)a, (__m512i)b);
+}
+
+SLW_INLINE ints floor_to_int(floats values)
+{
+    return (ints)_mm512_maskz_cvt_roundps_epi32(0xffff, values, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+}
+
+SLW_INLINE floats square_root(floats values)
+{
+    return _mm512_sqrt_ps(values);
+}
+
+SLW_INLINE floats add_signed(floats a, floats b, floats signs)
+{
+    return _mm512_fmadd_ps(b, signs, a);
+}
+
+SLW_INLINE words lane_numbers(void)
+{
+    return (words){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+}
+
+SLW_INLINE floats exchange(floats values, unsigned stride)
+{
+    return stride == 1   ? _mm512_permute_ps(values, 0xb1)
+           : stride == 2 ? _mm512_permute_ps(values, 0x4e)
+           : stride == 4 ? _mm512_shuffle_f32x4(values, values, 0xb1)
+                         : _mm512_shuffle_f32x4(values, values, 0x4e);
+}
+
+SLW_INLINE floats interleave(floats a, floats b, unsigned stride)
+{
+    return _mm512_mask_blend_ps(stride == 1   ? 0xaaaa
+                                : stride == 2 ? 0xcccc
+                                : stride == 4 ? 0xf0f0
+                                              : 0xff00,
+                                a, b);
+}
+
+SLW_INLINE words pick_bytes(const uint8_t *first, const uint8_t *second, words indices)
+{
+    __m512i both =
+        _mm512_mask_set1_epi64(_mm512_set1_epi64(*(const slw_i64 *)first), 0xf0, *(const slw_i64 *)second);
+    return (words)_mm512_shuffle_epi8(both, (__m512i)indices);
+}
+
 SLW_INLINE uint32_t largest_lane(ints values)
 {
     return (uint32_t)_mm512_reduce_max_epi32((__m512i)values);
@@ -49,12 +98,18 @@ SLW_INLINE words read_halves(const uint8_t *codes, size_t i)
     return (words)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)(codes + 2 * i)));
 }
 
-SLW_INLINE ints read_int8(const uint8_t *codes, size_t i)
+SLW_INLINE ints read_bytes(const uint8_t *codes, size_t i)
 {
     return (ints)_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)(codes + i)));
 }
 
-SLW_INLINE ints read_int4(const uint8_t *codes, size_t i)
+SLW_INLINE floats read_bytes_as_float16(const uint8_t *codes, size_t i)
+{
+    __m256i halves = _mm256_slli_epi16(_mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)(codes + i))), 7);
+    return _mm512_cvtph_ps(_mm256_andnot_si256(_mm256_set1_epi16(0x4000), halves));
+}
+
+SLW_INLINE ints read_nibbles(const uint8_t *codes, size_t i)
 {
     const slw_i32 *pair = (const slw_i32 *)(codes + i / 2);
     words all = (words)_mm512_mask_set1_epi32(_mm512_set1_epi32(pair[0]), 0xff00, pair[1]);
@@ -91,12 +146,12 @@ SLW_INLINE __m512i pack_bytes(const ints group[4])
                                     bytes);
 }
 
-SLW_INLINE void write_int8(uint8_t *codes, const ints group[4])
+SLW_INLINE void write_bytes(uint8_t *codes, const ints group[4])
 {
     _mm512_storeu_si512(codes, pack_bytes(group));
 }
 
-SLW_INLINE void write_int4(uint8_t *codes, const ints group[4])
+SLW_INLINE void write_nibbles(uint8_t *codes, const ints group[4])
 {
     __m512i nibbles = _mm512_and_si512(pack_bytes(group), _mm512_set1_epi8(15));
     _mm256_storeu_si256((void *)codes,

@@ -1,5 +1,5 @@
 /* Kernels for runs of short blocks, which take one pass where the general kernels take several. */
-#include "codec/kernels/vector.h"
+#include "codec/kernels/vector_formats.h"
 
 /* Between these magnitudes no scale is special, and dividing by a power of two up to 2^30 changes no code. */
 SLW_INLINE bool is_usual(uint32_t largest)
@@ -24,18 +24,33 @@ SLW_INLINE uint32_t add_block(slw_codec_id id, const slw_inflow *input, size_t s
     return largest_of_vectors(most);
 }
 
-/* The scale of the block at `start`, or NaN if it is not usual. A block of zeros gives 0. */
-SLW_INLINE float measure(slw_codec_id id, const slw_inflow *input, size_t start, size_t block)
+SLW_INLINE float scale_of(slw_codec_id id, const slw_f32 *x, size_t block, float largest)
+{
+    slw_block_stats stats = {.count = block, .largest = largest};
+#define SCALE(name, ID, bits, needs_units, ...)                                                              \
+    if (id == SLW_CODEC_##ID) {                                                                              \
+        if ((needs_units) && largest != 0)                                                                   \
+            stats.units = units_of_groups(x, block, 1 / slw_last_place(largest));                            \
+        return slw_##name##_scale(&stats);                                                                   \
+    }
+    SLW_CODECS(SLW_SKIP, SCALE, SLW_SKIP, SLW_SKIP)
+    __builtin_unreachable();
+}
+
+/* The scale of the block at `start`, times the divisor, or NaN if the block is not usual. */
+SLW_INLINE float measure(slw_codec_id id, const slw_inflow *input, size_t start, size_t block, float divisor)
 {
     const slw_f32 *x = (input->codes ? input->sums : input->x) + start;
     uint32_t bits = input->codes ? add_block(id, input, start, block) : largest_of_groups(x, block);
     if (!is_usual(bits))
         return slw_bits_float(SLW_NAN_BITS);
-    float largest = slw_bits_float(bits);
-    if (id != SLW_CODEC_SIGN)
-        return largest / (id == SLW_CODEC_INT8 ? 127.0f : 7.0f);
-    float unit = bits ? slw_last_place(largest) : 1;
-    return (float)units_of_groups(x, block, 1 / unit) * (unit / (float)block);
+    return bits ? scale_of(id, x, block, slw_bits_float(bits)) : scale_of(id, x, block, 0) * divisor;
+}
+
+SLW_INLINE float next_scale(slw_outflow *flow)
+{
+    flow->scales += sizeof(float);
+    return slw_canonical(((const slw_f32 *)flow->scales)[-1]);
 }
 
 SLW_INLINE void stream_group(slw_codec_id id, slw_outflow *flow, float scale)
@@ -50,7 +65,7 @@ SLW_INLINE void stream_group(slw_codec_id id, slw_outflow *flow, float scale)
 SLW_INLINE void quantize_block(slw_codec_id id, const slw_f32 *x, const slw_f32 *fetch, size_t block,
                                float scale, uint8_t *codes, slw_f32 *residual, slw_outflow *beside)
 {
-    float its_scale = beside ? slw_canonical(*beside->scales++) : 0;
+    float its_scale = beside ? next_scale(beside) : 0;
     for (size_t i = 0; i < block; i += GROUP) {
         floats group[4], written[4];
         fetch_group(fetch + i, 32);
@@ -72,12 +87,12 @@ SLW_INLINE size_t encode(size_t block, slw_codec_id id, slw_inflow input, size_t
     const slw_f32 *x = input.codes ? input.sums : input.x, *fetch = input.fetch;
     slw_outflow flow = beside ? *beside : (slw_outflow){0};
     /* The scales run a block ahead, so that no block waits for its own. */
-    float next = measure(id, &input, 0, block), reciprocal = 1 / divisor;
+    float next = measure(id, &input, 0, block, divisor), reciprocal = 1 / divisor;
     size_t done = 0;
     for (; done < count && next == next; done += block, x += block, codes += block * bits_of(id) / 8) {
-        float scale = next == 0 && id != SLW_CODEC_SIGN ? divisor : next;
+        float scale = next;
         if (done + block < count)
-            next = measure(id, &input, done + block, block);
+            next = measure(id, &input, done + block, block, divisor);
         *scales++ = scale * reciprocal;
         if (residual && beside)
             quantize_block(id, x, fetch + done, block, scale, codes, residual + done, &flow);
@@ -106,7 +121,7 @@ SLW_INLINE void decode(size_t block, slw_codec_id id, const uint8_t *codes, cons
 SLW_INLINE void stream(size_t block, slw_codec_id id, slw_outflow flow, size_t count)
 {
     for (size_t start = 0; start < count; start += block) {
-        float scale = slw_canonical(*flow.scales++);
+        float scale = next_scale(&flow);
         for (size_t i = 0; i < block; i += GROUP)
             stream_group(id, &flow, scale);
     }
@@ -136,52 +151,50 @@ SLW_INLINE void stream_sum(slw_codec_id id, slw_outflow flow, const uint8_t *oth
     }
 }
 
-#define DEFINE_CAST(name, id)                                                                                \
+#define DEFINE_CAST(name, ID)                                                                                \
     static void stream_##name(size_t block, const slw_outflow *flow, size_t count)                           \
     {                                                                                                        \
         (void)block;                                                                                         \
-        stream_cast(id, *flow, count);                                                                       \
+        stream_cast(SLW_CODEC_##ID, *flow, count);                                                           \
     }                                                                                                        \
     static void stream_sum_##name(const slw_outflow *flow, const uint8_t *other, size_t count,               \
                                   float divisor)                                                             \
     {                                                                                                        \
-        stream_sum(id, *flow, other, count, 1 / divisor);                                                    \
-    }
+        stream_sum(SLW_CODEC_##ID, *flow, other, count, 1 / divisor);                                        \
+    }                                                                                                        \
+    static const slw_block_kernels blocks_##name = {.stream = stream_##name, .stream_sum = stream_sum_##name};
 
-DEFINE_CAST(float32, SLW_CODEC_FLOAT32)
-DEFINE_CAST(float16, SLW_CODEC_FLOAT16)
-DEFINE_CAST(bfloat16, SLW_CODEC_BFLOAT16)
+VECTOR_CASTS(DEFINE_CAST)
 
 /* The default size gets a copy of its own, whose loops are unrolled. */
 #define SIZED(kernel, block, ...)                                                                            \
     ((block) == SLW_DEFAULT_BLOCK ? kernel(SLW_DEFAULT_BLOCK, __VA_ARGS__) : kernel(block, __VA_ARGS__))
 
-#define DEFINE_CODEC(name, id)                                                                               \
+#define DEFINE_CODEC(name, ID)                                                                               \
     static size_t encode_##name(size_t block, const slw_inflow *input, size_t count, float divisor,          \
                                 uint8_t *codes, slw_f32 *scales, slw_f32 *residual,                          \
                                 const slw_outflow *beside)                                                   \
     {                                                                                                        \
-        return SIZED(encode, block, id, *input, count, divisor, codes, scales, residual, beside);            \
+        return SIZED(encode, block, SLW_CODEC_##ID, *input, count, divisor, codes, scales, residual,         \
+                     beside);                                                                                \
     }                                                                                                        \
     static void decode_##name(size_t block, const uint8_t *codes, const slw_f32 *scales, size_t count,       \
                               const slw_f32 *base, slw_f32 *out)                                             \
     {                                                                                                        \
-        SIZED(decode, block, id, codes, scales, count, base, out);                                           \
+        SIZED(decode, block, SLW_CODEC_##ID, codes, scales, count, base, out);                               \
     }                                                                                                        \
     static void stream_##name(size_t block, const slw_outflow *flow, size_t count)                           \
     {                                                                                                        \
-        SIZED(stream, block, id, *flow, count);                                                              \
-    }
+        SIZED(stream, block, SLW_CODEC_##ID, *flow, count);                                                  \
+    }                                                                                                        \
+    static const slw_block_kernels blocks_##name = {encode_##name, decode_##name, stream_##name,             \
+                                                    .least_block = GROUP};
 
-DEFINE_CODEC(int8, SLW_CODEC_INT8)
-DEFINE_CODEC(int4, SLW_CODEC_INT4)
-DEFINE_CODEC(sign, SLW_CODEC_SIGN)
+VECTOR_SCALED(DEFINE_CODEC)
 
-const slw_block_kernels NAMED(slw_blocks)[SLW_CODEC_ID_COUNT] = {
-    [SLW_CODEC_FLOAT32] = {.stream = stream_float32, .stream_sum = stream_sum_float32},
-    [SLW_CODEC_FLOAT16] = {.stream = stream_float16, .stream_sum = stream_sum_float16},
-    [SLW_CODEC_BFLOAT16] = {.stream = stream_bfloat16, .stream_sum = stream_sum_bfloat16},
-    [SLW_CODEC_INT8] = {encode_int8, decode_int8, stream_int8, .least_block = GROUP},
-    [SLW_CODEC_INT4] = {encode_int4, decode_int4, stream_int4, .least_block = GROUP},
-    [SLW_CODEC_SIGN] = {encode_sign, decode_sign, stream_sign, .least_block = GROUP},
-};
+void NAMED(slw_override_blocks)(slw_kernels *kernels)
+{
+#define OVERRIDE(name, ID) kernels->blocks[SLW_CODEC_##ID] = &blocks_##name;
+    VECTOR_CASTS(OVERRIDE)
+    VECTOR_SCALED(OVERRIDE)
+}

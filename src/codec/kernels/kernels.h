@@ -1,5 +1,5 @@
 /* The inner loops. The scalar table defines the results,
- * and each instruction set has a table that gives the same. */
+ * and each instruction set overrides some kernels with faster ones that give the same. */
 #ifndef SLW_CODEC_KERNELS_H
 #define SLW_CODEC_KERNELS_H
 
@@ -34,8 +34,7 @@ typedef struct slw_inflow {
 
 /* Blocks to decode past the cache, to an address that is a multiple of 16. A fence must follow. */
 typedef struct slw_outflow {
-    const uint8_t *codes;
-    const slw_f32 *scales;
+    const uint8_t *codes, *scales;
     slw_f32 *out;
 } slw_outflow;
 
@@ -46,7 +45,8 @@ typedef struct slw_fetch {
 } slw_fetch;
 
 /* Short cuts for one or more whole blocks. `block` is a power of two from `least_block` to SLW_DEFAULT_BLOCK.
- * A cast has at most `stream` and `stream_sum`, for blocks of the default size. */
+ * A cast has at most `stream` and `stream_sum`, for blocks of the default size, and a rotated codec has
+ * only `stream`. */
 typedef struct slw_block_kernels {
     /* Encodes the input over a divisor that is a power of two up to 2^30, and writes the residual if there is
      * one. Stops at a block whose largest value is huge, tiny or not finite, having only summed that one, and
@@ -63,9 +63,19 @@ typedef struct slw_block_kernels {
     void (*stream_sum)(const slw_outflow *flow, const uint8_t *other, size_t count, float divisor);
 } slw_block_kernels;
 
-typedef struct slw_kernels {
+/* `count` is of whole blocks. Decoding adds to `base` as a decode kernel does, and gives only the canonical
+ * NaN. */
+typedef struct slw_rotated_kernels {
+    void (*encode)(const slw_f32 *x, size_t count, uint8_t *codes, slw_u16 *scales);
+    void (*decode)(const uint8_t *codes, const slw_u16 *scales, size_t count, const slw_f32 *base,
+                   slw_f32 *out);
+} slw_rotated_kernels;
+
+struct slw_kernels {
+    /* By codec: the first two for casts and scaled codecs. */
     slw_encode_kernel *encode[SLW_CODEC_ID_COUNT];
     slw_decode_kernel *decode[SLW_CODEC_ID_COUNT];
+    slw_rotated_kernels rotated[SLW_CODEC_ID_COUNT];
     /* The largest slw_magnitude_bits(). */
     uint32_t (*largest)(const slw_f32 *x, size_t count);
     /* The sum of rint(|x| / unit), where `unit` is a power of two and each term is below 2^24. */
@@ -82,12 +92,12 @@ typedef struct slw_kernels {
     uint32_t (*crc32c)(uint32_t crc, const void *data, size_t size);
 
     /* The rest may be NULL. */
-    const slw_block_kernels *blocks; /* By codec. */
+    const slw_block_kernels *blocks[SLW_CODEC_ID_COUNT];
     /* Copies to whole cache lines, past the cache. Other threads see them after a fence. */
     void (*stream)(uint8_t *output, const uint8_t *input, size_t lines);
     void (*fence)(void);
     bool streams_slowly; /* This CPU writes a large tensor faster through the cache. */
-} slw_kernels;
+};
 
 /* The table for slw_cpu_level(). */
 const slw_kernels *slw_kernels_get(void);

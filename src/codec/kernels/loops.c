@@ -1,21 +1,7 @@
 /* The vector form of each scalar kernel. */
 #include <float.h>
 
-#include "codec/kernels/vector.h"
-
-SLW_INLINE void write_cast(slw_codec_id id, uint8_t *codes, floats values)
-{
-    values = canonical(values);
-    words bits = (words)values;
-    if (id == SLW_CODEC_FLOAT32)
-        store((slw_f32 *)codes, values);
-    else if (id == SLW_CODEC_FLOAT64)
-        write_float64(codes, values);
-    else if (id == SLW_CODEC_FLOAT16)
-        write_float16(codes, values);
-    else
-        write_halves(codes, (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
-}
+#include "codec/kernels/vector_formats.h"
 
 /* A product by 1 is skipped, here and in decode(), because with a subnormal it takes a hundred cycles. */
 typedef enum scaling { KEEP, MULTIPLY, DIVIDE } scaling;
@@ -50,7 +36,7 @@ SLW_INLINE void quantize_groups(slw_codec_id id, const slw_f32 *x, size_t count,
 
 SLW_INLINE void encode(slw_codec_id id, const slw_f32 *x, size_t count, float scale, uint8_t *codes)
 {
-    size_t done = scale < FLT_MIN && id != SLW_CODEC_SIGN ? 0 : count / GROUP * GROUP;
+    size_t done = scale < FLT_MIN ? 0 : count / GROUP * GROUP;
     if (bits_of(id) <= 8)
         quantize_groups(id, x, done, scale, codes);
     else if (scale == 1)
@@ -85,24 +71,19 @@ SLW_INLINE void decode(slw_codec_id id, const uint8_t *codes, size_t count, floa
                             out + done);
 }
 
-#define DEFINE_CODEC(name, id)                                                                               \
+#define DEFINE_CODEC(name, ID)                                                                               \
     static void encode_##name(const slw_f32 *x, size_t count, float scale, uint8_t *codes)                   \
     {                                                                                                        \
-        encode(id, x, count, scale, codes);                                                                  \
+        encode(SLW_CODEC_##ID, x, count, scale, codes);                                                      \
     }                                                                                                        \
     static void decode_##name(const uint8_t *codes, size_t count, float scale, const slw_f32 *base,          \
                               slw_f32 *out)                                                                  \
     {                                                                                                        \
-        decode(id, codes, count, scale, base, out);                                                          \
+        decode(SLW_CODEC_##ID, codes, count, scale, base, out);                                              \
     }
 
-DEFINE_CODEC(float32, SLW_CODEC_FLOAT32)
-DEFINE_CODEC(float64, SLW_CODEC_FLOAT64)
-DEFINE_CODEC(float16, SLW_CODEC_FLOAT16)
-DEFINE_CODEC(bfloat16, SLW_CODEC_BFLOAT16)
-DEFINE_CODEC(int8, SLW_CODEC_INT8)
-DEFINE_CODEC(int4, SLW_CODEC_INT4)
-DEFINE_CODEC(sign, SLW_CODEC_SIGN)
+VECTOR_CASTS(DEFINE_CODEC)
+VECTOR_SCALED(DEFINE_CODEC)
 
 static uint32_t largest(const slw_f32 *x, size_t count)
 {
@@ -203,10 +184,10 @@ static void fence(void)
 #endif
 
 const slw_kernels NAMED(slw_kernels) = {
-    SLW_KERNELS_BY_NAME,
-    .blocks = NAMED(slw_blocks),
+    SLW_HELPERS_BY_NAME,
+    VECTOR_CASTS(SLW_KERNELS_OF) VECTOR_SCALED(SLW_KERNELS_OF)
 #if defined(__x86_64__)
-    .stream = stream,
+        .stream = stream,
     .fence = fence,
 #endif
 };

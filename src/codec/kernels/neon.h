@@ -19,6 +19,47 @@ SLW_INLINE ints max_int(ints a, ints b)
     return vmaxq_s32(a, b);
 }
 
+SLW_INLINE ints min_int(ints a, ints b)
+{
+    return vminq_s32(a, b);
+}
+
+SLW_INLINE ints floor_to_int(floats values)
+{
+    return vcvtmq_s32_f32(values);
+}
+
+SLW_INLINE floats square_root(floats values)
+{
+    return vsqrtq_f32(values);
+}
+
+SLW_INLINE floats add_signed(floats a, floats b, floats signs)
+{
+    return vfmaq_f32(a, b, signs);
+}
+
+SLW_INLINE words lane_numbers(void)
+{
+    return (words){0, 1, 2, 3};
+}
+
+SLW_INLINE floats exchange(floats values, unsigned stride)
+{
+    return stride == 1 ? vrev64q_f32(values) : vextq_f32(values, values, 2);
+}
+
+SLW_INLINE floats interleave(floats a, floats b, unsigned stride)
+{
+    return vbslq_f32((words)((lane_numbers() & stride) != 0), b, a);
+}
+
+SLW_INLINE words pick_bytes(const uint8_t *first, const uint8_t *second, words indices)
+{
+    (void)second;
+    return (words)vqtbl1q_u8(vcombine_u8(vld1_u8(first), vdup_n_u8(0)), (uint8x16_t)indices);
+}
+
 SLW_INLINE uint32_t largest_lane(ints values)
 {
     return (uint32_t)vmaxvq_s32(values);
@@ -45,12 +86,18 @@ SLW_INLINE words read_halves(const uint8_t *codes, size_t i)
     return vmovl_u16(vreinterpret_u16_u8(vld1_u8(codes + 2 * i)));
 }
 
-SLW_INLINE ints read_int8(const uint8_t *codes, size_t i)
+SLW_INLINE ints read_bytes(const uint8_t *codes, size_t i)
 {
     return (ints)(vdupq_n_u32(*(const slw_u32 *)(codes + i)) << (words){24, 16, 8, 0}) >> 24;
 }
 
-SLW_INLINE ints read_int4(const uint8_t *codes, size_t i)
+SLW_INLINE floats read_bytes_as_float16(const uint8_t *codes, size_t i)
+{
+    int16x4_t halves = vget_low_s16(vshll_n_s8(vcreate_s8(*(const slw_u32 *)(codes + i)), 7));
+    return vcvt_f32_f16(vreinterpret_f16_s16(vbic_s16(halves, vdup_n_s16(0x4000))));
+}
+
+SLW_INLINE ints read_nibbles(const uint8_t *codes, size_t i)
 {
     return (ints)(vdupq_n_u32(*(const slw_u16 *)(codes + i / 2)) << (words){28, 24, 20, 16}) >> 28;
 }
@@ -85,12 +132,12 @@ SLW_INLINE uint8x16_t pack_bytes(const ints group[4])
     return vreinterpretq_u8_s8(vqmovn_high_s16(vqmovn_s16(low), high));
 }
 
-SLW_INLINE void write_int8(uint8_t *codes, const ints group[4])
+SLW_INLINE void write_bytes(uint8_t *codes, const ints group[4])
 {
     vst1q_u8(codes, pack_bytes(group));
 }
 
-SLW_INLINE void write_int4(uint8_t *codes, const ints group[4])
+SLW_INLINE void write_nibbles(uint8_t *codes, const ints group[4])
 {
     uint16x8_t pairs = vreinterpretq_u16_u8(pack_bytes(group));
     vst1_u8(codes, vsli_n_u8(vmovn_u16(pairs), vshrn_n_u16(pairs, 8), 4));

@@ -5,9 +5,12 @@
 #include "codec/kernels/kernels.h"
 #include "core/util.h"
 
-/* These lack a CRC, which slw_kernels_for() adds. */
+/* The scalar table is whole but for its CRC. The others have only what they do faster. */
 extern const slw_kernels slw_kernels_scalar, slw_kernels_neon, slw_kernels_avx2, slw_kernels_avx512;
-extern const slw_block_kernels slw_blocks_neon[], slw_blocks_avx2[], slw_blocks_avx512[];
+
+typedef void slw_override(slw_kernels *kernels);
+slw_override slw_override_blocks_neon, slw_override_blocks_avx2, slw_override_blocks_avx512;
+slw_override slw_override_rotation_neon, slw_override_rotation_avx2, slw_override_rotation_avx512;
 
 uint32_t slw_crc32c_scalar(uint32_t crc, const void *data, size_t size);
 uint32_t slw_crc32c_x86(uint32_t crc, const void *data, size_t size);
@@ -17,16 +20,10 @@ uint32_t slw_crc32c_arm(uint32_t crc, const void *data, size_t size);
 
 #define SLW_INLINE static inline __attribute__((always_inline))
 
-/* The entries that every table has, from a file's functions of the same names. */
-#define SLW_KERNELS_BY_NAME                                                                                  \
-    .encode = {[SLW_CODEC_FLOAT32] = encode_float32, [SLW_CODEC_FLOAT64] = encode_float64,                   \
-               [SLW_CODEC_FLOAT16] = encode_float16, [SLW_CODEC_BFLOAT16] = encode_bfloat16,                 \
-               [SLW_CODEC_INT8] = encode_int8,       [SLW_CODEC_INT4] = encode_int4,                         \
-               [SLW_CODEC_SIGN] = encode_sign},                                                              \
-    .decode = {[SLW_CODEC_FLOAT32] = decode_float32, [SLW_CODEC_FLOAT64] = decode_float64,                   \
-               [SLW_CODEC_FLOAT16] = decode_float16, [SLW_CODEC_BFLOAT16] = decode_bfloat16,                 \
-               [SLW_CODEC_INT8] = decode_int8,       [SLW_CODEC_INT4] = decode_int4,                         \
-               [SLW_CODEC_SIGN] = decode_sign},                                                              \
+/* A table's entries, from a file's functions of the same names. */
+#define SLW_KERNELS_OF(name, ID)                                                                             \
+    .encode[SLW_CODEC_##ID] = encode_##name, .decode[SLW_CODEC_##ID] = decode_##name,
+#define SLW_HELPERS_BY_NAME                                                                                  \
     .largest = largest, .count_units = count_units, .fill = fill, .add = add, .keep_error = keep_error,      \
     .filter = filter
 

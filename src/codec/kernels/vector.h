@@ -1,13 +1,20 @@
-/* A vector of the widest kind that this file is being compiled for. loops.c and blocks.c are written in it,
- * and the build compiles them once for each instruction set.
+/* A vector of the widest kind that this file is being compiled for. loops.c, blocks.c and rotation.c are
+ * written in it, and the build compiles them once for each instruction set.
  *
  * Arithmetic uses the compiler's operators. Each instruction set's header adds what those cannot say well:
  *
- *     round_to_int, max_int            lane by lane; rounding is to nearest even
+ *     round_to_int, floor_to_int       lane by lane; the first rounds to nearest even
+ *     min_int, max_int, square_root    lane by lane
+ *     add_signed(a, b, signs)          a + b * signs, where each sign is 1 or -1
  *     canonical                        as slw_canonical()
+ *     lane_numbers                     0, 1, 2 and so on
+ *     exchange(values, stride)         lane i gets lane i ^ stride
+ *     interleave(a, b, stride)         lane i comes from b if i & stride, and else from a
  *     largest_lane, sum_of_lanes       across a vector; the sum wraps
  *     read_*(codes, i)                 the codes of one vector, from position i
- *     write_*(codes, ...)              those of one vector or, for int8 and int4, of a group
+ *     read_bytes_as_float16            each byte's sign and other seven bits, as bits 15 and 7 to 13 of an
+ * fp16 pick_bytes(first, second, at)    any of eight bytes: those at `first` for lanes 0 to 7, else at
+ * `second` write_*(codes, ...)              the codes of one vector or, for bytes and nibbles, of a group
  *     sign_bits                        a bit for each lane of a group
  *     lowest_bit                       the position of a word's lowest set bit, or anything if it has none
  *     stream_floats, stream_line       stores that go past the cache; only x86 has the second
@@ -20,14 +27,17 @@
 /* NARROWER takes the values after the last whole group. */
 #if defined(SLW_VECTOR_AVX512)
 #define LANES 16
+#define LANE_BITS 4
 #define NAMED(prefix) prefix##_avx512
 #define NARROWER slw_kernels_avx2
 #elif defined(SLW_VECTOR_AVX2)
 #define LANES 8
+#define LANE_BITS 3
 #define NAMED(prefix) prefix##_avx2
 #define NARROWER slw_kernels_scalar
 #else
 #define LANES 4
+#define LANE_BITS 2
 #define NAMED(prefix) prefix##_neon
 #define NARROWER slw_kernels_scalar
 #endif
@@ -113,70 +123,6 @@ SLW_INLINE uint32_t units_of_groups(const slw_f32 *x, size_t count, float recipr
         FOR_VECTORS (v)
             units += (words)round_to_int((floats)magnitude_bits(load(x + i + v * LANES)) * reciprocal);
     return sum_of_lanes(units);
-}
-
-SLW_INLINE size_t bits_of(slw_codec_id id)
-{
-    return id == SLW_CODEC_FLOAT64   ? 64
-           : id == SLW_CODEC_FLOAT32 ? 32
-           : id < SLW_CODEC_INT8     ? 16
-           : id == SLW_CODEC_INT8    ? 8
-           : id == SLW_CODEC_INT4    ? 4
-                                     : 1;
-}
-
-SLW_INLINE floats read_codes(slw_codec_id id, const uint8_t *codes, size_t i)
-{
-    switch (id) {
-    case SLW_CODEC_FLOAT32:
-        return load((const slw_f32 *)codes + i);
-    case SLW_CODEC_FLOAT64:
-        return read_float64(codes, i);
-    case SLW_CODEC_FLOAT16:
-        return read_float16(codes, i);
-    case SLW_CODEC_BFLOAT16:
-        return (floats)(read_halves(codes, i) << 16);
-    case SLW_CODEC_INT8:
-        return to_floats(read_int8(codes, i));
-    case SLW_CODEC_INT4:
-        return to_floats(read_int4(codes, i));
-    default:
-        return read_sign(codes, i);
-    }
-}
-
-/* As a decode kernel, on one group. Without `scales`, the scale is 1. */
-SLW_INLINE void decode_group(slw_codec_id id, const uint8_t *codes, bool scales, float scale, bool adds,
-                             const slw_f32 *base, slw_f32 *out, size_t i)
-{
-    fetch_group(codes + i * bits_of(id) / 8, bits_of(id));
-    claim_group(out + i, 32);
-    if (adds)
-        fetch_group(base + i, 32);
-    FOR_VECTORS (v) {
-        floats values = read_codes(id, codes + i * bits_of(id) / 8, v * LANES);
-        values = scales ? values * scale : values;
-        store(out + i + v * LANES, adds ? canonical(0.0f + load(base + i + v * LANES) + values) : values);
-    }
-}
-
-/* Writes a group's codes under a codec with blocks, and gives them as floats. The scale is not subnormal, so
- * no code needs a clamp. */
-SLW_INLINE void quantize_group(slw_codec_id id, const floats x[4], float scale, uint8_t *codes,
-                               floats written[4])
-{
-    ints group[4];
-    FOR_VECTORS (v) {
-        group[v] = id == SLW_CODEC_SIGN ? (ints)x[v] : round_to_int(x[v] / scale);
-        written[v] =
-            id == SLW_CODEC_SIGN ? (floats)((group[v] & INT32_MIN) | 0x3f800000) : to_floats(group[v]);
-    }
-    if (id == SLW_CODEC_INT8)
-        write_int8(codes, group);
-    else if (id == SLW_CODEC_INT4)
-        write_int4(codes, group);
-    else
-        memcpy(codes, &(uint64_t){sign_bits(group)}, GROUP / 8);
 }
 
 #endif

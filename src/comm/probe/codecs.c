@@ -4,13 +4,11 @@
 #include <math.h>
 #include <string.h>
 
+#include "codec/ops.h"
 #include "comm/probe/probe.h"
 #include "core/hash.h"
 #include "core/util.h"
 #include "link/units.h"
-
-static const char *const codecs[SLW_PROBE_CODECS] = {"none", "float32", "float16", "bfloat16",
-                                                     "int8", "int4",    "sign",    "topk_int8:ratio=0.01"};
 
 /* The tensor outgrows a core's own caches. Dense codecs take it a piece at a time. */
 enum { VALUES = 1 << 20, PIECE = 1 << 15 };
@@ -19,9 +17,14 @@ struct bench {
     slw_buffer input, output, payload, scratch;
 };
 
-slw_status slw_probe_codec(size_t index, slw_codec *codec)
+slw_codec slw_probe_codec(size_t id)
 {
-    return slw_codec_parse(codecs[index], strlen(codecs[index]), codec);
+    slw_codec codec = slw_codec_of(&slw_codecs[id]);
+    if (slw_codec_is_sparse(&codec)) {
+        codec.values = &slw_codecs[SLW_CODEC_INT8];
+        codec.ratio = 0.01;
+    }
+    return codec;
 }
 
 void slw_probe_fill(float *values, size_t count)
@@ -51,8 +54,8 @@ void slw_probe_work_init(slw_probe_work *work, const slw_codec *codec, slw_probe
 
 void slw_probe_set_speeds(slw_processor *processor, slw_probe_times times)
 {
-    processor->codec_count = SLW_PROBE_CODECS;
-    for (size_t i = 0; i < SLW_PROBE_CODECS; i++) {
+    processor->codec_count = SLW_NAMED_CODECS;
+    for (size_t i = 0; i < SLW_NAMED_CODECS; i++) {
         /* Where memory sets the pace, further terms can seem free; they are not, once it no longer does. */
         double decode = times[i][SLW_PROBE_DECODE];
         double further = fmax((times[i][SLW_PROBE_SUM] - decode) / (SLW_PROBE_TERMS - 1), decode / 16);
@@ -60,7 +63,7 @@ void slw_probe_set_speeds(slw_processor *processor, slw_probe_times times)
             (slw_codec_speed){.encode = slw_round_digits(1 / times[i][SLW_PROBE_ENCODE], 3),
                               .decode = slw_round_digits(1 / decode, 3),
                               .accumulate = slw_round_digits(1 / further, 3)};
-        memcpy(processor->codecs[i].name, codecs[i], strcspn(codecs[i], "_"));
+        memcpy(processor->codecs[i].name, slw_codecs[i].name, strlen(slw_codecs[i].name));
     }
 }
 
@@ -93,11 +96,10 @@ static slw_status time_codecs(struct bench *bench, double seconds, slw_probe_tim
     SLW_TRY(slw_buffer_reserve(&bench->output, VALUES * sizeof(float), 0));
     SLW_TRY(slw_buffer_reserve(&bench->payload, PIECE * sizeof(float), 0));
     slw_probe_fill(bench->input.data, VALUES);
-    for (size_t i = 0; i < SLW_PROBE_CODECS; i++) {
-        slw_codec codec;
-        SLW_TRY(slw_probe_codec(i, &codec));
+    for (size_t i = 0; i < SLW_NAMED_CODECS; i++) {
+        slw_codec codec = slw_probe_codec(i);
         for (slw_probe_kind kind = 0; kind < SLW_PROBE_KINDS; kind++)
-            SLW_TRY(time_kind(bench, &codec, kind, seconds / (SLW_PROBE_CODECS * SLW_PROBE_KINDS),
+            SLW_TRY(time_kind(bench, &codec, kind, seconds / (SLW_NAMED_CODECS * SLW_PROBE_KINDS),
                               &times[i][kind]));
     }
     return SLW_OK;

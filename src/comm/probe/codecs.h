@@ -3,9 +3,10 @@
 #define SLW_COMM_PROBE_CODECS_H
 
 #include "codec/combine.h"
+#include "codec/list.h"
 #include "link/profile.h"
 
-enum { SLW_PROBE_CODECS = 8, SLW_PROBE_TERMS = 3 };
+enum { SLW_PROBE_TERMS = 3 };
 typedef enum slw_probe_kind {
     SLW_PROBE_ENCODE,
     SLW_PROBE_DECODE,
@@ -14,7 +15,7 @@ typedef enum slw_probe_kind {
 } slw_probe_kind;
 
 /* Seconds for each value. */
-typedef double slw_probe_times[SLW_PROBE_CODECS][SLW_PROBE_KINDS];
+typedef double slw_probe_times[SLW_NAMED_CODECS][SLW_PROBE_KINDS];
 
 /* A combination, and what it points to. */
 typedef struct slw_probe_work {
@@ -23,7 +24,8 @@ typedef struct slw_probe_work {
     slw_codec none;
 } slw_probe_work;
 
-slw_status slw_probe_codec(size_t index, slw_codec *codec);
+/* The codec with this id, with the keys at which a profile gives its speed. */
+slw_codec slw_probe_codec(size_t id);
 void slw_probe_fill(float *values, size_t count);
 
 /* Encoding reads `tensor` and writes `payload`. The other kinds go the other way. */

@@ -4,7 +4,8 @@
 
 #include "cuda/kernels/trial.h"
 
-static const char *const codecs[] = {"none", "float32", "float16", "bfloat16", "int8", "int4", "sign"};
+static const char *const codecs[] = {"none", "float32", "float16", "bfloat16", "int8",
+                                     "int4", "sign",    "fp8",     "rot3",     "rot8"};
 static const slw_dtype floats[] = {SLW_FLOAT32, SLW_FLOAT16, SLW_BFLOAT16, SLW_FLOAT64};
 
 static void every_codec_type_and_pattern(void **state)
@@ -27,7 +28,7 @@ static void every_codec_type_and_pattern(void **state)
 static void direct_kernels(void **state)
 {
     (void)state;
-    static const char *const direct[] = {"int8", "bfloat16"};
+    static const char *const direct[] = {"int8", "fp8", "bfloat16"};
     batch b = {.seed = 9};
     FOR_EACH (c, direct)
         for (int f = 0; f < 3; f++)
@@ -64,7 +65,29 @@ static void quotients_round_as_true_division_does(void **state)
     batch b = {.seed = 2};
     batch_add(&b, (trial){.count = 200000, .codec = "int8", .pattern = HALFWAY});
     batch_add(&b, (trial){.count = 200000, .codec = "int4", .pattern = HALFWAY});
+    batch_add(&b, (trial){.count = 100000, .codec = "fp8", .pattern = EVERY_SIZE});
     batch_add(&b, (trial){.count = 100000, .codec = "sign", .pattern = EVERY_SIZE});
+    batch_check(&b);
+}
+
+/* Every tie between two E4M3 codes and its neighbours, under scales of every size that are not powers of two.
+ */
+static void fp8_ties_round_as_on_the_host(void **state)
+{
+    (void)state;
+    enum { BLOCKS = 276, COUNT = 256 * BLOCKS };
+    static float x[COUNT];
+    for (int i = 0; i < COUNT; i++) {
+        int block = i / 256, code = i % 256 / 2 % 126;
+        float scale = ldexpf(1 + (float)(block * 37 % 101) / 101, block - 157);
+        float tie =
+            code < 8 ? ldexpf((float)code + 0.5f, -9) : ldexpf((float)(code % 8) + 8.5f, code / 8 - 10);
+        x[i] = i % 256 == 255 ? 448 * scale
+               : i % 2        ? -tie * scale
+                              : nextafterf(tie * scale, block % 2 ? INFINITY : 0);
+    }
+    batch b = {0};
+    batch_add(&b, (trial){.count = COUNT, .codec = "fp8", .values = x});
     batch_check(&b);
 }
 
@@ -86,12 +109,39 @@ static void awkward_counts(void **state)
 static void every_kind_of_block(void **state)
 {
     (void)state;
-    static const char *const blocked[] = {
-        "int8:block=0",    "int8:block=1",    "int8:block=16",   "int8:block=96",   "int8:block=1000",
-        "int8:block=4096", "int8:block=4097", "int8:block=8192", "int4:block=0",    "int4:block=3",
-        "int4:block=8",    "int4:block=128",  "int4:block=2048", "int4:block=5001", "sign:block=0",
-        "sign:block=5",    "sign:block=32",   "sign:block=48",   "sign:block=512",  "sign:block=1024",
-        "sign:block=4099", "sign:block=99999"};
+    static const char *const blocked[] = {"int8:block=0",
+                                          "int8:block=1",
+                                          "int8:block=16",
+                                          "int8:block=96",
+                                          "int8:block=1000",
+                                          "int8:block=4096",
+                                          "int8:block=4097",
+                                          "int8:block=8192",
+                                          "int4:block=0",
+                                          "int4:block=3",
+                                          "int4:block=8",
+                                          "int4:block=128",
+                                          "int4:block=2048",
+                                          "int4:block=5001",
+                                          "sign:block=0",
+                                          "sign:block=5",
+                                          "sign:block=32",
+                                          "sign:block=48",
+                                          "sign:block=512",
+                                          "sign:block=1024",
+                                          "sign:block=4099",
+                                          "sign:block=99999",
+                                          "fp8:block=0",
+                                          "fp8:block=24",
+                                          "rot2",
+                                          "rot4",
+                                          "rot5",
+                                          "rot6",
+                                          "rot2:row=50",
+                                          "rot5:row=80",
+                                          "rot6:row=1001",
+                                          "rot4:row=32",
+                                          "rot8:row=4100"};
     batch b = {.seed = 4};
     FOR_EACH (c, blocked) {
         batch_add_both_ways(&b, (trial){.count = 9001, .codec = blocked[c], .has_residual = true});
@@ -124,9 +174,9 @@ static void sums_of_payloads(void **state)
     (void)state;
     static const char *const terms[] = {"int8 int8 none int8",
                                         "none sign int4:block=7 bfloat16 float16 float32",
-                                        "int8:block=0 none int4:block=96", ""};
-    static const char *const outputs[] = {"none",           "bfloat16", "int8",
-                                          "int4:block=100", "sign",     "sign:block=0"};
+                                        "int8:block=0 none int4:block=96", "", "rot4 none fp8 rot6:row=100"};
+    static const char *const outputs[] = {"none", "bfloat16",     "int8", "int4:block=100",
+                                          "sign", "sign:block=0", "rot4", "fp8"};
     static const pattern patterns[] = {GAUSSIAN, OUTLIERS, FEW_VALUES, EVERY_SIZE};
     batch b = {.seed = 6};
     FOR_EACH (t, terms)
@@ -214,6 +264,7 @@ int main(void)
         cmocka_unit_test(every_codec_type_and_pattern),
         cmocka_unit_test(direct_kernels),
         cmocka_unit_test(quotients_round_as_true_division_does),
+        cmocka_unit_test(fp8_ties_round_as_on_the_host),
         cmocka_unit_test(awkward_counts),
         cmocka_unit_test(every_kind_of_block),
         cmocka_unit_test(every_alignment),

@@ -72,7 +72,8 @@ static void awkward_counts_and_spans(void **state)
 static void sums_of_payloads(void **state)
 {
     (void)state;
-    static const char *const outputs[] = {"topk_int8:ratio=0.02", "none", "int4:block=100"};
+    static const char *const outputs[] = {"topk_int8:ratio=0.02", "none", "int4:block=100", "rot4",
+                                          "topk_fp8:ratio=0.1"};
     batch b = {.seed = 4};
     FOR_EACH (c, outputs)
         FOR_EACH (n, lengths)

@@ -1,11 +1,11 @@
-/* The table of codecs, and their names as text. */
+/* Codecs as text. */
 #include "codec/codec.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "codec/layout.h"
+#include "codec/ops.h"
 #include "core/cpu.h"
 #include "core/dtype.h"
 #include "core/error.h"
@@ -14,78 +14,7 @@
 
 enum { LONGEST_TEXT = 255 };
 
-#define DEFAULT_RATIO 0.5
 #define DIGITS "0123456789"
-
-static const slw_codec_ops none = {.name = "none", .id = SLW_CODEC_NONE};
-static const slw_codec_ops topk = {.name = "topk", .id = SLW_CODEC_TOPK, .error_bound = 1};
-
-static const struct {
-    const slw_codec_ops *ops;
-    const char *sparse_name; /* Of top-k with these values. */
-} codecs[] = {
-    [SLW_CODEC_NONE] = {&none, NULL},
-    [SLW_CODEC_FLOAT32] = {&slw_ops_float32, "topk"},
-    [SLW_CODEC_FLOAT16] = {&slw_ops_float16, "topk_float16"},
-    [SLW_CODEC_BFLOAT16] = {&slw_ops_bfloat16, "topk_bfloat16"},
-    [SLW_CODEC_INT8] = {&slw_ops_int8, "topk_int8"},
-    [SLW_CODEC_INT4] = {&slw_ops_int4, "topk_int4"},
-    [SLW_CODEC_SIGN] = {&slw_ops_sign, "topk_sign"},
-    [SLW_CODEC_TOPK] = {&topk, NULL},
-};
-
-const slw_codec_ops *slw_ops_of_id(unsigned id)
-{
-    return id < SLW_COUNT_OF(codecs) ? codecs[id].ops : NULL;
-}
-
-slw_codec slw_codec_none(void)
-{
-    return (slw_codec){.ops = &none};
-}
-
-slw_codec slw_codec_float32(void)
-{
-    return (slw_codec){.ops = &slw_ops_float32};
-}
-
-bool slw_codec_is_none(const slw_codec *codec)
-{
-    return codec->ops->id == SLW_CODEC_NONE;
-}
-
-bool slw_codec_is_sparse(const slw_codec *codec)
-{
-    return codec->ops->id == SLW_CODEC_TOPK;
-}
-
-const char *slw_codec_name(const slw_codec *codec)
-{
-    return codec->values ? codecs[codec->values->id].sparse_name : codec->ops->name;
-}
-
-static bool has_block(const slw_codec *codec)
-{
-    return codec->ops->scale || slw_codec_is_sparse(codec);
-}
-
-static size_t default_block(const slw_codec *codec)
-{
-    return codec->ops->scale ? SLW_DEFAULT_BLOCK : 0;
-}
-
-size_t slw_codec_granule(const slw_codec *codec)
-{
-    return has_block(codec) ? codec->block : 1;
-}
-
-double slw_codec_error_bound(const slw_codec *codec, slw_dtype dtype)
-{
-    const slw_codec_ops *ops = slw_codec_is_sparse(codec) && codec->ratio == 1 ? codec->values : codec->ops;
-    if (ops == &none || ops == slw_ops_of_dtype(dtype))
-        return 0;
-    return ops->error_bound + (dtype == SLW_FLOAT64 ? 0x1p-24 * (1 + ops->error_bound) : 0);
-}
 
 slw_status slw_codec_fold(const char *what, const char *text, size_t length, char *folded, size_t capacity)
 {
@@ -114,24 +43,22 @@ static bool is_word(const char *text, size_t length, const char *word)
 static slw_status parse_name(const char *text, size_t length, slw_codec *codec)
 {
     size_t prefix = strncmp(text, "topk_", 5) == 0 ? 5 : 0;
-    for (size_t id = 0; id < SLW_COUNT_OF(codecs); id++) {
-        const slw_codec_ops *ops = codecs[id].ops;
-        if ((prefix && !ops->bits) || !(is_word(text + prefix, length - prefix, ops->name) ||
-                                        is_word(text + prefix, length - prefix, ops->alias)))
+    for (const slw_codec_ops *ops = slw_codecs; ops < slw_codecs + SLW_NAMED_CODECS; ops++) {
+        if (!is_word(text + prefix, length - prefix, ops->name) &&
+            !is_word(text + prefix, length - prefix, ops->alias))
             continue;
-        if (prefix || ops == &topk)
-            *codec =
-                (slw_codec){.ops = &topk, .values = prefix ? ops : &slw_ops_float32, .ratio = DEFAULT_RATIO};
-        else
-            *codec = (slw_codec){.ops = ops};
-        codec->block = default_block(codec);
+        if (prefix && !ops->sparse_name)
+            return slw_fail(SLW_ERR_ARG,
+                            "unknown codec \"%.*s\": top-k cannot keep its values in %s; try topk_int8",
+                            (int)length, text, ops->name);
+        *codec = slw_codec_of(prefix ? &slw_codecs[SLW_CODEC_TOPK] : ops);
+        if (prefix)
+            codec->values = ops;
         return SLW_OK;
     }
-    return slw_fail(
-        SLW_ERR_ARG,
-        "unknown codec \"%.*s\"; the codecs are none, float32, float16, bfloat16, int8, int4, sign, "
-        "topk, and topk_int8 and the like",
-        (int)length, text);
+#define NAME(name, ...) #name ", "
+    return slw_fail(SLW_ERR_ARG, "unknown codec \"%.*s\"; the codecs are %sand topk_int8 and the like",
+                    (int)length, text, SLW_CODECS(NAME, NAME, NAME, NAME));
 }
 
 static bool parse_block(const char *text, size_t length, size_t *block)
@@ -142,7 +69,7 @@ static bool parse_block(const char *text, size_t length, size_t *block)
 }
 
 /* strtod() wants the locale's decimal point, so it is given none: 0.25 becomes 025e-2. */
-static bool parse_ratio(const char *text, size_t length, double *ratio)
+bool slw_parse_fraction(const char *text, size_t length, double *ratio)
 {
     SLW_DEFAULT_FLOAT_MODE();
     size_t whole = strspn(text, DIGITS);
@@ -171,19 +98,19 @@ static slw_status parse_keys(const char *text, const char *key, slw_codec *codec
     for (;;) {
         size_t key_length = strcspn(key, "=,");
         bool is_ratio = slw_codec_is_sparse(codec) && is_word(key, key_length, "ratio");
-        if (!is_ratio && !(has_block(codec) && is_word(key, key_length, "block")))
-            return slw_fail(SLW_ERR_ARG, "codec \"%s\": \"%.*s\" is not a key of %s, which takes %s", text,
-                            (int)key_length, key, slw_codec_name(codec),
-                            slw_codec_is_sparse(codec) ? "ratio=R and block=N"
-                            : has_block(codec)         ? "block=N"
-                                                       : "none");
+        const char *block_key = codec->ops->block_key;
+        if (!is_ratio && !is_word(key, key_length, block_key))
+            return slw_fail(SLW_ERR_ARG, "codec \"%s\": \"%.*s\" is not a key of %s, which takes %s%s%s",
+                            text, (int)key_length, key, slw_codec_name(codec),
+                            slw_codec_is_sparse(codec) ? "ratio=R and " : "", block_key ? block_key : "none",
+                            block_key ? "=N" : "");
         if (seen[is_ratio])
             return slw_fail(SLW_ERR_ARG, "codec \"%s\": %.*s is given twice", text, (int)key_length, key);
         seen[is_ratio] = true;
 
         const char *value = key + key_length + (key[key_length] == '=');
         size_t length = strcspn(value, ",");
-        if (is_ratio ? !parse_ratio(value, length, &codec->ratio)
+        if (is_ratio ? !slw_parse_fraction(value, length, &codec->ratio)
                      : !parse_block(value, length, &codec->block))
             return slw_fail(SLW_ERR_ARG, "codec \"%s\": %.*s is \"%.*s\", but must be %s", text,
                             (int)key_length, key, (int)length, value,
@@ -199,7 +126,7 @@ slw_status slw_codec_parse(const char *text, size_t length, slw_codec *codec)
     char folded[LONGEST_TEXT + 1] = "";
     SLW_TRY(slw_cpu_check());
     SLW_TRY(slw_codec_fold("the codec", text, length, folded, sizeof folded));
-    if (strcmp(folded, "auto") == 0 || strchr(folded, '/'))
+    if (is_word(folded, strcspn(folded, ":"), "auto") || strchr(folded, '/'))
         return slw_fail(SLW_ERR_ARG,
                         "codec \"%s\" is a choice, which only a communicator can make from its links; name a "
                         "single codec here, such as int8",
@@ -236,10 +163,10 @@ static void format_ratio(double ratio, char *text, size_t capacity)
 void slw_codec_format(const slw_codec *codec, char text[SLW_CODEC_TEXT_CAPACITY])
 {
     char ratio[40] = "", block[32] = "";
-    if (slw_codec_is_sparse(codec) && codec->ratio != DEFAULT_RATIO)
+    if (codec->ratio != slw_codec_of(codec->ops).ratio)
         format_ratio(codec->ratio, ratio, sizeof ratio);
-    if (codec->block != default_block(codec))
-        snprintf(block, sizeof block, "%cblock=%zu", ratio[0] ? ',' : ':', codec->block);
+    if (codec->block != codec->ops->default_block)
+        snprintf(block, sizeof block, "%c%s=%zu", ratio[0] ? ',' : ':', codec->ops->block_key, codec->block);
     snprintf(text, SLW_CODEC_TEXT_CAPACITY, "%s%s%s%s", slw_codec_name(codec), ratio[0] ? ":ratio=" : "",
              ratio, block);
 }

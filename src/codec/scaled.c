@@ -1,15 +1,27 @@
+/* Payloads of the scaled codecs, and the block kernels that speed them up. */
 #include "codec/dense.h"
 
 #include "core/error.h"
 #include "core/util.h"
 
+slw_dense_layout slw_scaled_arrange(const slw_codec_ops *ops, size_t block, size_t count)
+{
+    slw_dense_layout layout = {.ops = ops, .count = count};
+    layout.block = block && block < count ? block : slw_max(count, 1);
+    layout.block_bytes = slw_div_up(layout.block * ops->bits, 8);
+    size_t whole = count / layout.block, rest = count % layout.block;
+    layout.code_bytes = whole * layout.block_bytes + slw_div_up(rest * ops->bits, 8);
+    layout.scales = slw_round_up(layout.code_bytes, 4);
+    layout.size = layout.scales + sizeof(float) * (whole + (rest != 0));
+    return layout;
+}
+
 static const slw_block_kernels *short_cuts(const slw_kernels *kernels, const slw_dense_layout *layout)
 {
     size_t block = layout->block;
-    if (!kernels->blocks || block > SLW_DEFAULT_BLOCK || (block & (block - 1)))
-        return NULL;
-    const slw_block_kernels *fast = &kernels->blocks[layout->ops->id];
-    return block >= fast->least_block ? fast : NULL;
+    const slw_block_kernels *fast = kernels->blocks[layout->ops->id];
+    return fast && block >= fast->least_block && block <= SLW_DEFAULT_BLOCK && !(block & (block - 1)) ? fast
+                                                                                                      : NULL;
 }
 
 /* Where there are short cuts, these two need no division. */
@@ -33,15 +45,11 @@ static void decode_within_byte(slw_decode_kernel *decode, const uint8_t *byte, s
         out[i] = base ? slw_canonical(0 + base[i] + values[skip + i]) : values[skip + i];
 }
 
-void slw_dense_decode(const slw_kernels *kernels, const slw_dense_layout *layout, const uint8_t *payload,
-                      size_t start, size_t count, const slw_f32 *base, slw_f32 *out)
+void slw_scaled_decode(const slw_kernels *kernels, const slw_dense_layout *layout, const uint8_t *payload,
+                       size_t start, size_t count, const slw_f32 *base, slw_f32 *out)
 {
     slw_decode_kernel *decode = kernels->decode[layout->ops->id];
     size_t bits = layout->ops->bits;
-    if (!layout->ops->scale) {
-        decode(payload + start * bits / 8, count, 1, base, out);
-        return;
-    }
     const slw_f32 *scales = (const slw_f32 *)(payload + layout->scales);
     const slw_block_kernels *fast = short_cuts(kernels, layout);
     size_t done = fast && in_whole_blocks(layout, start) == start ? in_whole_blocks(layout, count) : 0;
@@ -75,16 +83,16 @@ slw_dense_stream slw_dense_stream_open(const slw_kernels *kernels, const slw_den
                                        const uint8_t *payload, slw_f32 *out)
 {
     slw_dense_layout blocked = *layout;
-    if (!layout->ops->scale)
+    if (layout->ops->family == SLW_FAMILY_CAST)
         blocked.block = SLW_DEFAULT_BLOCK;
     const slw_block_kernels *fast = short_cuts(kernels, &blocked);
-    if (!fast || !fast->stream || (uintptr_t)out % 16)
+    if (!fast || (uintptr_t)out % 16)
         return (slw_dense_stream){0};
     return (slw_dense_stream){fast,
                               blocked.block,
                               layout->ops->bits,
                               in_whole_blocks(&blocked, layout->count),
-                              {payload, (const slw_f32 *)(payload + layout->scales), out}};
+                              {payload, payload + layout->scales, out}};
 }
 
 void slw_dense_stream_finish(slw_dense_stream *stream)
@@ -131,7 +139,7 @@ static size_t encode_blocks(const slw_block_kernels *fast, const slw_dense_layou
                                residual ? residual + start : NULL, streams ? &beside->next : NULL);
     if (streams) {
         beside->next.codes += done * beside->bits / 8;
-        beside->next.scales += block_at(layout, done);
+        beside->next.scales += block_at(layout, done) * sizeof(float);
         beside->next.out += done;
         beside->count -= done;
     }
@@ -155,14 +163,10 @@ size_t slw_dense_encode_quickly(const slw_kernels *kernels, const slw_dense_layo
     return done;
 }
 
-void slw_dense_encode(const slw_kernels *kernels, const slw_dense_layout *layout, uint8_t *payload,
-                      size_t start, size_t count, const slw_f32 *x)
+void slw_scaled_encode(const slw_kernels *kernels, const slw_dense_layout *layout, uint8_t *payload,
+                       size_t start, size_t count, const slw_f32 *x)
 {
     const slw_codec_ops *ops = layout->ops;
-    if (!ops->scale) {
-        kernels->encode[ops->id](x, count, 1, payload + start * ops->bits / 8);
-        return;
-    }
     slw_dense_input input = {.values = x, .fetch = x};
     size_t done = slw_dense_encode_quickly(kernels, layout, payload, start, count, &input, 1, NULL, NULL);
     if (done == count)
@@ -188,7 +192,7 @@ void slw_dense_pad(const slw_dense_layout *layout, uint8_t *payload)
 slw_status slw_dense_check(const slw_dense_layout *layout, const uint8_t *payload)
 {
     const slw_f32 *scales = (const slw_f32 *)(payload + layout->scales);
-    for (size_t i = 0; i < (layout->size - layout->scales) / sizeof(float); i++)
+    for (size_t i = 0; layout->ops->scale && i < (layout->size - layout->scales) / sizeof(float); i++)
         if (slw_float_bits(scales[i]) == SLW_INFINITY_BITS || slw_float_bits(scales[i]) >> 31)
             return slw_fail(SLW_ERR_FORMAT,
                             "the scale of block %zu is %g, but must not be negative or infinite", i,

@@ -1,0 +1,43 @@
+/* fp8: E4M3 floats, which have a sign, four bits of exponent and three of fraction. The largest is 448, and
+ * those below 2^-6 are subnormal. */
+#ifndef SLW_CODEC_FORMATS_FP8_H
+#define SLW_CODEC_FORMATS_FP8_H
+
+#include "codec/formats/format.h"
+
+enum {
+    SLW_FP8_LEAST_NORMAL = 121 << 23, /* The fp32 bits of 2^-6. */
+    /* Added to the bits of a power of two, this gives a float whose last place is E4M3's at that power. The
+     * low byte is even, so ties still go to even, and it cancels the difference between the two exponents'
+     * biases. */
+    SLW_FP8_ROUNDER = (20 << 23) + (-8 * (121 + 20) & 255)
+};
+
+SLW_PORTABLE float slw_fp8_scale(const slw_block_stats *stats)
+{
+    float scale = slw_scale_to_peak(stats->largest, 448);
+    /* A subnormal scale is so coarse that rounding it down could put the peak past the largest code. */
+    bool falls_short = scale < FLT_MIN && scale * 448 < stats->largest;
+    return slw_bits_float(slw_float_bits(scale) + falls_short);
+}
+
+SLW_PORTABLE uint32_t slw_fp8_code(float value, float quotient)
+{
+    uint32_t power = slw_float_bits(quotient) & SLW_INFINITY_BITS, least = SLW_FP8_LEAST_NORMAL;
+    float rounder = slw_bits_float((power > least ? power : least) + SLW_FP8_ROUNDER);
+    /* The sum counts last places in its low bits, and has the exponent at bit 23. The code has it at bit 3.
+     */
+    uint32_t sum = slw_float_bits(fabsf(quotient) + rounder);
+    return ((sum + (sum >> 20)) & 0x7f) | (slw_float_bits(value) >> 24 & 0x80);
+}
+
+SLW_PORTABLE float slw_fp8_value(uint32_t code)
+{
+    uint32_t rest = code & 0x7f;
+    /* A subnormal is read with the least normal exponent, which adds 2^-6 to it. */
+    float magnitude = rest < 8 ? slw_bits_float((rest << 20) + SLW_FP8_LEAST_NORMAL) - 0x1p-6f
+                               : slw_bits_float((rest << 20) + (120 << 23));
+    return slw_bits_float(slw_float_bits(magnitude) | (code & 0x80) << 24);
+}
+
+#endif

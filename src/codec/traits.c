@@ -1,0 +1,82 @@
+/* What a codec costs and promises, given its keys. */
+#include <string.h>
+
+#include "codec/layout.h"
+#include "core/error.h"
+#include "core/float_mode.h"
+#include "core/options.h"
+#include "core/util.h"
+
+/* Top-k that keeps everything errs as its values do. */
+static const slw_codec_ops *bounding_ops(const slw_codec *codec)
+{
+    return slw_codec_is_sparse(codec) && codec->ratio == 1 ? codec->values : codec->ops;
+}
+
+static bool is_exact(const slw_codec_ops *ops, slw_dtype dtype)
+{
+    return ops->family == SLW_FAMILY_TENSOR || ops == slw_ops_of_dtype(dtype);
+}
+
+double slw_codec_error_bound(const slw_codec *codec, slw_dtype dtype)
+{
+    const slw_codec_ops *ops = bounding_ops(codec);
+    if (is_exact(ops, dtype))
+        return 0;
+    /* A block's whole error may fall on one value, and its length is at most this many times its peak. */
+    double bound = ops->bound.factor * (ops->bound.kind == SLW_BOUND_BLOCK ? sqrt(SLW_ROT_BLOCK) : 1);
+    return bound + (dtype == SLW_FLOAT64 ? 0x1p-24 * (1 + bound) : 0);
+}
+
+/* The share of a Gaussian's energy that is outside the `ratio` of its values with the largest magnitudes. */
+static double energy_dropped(double ratio)
+{
+    double low = 0, high = 40;
+    for (int i = 0; i < 60; i++)
+        *(erfc((low + high) / 2 * M_SQRT1_2) > ratio ? &low : &high) = (low + high) / 2;
+    return fmax(1 - ratio - M_2_SQRTPI * M_SQRT1_2 * low * exp(-low * low / 2), 0);
+}
+
+static double dense_error(const slw_codec_ops *ops, size_t block, slw_dtype dtype)
+{
+    if (is_exact(ops, dtype))
+        return 0;
+    /* The peak of a block of Student's t with 3 degrees of freedom grows as the cube root of its length. */
+    double growth = ops->follows_peak ? cbrt((double)block / SLW_DEFAULT_BLOCK) : 1;
+    return fmax(fmin(ops->expected_error * growth, 1), dtype == SLW_FLOAT64 ? 0x1p-25 : 0);
+}
+
+double slw_codec_expected_error(const slw_codec *codec, size_t count, slw_dtype dtype)
+{
+    SLW_DEFAULT_FLOAT_MODE();
+    if (!slw_codec_is_sparse(codec))
+        return dense_error(codec->ops, codec->block ? slw_min(codec->block, count) : count, dtype);
+    double dropped = energy_dropped(codec->ratio);
+    double kept = dense_error(codec->values, SLW_SPARSE_VALUE_BLOCK, dtype);
+    return sqrt(dropped + (1 - dropped) * kept * kept);
+}
+
+slw_status slw_codec_inspect(const char *text, slw_codec_info *info)
+{
+    SLW_DEFAULT_FLOAT_MODE();
+    /* Enough values that a last, short block hardly counts. */
+    const size_t count = (size_t)1 << 30;
+    slw_codec codec = slw_codec_none();
+    SLW_REQUIRE(info);
+    SLW_TRY(slw_options_check(info, "slw_codec_info"));
+    if (text)
+        SLW_TRY(slw_codec_parse(text, strlen(text), &codec));
+    const slw_codec_ops *values = codec.values ? codec.values : codec.ops;
+    slw_codec_info found = {
+        .bits = 8 * (double)slw_codec_payload_size(&codec, count, SLW_FLOAT32) / (double)count,
+        .expected_error = slw_codec_expected_error(&codec, count, SLW_FLOAT32),
+        .error_bound = bounding_ops(&codec)->bound.factor,
+        .bound_kind = bounding_ops(&codec)->bound.kind,
+        .overflows_from = values->overflows_from ? values->overflows_from : INFINITY,
+        .needs_feedback = codec.ops->needs_feedback,
+        .is_sparse = slw_codec_is_sparse(&codec),
+    };
+    slw_codec_format(&codec, found.codec);
+    slw_options_write(info, &found, sizeof found);
+    return SLW_OK;
+}
