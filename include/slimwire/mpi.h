@@ -10,7 +10,8 @@ SLW_BEGIN_DECLS
 
 /** Makes a communicator with the ranks of the intracommunicator `mpi`. Collective.
  *
- *  It works on a duplicate, so its messages never meet the caller's. Destroy it before MPI_Finalize.
+ *  It works on a duplicate, so its messages never meet the caller's. Destroy it before MPI_Finalize,
+ *  or before MPI_Session_finalize if `mpi` comes from a session.
  *  Its calls are MPI calls, so the thread level given to MPI_Init_thread holds for them too.
  *  If a peer has died or hangs, MPI_Finalize waits for it: after SLW_ERR_TIMEOUT, prefer MPI_Abort. */
 SLW_API slw_status slw_comm_from_mpi(MPI_Comm mpi, const slw_comm_options *options, slw_comm **comm);

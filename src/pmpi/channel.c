@@ -12,7 +12,7 @@
 #include "pmpi/pmpi.h"
 
 static const slw_pmpi_channel bypass = {0};
-static pthread_once_t key_once = PTHREAD_ONCE_INIT;
+static pthread_mutex_t key_lock = PTHREAD_MUTEX_INITIALIZER;
 static int key = MPI_KEYVAL_INVALID;
 
 static int destroy(MPI_Comm mpi, int keyval, void *attribute, void *extra)
@@ -24,17 +24,21 @@ static int destroy(MPI_Comm mpi, int keyval, void *attribute, void *extra)
     return MPI_SUCCESS;
 }
 
-static void create_key(void)
+static int get_key(void)
 {
-    PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, destroy, &key, NULL);
+    pthread_mutex_lock(&key_lock);
+    if (key == MPI_KEYVAL_INVALID)
+        PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, destroy, &key, NULL);
+    int current = key;
+    pthread_mutex_unlock(&key_lock);
+    return current;
 }
 
 static slw_pmpi_channel *find(MPI_Comm mpi)
 {
     void *attribute = NULL;
     int found = 0;
-    pthread_once(&key_once, create_key);
-    PMPI_Comm_get_attr(mpi, key, (void *)&attribute, &found);
+    PMPI_Comm_get_attr(mpi, get_key(), (void *)&attribute, &found);
     return found ? attribute : NULL;
 }
 
@@ -66,6 +70,8 @@ static slw_status join(MPI_Comm mpi, const char *codec, slw_pmpi_channel *channe
         return slw_fail(SLW_ERR_TRANSPORT, "MPI could not make another communicator");
     slw_status status = agree(bare, codec, channel);
     if (status == SLW_OK)
+        status = slw_pmpi_codec_check(codec);
+    if (status == SLW_OK)
         status = slw_comm_from_mpi(bare, SLW_COMM_OPTIONS(.timeout_seconds = INFINITY), &channel->comm);
     PMPI_Comm_free(&bare);
     return status;
@@ -84,17 +90,25 @@ slw_status slw_pmpi_channel_get(MPI_Comm mpi, const char *codec, const slw_pmpi_
     if (!fresh)
         return slw_fail(SLW_ERR_MEMORY, "cannot allocate a communicator");
     slw_status status = join(mpi, codec, fresh);
-    if (status == SLW_OK && PMPI_Comm_set_attr(mpi, key, fresh) != MPI_SUCCESS)
+    if (status == SLW_OK && PMPI_Comm_set_attr(mpi, get_key(), fresh) != MPI_SUCCESS)
         status = slw_fail(SLW_ERR_TRANSPORT, "MPI could not set an attribute on the communicator");
     if (status == SLW_OK)
         *channel = fresh;
     else
-        destroy(mpi, key, fresh, NULL);
+        destroy(mpi, MPI_KEYVAL_INVALID, fresh, NULL);
     return status;
 }
 
 void slw_pmpi_channel_drop(MPI_Comm mpi)
 {
     if (find(mpi))
-        PMPI_Comm_delete_attr(mpi, key);
+        PMPI_Comm_delete_attr(mpi, get_key());
+}
+
+void slw_pmpi_channels_forget(void)
+{
+    pthread_mutex_lock(&key_lock);
+    if (key != MPI_KEYVAL_INVALID)
+        PMPI_Comm_free_keyval(&key);
+    pthread_mutex_unlock(&key_lock);
 }

@@ -14,7 +14,7 @@
 enum { FEWEST_VALUES = 16384 };
 
 static pthread_once_t codec_once = PTHREAD_ONCE_INIT;
-static char *codec; /* NULL if the library is switched off. */
+static const char *setting, *codec; /* SLW_CODEC, and what it stands for. NULL switches the library off. */
 
 /* MPI_Finalize runs the program's attribute callbacks, which may still reduce. */
 static atomic_bool is_finalizing;
@@ -22,14 +22,31 @@ static atomic_bool is_finalizing;
 static void read_codec(void)
 {
     const char *text = getenv("SLW_CODEC");
-    if (text && *text)
-        codec = strdup(text);
+    setting = text && *text ? strdup(text) : NULL;
+    codec = setting ? slw_pmpi_codec_resolve(setting) : NULL;
 }
 
-static bool is_on(void)
+bool slw_pmpi_is_on(void)
 {
     pthread_once(&codec_once, read_codec);
     return codec && !is_finalizing;
+}
+
+/* Fortran's reals are as wide as its compiler's options make them. */
+static bool is_float32(MPI_Datatype type)
+{
+    if (type == MPI_FLOAT)
+        return true;
+    int size = 0;
+    if (type == MPI_DATATYPE_NULL || PMPI_Type_size(type, &size) != MPI_SUCCESS || size != sizeof(float))
+        return false;
+#ifdef MPI_REAL4
+    if (type == MPI_REAL4)
+        return true;
+#endif
+    int integers, addresses, types, combiner = MPI_COMBINER_NAMED;
+    PMPI_Type_get_envelope(type, &integers, &addresses, &types, &combiner);
+    return type == MPI_REAL || combiner == MPI_COMBINER_F90_REAL;
 }
 
 /* MPI reports these better than we could. */
@@ -79,7 +96,7 @@ static slw_status compress(const void *send, void *recv, size_t count, MPI_Comm 
 static int raise_error(slw_status status, MPI_Comm mpi)
 {
     int code = status == SLW_ERR_MEMORY ? MPI_ERR_NO_MEM : MPI_ERR_OTHER;
-    fprintf(stderr, "slimwire: MPI_Allreduce failed under SLW_CODEC=%s: %s\n", codec, slw_last_error());
+    fprintf(stderr, "slimwire: MPI_Allreduce failed under SLW_CODEC=%s: %s\n", setting, slw_last_error());
     PMPI_Comm_call_errhandler(mpi, code);
     return code;
 }
@@ -88,10 +105,10 @@ static int raise_error(slw_status status, MPI_Comm mpi)
 static bool intercept(const void *send, void *recv, MPI_Count count, MPI_Datatype type, MPI_Op op,
                       MPI_Comm mpi, int *code)
 {
-    if (!is_on())
+    if (!slw_pmpi_is_on())
         return false;
     slw_pmpi_count_call();
-    if (count < FEWEST_VALUES || type != MPI_FLOAT || op != MPI_SUM || is_erroneous(send, recv, mpi))
+    if (count < FEWEST_VALUES || op != MPI_SUM || !is_float32(type) || is_erroneous(send, recv, mpi))
         return false;
     bool taken = false;
     slw_status status = compress(send == MPI_IN_PLACE ? recv : send, recv, (size_t)count, mpi, &taken);
@@ -122,9 +139,11 @@ SLW_API int MPI_Allreduce_c(const void *sendbuf, void *recvbuf, MPI_Count count,
 
 SLW_API int MPI_Finalize(void)
 {
-    if (is_on()) {
+    if (slw_pmpi_is_on()) {
         is_finalizing = true;
-        slw_pmpi_log_savings();
+        int rank = -1;
+        PMPI_Comm_rank(MPI_COMM_WORLD, &rank);
+        slw_pmpi_log_savings(rank);
         slw_pmpi_channel_drop(MPI_COMM_WORLD);
     }
     return PMPI_Finalize();

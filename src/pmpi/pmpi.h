@@ -8,6 +8,15 @@
 
 #include <slimwire/comm.h>
 
+/* Whether SLW_CODEC is set, and MPI_Finalize has not begun. */
+bool slw_pmpi_is_on(void);
+
+/* The codecs that the text of SLW_CODEC stands for here. */
+const char *slw_pmpi_codec_resolve(const char *text);
+
+/* Refuses a list that has a codec which cannot work without error feedback. */
+slw_status slw_pmpi_codec_check(const char *list);
+
 /* What is kept for one of the program's communicators, until the program frees it. */
 typedef struct slw_pmpi_channel {
     slw_comm *comm; /* NULL if every call goes to MPI. */
@@ -20,6 +29,9 @@ slw_status slw_pmpi_channel_get(MPI_Comm mpi, const char *codec, const slw_pmpi_
 /* Frees the channel of `mpi`, if it has one. */
 void slw_pmpi_channel_drop(MPI_Comm mpi);
 
+/* For when MPI ends and may start again, with none of its communicators or attribute keys. */
+void slw_pmpi_channels_forget(void);
+
 /* Neither loads the driver: without it, a process has no GPU memory. */
 bool slw_pmpi_gpu_is_loaded(void);
 bool slw_pmpi_gpu_holds(const void *buffer);
@@ -27,6 +39,6 @@ bool slw_pmpi_gpu_holds(const void *buffer);
 /* The totals behind SLW_LOG's closing line. */
 void slw_pmpi_count_call(void);
 void slw_pmpi_count_compressed(const slw_comm *comm, size_t count, uint64_t wire_bytes);
-void slw_pmpi_log_savings(void);
+void slw_pmpi_log_savings(int world_rank);
 
 #endif

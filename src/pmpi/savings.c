@@ -23,15 +23,13 @@ void slw_pmpi_count_compressed(const slw_comm *comm, size_t count, uint64_t wire
         has_led = true;
 }
 
-void slw_pmpi_log_savings(void)
+void slw_pmpi_log_savings(int world_rank)
 {
-    int rank = -1;
-    PMPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    if (rank != 0 && !has_led)
+    if (world_rank != 0 && !has_led)
         return;
     double sent = 1e-6 * (double)sent_bytes, exact = 1e-6 * (double)exact_bytes;
     slw_log("rank %d compressed %llu of %llu MPI_Allreduce calls, and sent %.2f MB in place of %.2f MB: "
             "%.2f MB %s",
-            rank, (unsigned long long)compressed, (unsigned long long)calls, sent, exact, fabs(exact - sent),
-            sent <= exact ? "saved" : "more, in fewer rounds");
+            world_rank, (unsigned long long)compressed, (unsigned long long)calls, sent, exact,
+            fabs(exact - sent), sent <= exact ? "saved" : "more, in fewer rounds");
 }

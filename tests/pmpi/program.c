@@ -97,6 +97,17 @@ static void other_calls(void)
         require(doubles[i] == (double)i * ranks);
 }
 
+/* Neighbours differ by up to 2^120, which no block's scale spans. bfloat16 rounds at most twice. */
+static void small_beside_large(void)
+{
+    static float values[LARGE];
+    for (int i = 0; i < LARGE; i++)
+        values[i] = ldexpf(1 + (float)(i % 997) / 997, i * 7 % 121 - 60);
+    MPI_Allreduce(MPI_IN_PLACE, values, LARGE, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+    for (int i = 0; i < LARGE; i++)
+        require(fabs(values[i] / ldexp(ranks * (1 + (i % 997) / 997.0), i * 7 % 121 - 60) - 1) <= 0.008);
+}
+
 static int forbid_copy(MPI_Comm comm, int key, void *extra, void *in, void *out, int *copied)
 {
     (void)comm, (void)key, (void)extra, (void)in, (void)out, (void)copied;
@@ -211,9 +222,19 @@ int main(int argc, char **argv)
     static const struct scene {
         const char *name;
         void (*run)(void);
-    } scenes[] = {SCENE(untouched),         SCENE(compressed),      SCENE(other_calls), SCENE(communicators),
-                  SCENE(intercommunicator), SCENE(pending_receive), SCENE(threads),     SCENE(late_rank),
-                  SCENE(in_finalize),       SCENE(on_gpu),          SCENE(refused),     {0}};
+    } scenes[] = {SCENE(untouched),
+                  SCENE(compressed),
+                  SCENE(other_calls),
+                  SCENE(communicators),
+                  SCENE(intercommunicator),
+                  SCENE(pending_receive),
+                  SCENE(threads),
+                  SCENE(late_rank),
+                  SCENE(in_finalize),
+                  SCENE(on_gpu),
+                  SCENE(refused),
+                  SCENE(small_beside_large),
+                  {0}};
     int level;
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);

@@ -126,17 +126,29 @@ static void close_context(void *opaque, int failed)
     free(context);
 }
 
+static bool is_usable(MPI_Comm mpi)
+{
+    int initialized, finalized;
+    MPI_Initialized(&initialized);
+    MPI_Finalized(&finalized);
+#ifdef MPI_SESSION_NULL
+    /* Without MPI_Init, any other communicator comes from a session. */
+    initialized |= mpi != MPI_COMM_WORLD && mpi != MPI_COMM_SELF;
+#else
+    (void)mpi;
+#endif
+    return initialized && !finalized;
+}
+
 slw_status slw_comm_from_mpi(MPI_Comm mpi, const slw_comm_options *options, slw_comm **comm)
 {
     SLW_REQUIRE(comm);
     *comm = NULL;
-    int initialized, finalized, is_inter;
-    MPI_Initialized(&initialized);
-    MPI_Finalized(&finalized);
-    if (!initialized || finalized)
+    if (!is_usable(mpi))
         return slw_fail(SLW_ERR_ARG, "slw_comm_from_mpi() must come between MPI_Init and MPI_Finalize");
     if (mpi == MPI_COMM_NULL)
         return slw_fail(SLW_ERR_ARG, "the MPI communicator is MPI_COMM_NULL");
+    int is_inter;
     SLW_TRY(check(MPI_Comm_test_inter(mpi, &is_inter), "MPI_Comm_test_inter"));
     if (is_inter)
         return slw_fail(SLW_ERR_ARG, "the MPI communicator is an intercommunicator; merge it first");
