@@ -19,7 +19,8 @@ static const char help[] =
     "slw_decode_add().\n"
     "The defaults are -b 16M -e 16M, and a codec of each kind.\n";
 
-static const bench_names usual_codecs = {{"bfloat16", "int8", "int4", "sign", "topk_int8:ratio=0.01"}, 5};
+static const bench_names usual_codecs = {
+    {"bfloat16", "fp8", "int8", "rot8", "rot4", "rot2", "int4", "sign", "topk_int8:ratio=0.01"}, 9};
 static const char *const task_names[CODEC_TASK_COUNT] = {"encode", "feedback", "decode", "add"};
 
 enum { ZEROS = BENCH_OWN_OPTION };

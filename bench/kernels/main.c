@@ -19,7 +19,7 @@ static const char help[] =
     "compares their bytes with the host's. The defaults are -b 256M -e 256M, and a codec of each kind.\n";
 
 static const bench_names usual_codecs = {
-    {"bfloat16", "int8", "int4", "sign", "topk:ratio=0.01", "topk_int8:ratio=0.01"}, 6};
+    {"bfloat16", "fp8", "int8", "rot4", "int4", "sign", "topk:ratio=0.01", "topk_int8:ratio=0.01"}, 8};
 static const char *const task_names[KERNEL_TASK_COUNT] = {"encode", "feedback", "decode", "owner"};
 
 typedef struct command {

@@ -16,7 +16,7 @@ void print_table(const settings *set, const result *results)
                r->accuracy);
     }
     for (int run = 0; run < set->runs; run++) {
-        if (strcasecmp(set->codecs[run], "auto") != 0 && !strchr(set->codecs[run], '/'))
+        if (strncasecmp(set->codecs[run], "auto", 4) != 0 && !strchr(set->codecs[run], '/'))
             continue;
         printf("\n%s chose", set->codecs[run]);
         for (int l = 0; l < LAYERS; l++) {

@@ -1,16 +1,25 @@
 #include <getopt.h>
 #include <mpi.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <strings.h>
+#include <string.h>
+
+#include <slimwire/codec.h>
 
 #include "train.h"
 
-/* These lose most of each gradient, so what they lose must be carried into the next step. */
-int needs_feedback(const char *codec)
+/* Whether a codec, or any of a list, loses so much of each gradient that it must be carried into the next
+ * step. "auto" has no traits of its own, and never picks such a codec. */
+int needs_feedback(const char *list)
 {
-    for (; *codec; codec++)
-        if (strncasecmp(codec, "topk", 4) == 0 || strncasecmp(codec, "sign", 4) == 0)
+    for (size_t length; *list; list += length + (list[length] == '/')) {
+        char codec[256];
+        slw_codec_info info = SLW_CODEC_INFO_INIT;
+        length = strcspn(list, "/");
+        snprintf(codec, sizeof codec, "%.*s", (int)length, list);
+        if (slw_codec_inspect(codec, &info) == SLW_OK && info.needs_feedback)
             return 1;
+    }
     return 0;
 }
 
@@ -34,7 +43,7 @@ settings parse_settings(int argc, char **argv, int speaks)
                                             {"history", 1, NULL, 't'}, {"gradient", 1, NULL, 'g'},
                                             {"help", 0, NULL, 'h'},    {0}};
     settings set = {.folder = "/usr/share/datasets/fashion-mnist",
-                    .codecs = {"none", "int8", "topk_int8:ratio=0.01", "auto"},
+                    .codecs = {"none", "auto", "rot4", "topk_int8:ratio=0.01"},
                     .epochs = 2,
                     .hidden = 1024,
                     .seed = 1};

@@ -16,7 +16,7 @@ typedef struct settings {
 } settings;
 
 settings parse_settings(int argc, char **argv, int speaks);
-int needs_feedback(const char *codec);
+int needs_feedback(const char *list);
 
 typedef struct result {
     double step_seconds, exchange_seconds, step_bytes, accuracy;

@@ -18,10 +18,10 @@ cp $data/t10k-* small
 # The model has 55,050 parameters, and guessing would score 10%.
 has table.txt 'step +78/78'
 has table.txt '^none +no .* 0\.220 +(7[5-9]|8.)\...%$'
-has table.txt '^int8 +no .* 0\.056 +(7[5-9]|8.)\...%$'
+has table.txt '^rot4 +no .* 0\.029 +(7[5-9]|8.)\...%$'
 has table.txt '^topk_int8:ratio=0.01 +yes .* 0\.001 +(6[5-9]|[78].)\...%$'
-has table.txt 'layer 1: (none|bfloat16|int8) by [a-z]+'
-has history.csv "^\"int8\",78,[0-9.]+,$(awk '/^int8 +no/ {print $NF}' table.txt | tr -d %)\$"
+has table.txt 'layer 1: (none|bfloat16|fp8) by [a-z]+'
+has history.csv "^\"rot4\",78,[0-9.]+,$(awk '/^rot4 +no/ {print $NF}' table.txt | tr -d %)\$"
 slimwire inspect gradient.npy --codec int8 >inspected.txt
 has inspected.txt 'float32 +55050 +220200 +3\.9.x [1-9]\..e-0[23]'
 

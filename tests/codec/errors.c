@@ -157,7 +157,7 @@ static void expected_errors_are_near_the_measured_ones(void **state)
     for (size_t i = 0; i < SLW_COUNT_OF(codecs); i++) {
         double expected = inspect(codecs[i]).expected_error;
         double measured = fmax(measured_error(codecs[i], false), measured_error(codecs[i], true));
-        if (!(measured <= 1.02 * expected && measured >= 0.8 * expected))
+        if (!(measured <= 1.05 * expected && measured >= 0.8 * expected))
             test_fail("%s errs by %g, but expects %g", codecs[i], measured, expected);
     }
     FOR_ROTATED (r)

@@ -5,14 +5,14 @@ source "$(dirname "$0")/../support/script.sh"
 cd "$checkout/tests/comm"
 unset SLW_PROFILE
 
-# 16 MiB as int8 with its scales is 4.06 MiB, which takes 4.26 s at 1 MB/s.
+# 16 MiB as fp8 with its scales is 4.06 MiB, which takes 4.26 s at 1 MB/s.
 slow=$scratch/slow.json
 echo '{"version": 1, "links": {"inter_node": {"bandwidth": "1 MB/s", "latency": "1 us"}}}' >"$slow"
-expect 0 '*simulated*8 Mbit/s usable*  none  *gather *16.8 s *16 MiB *\* int8  *gather *4.26 s *4.06 MiB * 0.0039*' \
+expect 0 '*simulated*8 Mbit/s usable*  none  *gather *16.8 s *16 MiB *\* fp8  *gather *4.26 s *4.06 MiB * 0.027 * 0.062*' \
     slimwire explain allreduce --size 16M --profile "$slow"
 expect 0 '*\* none *direct *12.6 s *12 MiB*' \
     env SLW_PROFILE="$slow" slimwire explain all-gather --size 16M --nodes 4 -d int32
-expect 0 '*128 nodes of 8 ranks*\* int8 *hierarchical*' \
+expect 0 '*128 nodes of 8 ranks*\* fp8 *hierarchical*' \
     slimwire explain allreduce --size 64M --nodes 128 --per-node 8 --profile ../../profiles/pcie-25gbe.json
 expect 0 '*device_device*\* none *' slimwire explain allreduce --size 4K --nodes 1 --per-node 8 --device cuda \
     --profile ../../profiles/nvlink-infiniband.json
@@ -24,6 +24,12 @@ expect 0 '*on one core?inter_node: 94 Mbit/s usable*' env SLW_PROFILE=wan-100mbi
 expect 1 '*pcie-10gbe*nvlink-infiniband, pcie-25gbe, wan-100mbit*' slimwire explain allreduce --size 1M --profile pcie-10gbe
 cp "$slow" "$scratch/wan-100mbit"
 expect 0 '*inter_node: 8 Mbit/s usable*' env -C "$scratch" slimwire explain allreduce --size 1M --profile wan-100mbit
+expect 0 '*expected error*\* rot5 *gather *2.75 s * 0.053 *' \
+    slimwire explain allreduce --size 16M --profile "$slow" -c auto:error=0.06
+expect 0 '*\* rot8:row=1000 *' slimwire explain sendrecv --size 1M --profile "$slow" --token-width 1000
+expect 0 '*none  *32 * exact*fp8  *8.125 * 0.027  no * of each value*rot2  *2.25 *topk * needed *yes*' slimwire codecs
+expect 0 '*topk_int8:ratio=0.01  *0.1669 *' slimwire codecs TOPK_int8:ratio=1e-2
+expect 2 '*unknown codec "rot7"*' slimwire codecs fp8 rot7
 expect 0 '*typical figures*' slimwire explain sendrecv --size 1M
 expect 2 '*one collective and --size*' slimwire explain allreduce
 expect 2 '*unknown collective "scan"*' slimwire explain scan --size 1M

@@ -35,6 +35,10 @@ static const ref_codec meanings[] = {{.id = REF_NONE},
                                      {REF_INT8, .block = 0},
                                      {REF_INT4, .block = 256},
                                      {REF_INT4, .block = 7},
+                                     {REF_FP8, .block = 256},
+                                     {.id = REF_ROT2},
+                                     {.id = REF_ROT5},
+                                     {REF_ROT8, .block = 100},
                                      {REF_SIGN, .block = 256},
                                      {REF_TOPK, REF_FLOAT32, .ratio = 0.5},
                                      {REF_TOPK, REF_INT8, .ratio = 0.01},
@@ -175,10 +179,15 @@ static void store(const struct model *model, int rank, size_t offset, const doub
             call->outputs[r][offset + i] = oracle_round(values[i], call->dtype);
 }
 
+static size_t granule_of(const ref_codec *codec)
+{
+    return codec->id < REF_INT8 ? 1 : codec->id >= REF_ROT2 && !codec->block ? 64 : codec->block;
+}
+
 static size_t granule(const struct model *model)
 {
-    size_t a = model->codec->id < REF_INT8 ? 1 : model->codec->block;
-    size_t b = model->intra->id < REF_INT8 ? 1 : model->intra->block, both = a;
+    size_t a = granule_of(model->codec);
+    size_t b = granule_of(model->intra), both = a;
     if (a == 0 || b == 0)
         return 1;
     while (both % b != 0)

@@ -93,7 +93,7 @@ static void a_second_packet_has_its_price(void **state)
     slw_report exact = explain(text, SLW_QUERY(.count = 1024, .nodes = 2), NULL, NULL);
     slw_report chosen = explain(text, SLW_QUERY(.count = 1024, .nodes = 2, .codec = "auto"), NULL, NULL);
     assert_true(fabs(exact.predicted_seconds - 3) < 0.01 && fabs(chosen.predicted_seconds - 1) < 0.01);
-    assert_string_equal(chosen.codec, "int8");
+    assert_string_equal(chosen.codec, "fp8");
 }
 
 static void choices_follow_the_link(void **state)
@@ -104,8 +104,15 @@ static void choices_follow_the_link(void **state)
         slw_query query;
         const char *codec, *algorithm;
     } cases[] = {
-        {"a slow link", "100 Mbit/s", "20 us", QUERY(.count = MIB_16, .nodes = 4, .codec = "auto"), "int8",
+        {"a slow link", "100 Mbit/s", "20 us", QUERY(.count = MIB_16, .nodes = 4, .codec = "auto"), "fp8",
          "twoshot"},
+        {"activations", "100 Mbit/s", "20 us",
+         QUERY(SLW_SENDRECV, 576000, .nodes = 2, .codec = "auto", .token_width = 576), "rot8", "direct"},
+        {"tokens that end within a block", "100 Mbit/s", "20 us",
+         QUERY(SLW_SENDRECV, 576000, .nodes = 2, .codec = "auto", .token_width = 1000), "rot8:row=1000",
+         "direct"},
+        {"tokens too narrow to pad", "100 Mbit/s", "20 us",
+         QUERY(SLW_SENDRECV, 576000, .nodes = 2, .codec = "auto", .token_width = 8), "bfloat16", "direct"},
         {"a cast between two ranks is rounded once", "100 Gbit/s", "1 us",
          QUERY(.count = MIB_16, .nodes = 2, .codec = "bfloat16"), "bfloat16", "gather"},
         {"but not among three", "100 Gbit/s", "1 us", QUERY(.count = MIB_16, .nodes = 3, .codec = "bfloat16"),
@@ -146,7 +153,7 @@ static void choices_follow_the_link(void **state)
 static void check_bound(void *context, const slw_report *report, double error_bound, int chosen)
 {
     int *counts = context, roundings = strcmp(report->algorithm, "gather") == 0 ? 1 : 2;
-    double each = report->codec[0] == 'n' ? 0 : report->codec[0] == 'b' ? 0x1p-8 : 1.0 / 254;
+    double each = report->codec[0] == 'n' ? 0 : report->codec[0] == 'b' ? 0x1p-8 : 0x1p-4;
     assert_true(fabs(error_bound - (pow(1 + each, roundings) - 1)) < 1e-6);
     counts[0]++;
     counts[1] += chosen;
@@ -180,7 +187,7 @@ static void reprofile(const slw_transport *transport, const slw_comm_options *op
     slw_comm *comm;
     rank_ok(slw_comm_from_transport(transport, &ours, &comm));
     slw_report report = call_with_auto(comm), told = SLW_REPORT_INIT;
-    rank_assert(strcmp(report.codec, "int8") == 0 && strcmp(report.algorithm, "twoshot") == 0);
+    rank_assert(strcmp(report.codec, "fp8") == 0 && strcmp(report.algorithm, "twoshot") == 0);
     rank_assert(report.wire_bytes == 2 * 3 * (1 << 14) * 260 / 256);
     rank_ok(slw_explain(profiles[0], SLW_QUERY(.count = 1 << 16, .nodes = 4, .codec = "auto"), &told, NULL,
                         NULL));

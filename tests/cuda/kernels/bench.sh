@@ -13,7 +13,7 @@ fail() {
 table=$("$bench" -b 2 -e 20000 -f 10000 -d half --rounds 1 --round-time 0 --json "$json")
 echo "$table"
 grep -q 'kernels on Emulated GPU' <<<"$table" || fail "the table does not name the device"
-[[ $(grep -c '^ .*% *0$' <<<"$table") == 48 ]] || fail "expected 2 sizes of 6 codecs and 4 tasks, none wrong"
+[[ $(grep -c '^ .*% *0$' <<<"$table") == 64 ]] || fail "expected 2 sizes of 8 codecs and 4 tasks, none wrong"
 # 10,000 values: 20,000 bytes in, and 10,000 codes and 40 scales out.
 grep -q '"bytes": *30160\b' "$json" || fail "int8 does not move 30,160 bytes"
 grep -q '"kept": *100\b' "$json" || fail "top-k does not keep 100"
