@@ -30,7 +30,7 @@ include(cmake/Commands.cmake)
 slw_add_library(slimwire EXPORT slimwire)
 target_link_libraries(slimwire_objects PUBLIC slw_jansson Threads::Threads m)
 
-foreach(part src/core src/codec src/link src/comm src/sched src/sample src/decode cuda src/pmpi bench src/cli launch python)
+foreach(part src/core src/codec src/packed src/link src/comm src/sched src/sample src/decode cuda src/pmpi bench src/cli launch python)
   add_subdirectory(${part})
 endforeach()
 slw_finish_commands()

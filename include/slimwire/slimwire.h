@@ -8,6 +8,7 @@
 #include <slimwire/decode.h>
 #include <slimwire/explain.h>
 #include <slimwire/link.h>
+#include <slimwire/packed.h>
 #include <slimwire/sample.h>
 #include <slimwire/sched.h>
 #include <slimwire/topology.h>

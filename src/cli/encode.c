@@ -10,19 +10,22 @@
 #include <slimwire/codec.h>
 
 #include "cli/cli.h"
+#include "cli/compress.h"
 #include "cli/npy.h"
 #include "cli/tensor_file.h"
 #include "core/error.h"
+#include "core/json.h"
 
 int cli_encode(int argc, char **argv);
 int cli_decode(int argc, char **argv);
 
 static const char encode_help[] =
-    "usage: slimwire encode INPUT OUTPUT --codec CODEC [--exact PATTERN]...\n\n"
-    "Compresses the float tensors of a .npy or .safetensors file. All others stay exact.\n\n"
-    "  -c, --codec CODEC     such as bfloat16, int8 or topk_int8:ratio=0.01; `slimwire inspect` compares "
-    "them\n"
+    "usage: slimwire encode INPUT OUTPUT --codec CODEC [--exact PATTERN]... [--gradients]\n\n"
+    "Compresses the float tensors of a .npy or .safetensors file. Small tensors, statistics and all other\n"
+    "types stay exact.\n\n"
+    "  -c, --codec CODEC     such as bfloat16, int8 or int4; `slimwire inspect` compares them\n"
     "      --exact PATTERN   keep the tensors with these names exact, as in '*.bias'; may be repeated\n"
+    "      --gradients       the file holds gradients or updates, not weights, so allow top-k and sign\n"
     "  -o, --output OUTPUT   another way to name the output\n";
 
 static const char decode_help[] = "usage: slimwire decode INPUT OUTPUT\n\n"
@@ -36,7 +39,7 @@ enum { MAX_PATTERNS = 256 };
 typedef struct arguments {
     const char *input, *output, *codec, *patterns[MAX_PATTERNS];
     int pattern_count;
-    bool help;
+    bool gradients, help;
 } arguments;
 
 static slw_status take_files(int argc, char **argv, arguments *args)
@@ -56,13 +59,11 @@ static slw_status take_files(int argc, char **argv, arguments *args)
 static slw_status parse(int argc, char **argv, bool encoding, arguments *args)
 {
     /* Decoding takes only the last two. */
-    static const struct option options[] = {{"codec", 1, NULL, 'c'},
-                                            {"exact", 1, NULL, 'x'},
-                                            {"output", 1, NULL, 'o'},
-                                            {"help", 0, NULL, 'h'},
-                                            {0}};
+    static const struct option options[] = {{"codec", 1, NULL, 'c'},     {"exact", 1, NULL, 'x'},
+                                            {"gradients", 0, NULL, 'g'}, {"output", 1, NULL, 'o'},
+                                            {"help", 0, NULL, 'h'},      {0}};
     for (int option; (option = getopt_long(argc, argv, encoding ? ":c:o:h" : ":o:h",
-                                           options + (encoding ? 0 : 2), NULL)) != -1;) {
+                                           options + (encoding ? 0 : 3), NULL)) != -1;) {
         if (option == 'h') {
             args->help = true;
             fputs(encoding ? encode_help : decode_help, stdout);
@@ -70,6 +71,8 @@ static slw_status parse(int argc, char **argv, bool encoding, arguments *args)
         }
         if (option == 'c')
             args->codec = optarg;
+        else if (option == 'g')
+            args->gradients = true;
         else if (option == 'o')
             args->output = optarg;
         else if (option != 'x')
@@ -102,37 +105,56 @@ static slw_status check_patterns(const arguments *args, const tensor_file *file)
     return SLW_OK;
 }
 
-static slw_status encode(const arguments *args, tensor_file *file)
+static slw_status encode_tensors(const arguments *args, tensor_file *file)
 {
-    size_t before = 0, after = 0, ignored;
-    if (!args->codec)
-        return slw_fail(SLW_ERR_ARG, "name a codec, as in --codec int8; `slimwire inspect %s` compares them",
-                        args->input);
-    SLW_TRY(slw_frame_size(args->codec, 0, SLW_FLOAT32, &ignored));
-    SLW_TRY(tensor_file_read(args->input, file));
-    if (file->packed)
-        return slw_fail(SLW_ERR_FORMAT, "%s is already encoded; decode it first", args->input);
-    SLW_TRY(check_patterns(args, file));
-
-    packed_loss total = {0}, loss;
+    size_t small = 0;
+    exact_rule rule;
+    compress_total total = {0};
+    const char *worst = NULL;
+    SLW_TRY(exact_rule_of(file, args->codec, &rule));
     for (named_tensor *entry = file->tensors; entry < file->tensors + file->count; entry++) {
         bool exact = false;
         for (int p = 0; p < args->pattern_count; p++)
             exact |= matches(args->patterns[p], entry->name);
-        SLW_TRY(packed_encode(entry, exact ? "none" : args->codec, &loss));
-        if (loss.exact_because)
-            fprintf(stderr, "\"%s\" stays exact: %s\n", entry->name, loss.exact_because);
-        total.error_squares += loss.error_squares;
-        total.value_squares += loss.value_squares;
-        before += tensor_bytes(&entry->array);
-        after += entry->frame_size;
+        compress_result result;
+        SLW_TRY(compress_tensor(exact ? &(exact_rule){.codec = "none"} : &rule, entry, &result));
+        if (result.is_small)
+            small++;
+        else if (result.exact_because)
+            fprintf(stderr, "\"%s\" stays exact: %s\n", entry->name, result.exact_because);
+        if (compress_add(&total, entry, &result))
+            worst = entry->name;
         free(entry->array.data);
         entry->array.data = NULL;
     }
     SLW_TRY(packed_write(args->output, file));
+    if (small)
+        fprintf(stderr, "small tensors that stay exact: %zu\n", small);
     fprintf(stderr, "%s: %zu bytes of tensors became %zu (%.2fx), with relative error %.2g\n", args->output,
-            before, after, after ? (double)before / (double)after : 1, packed_relative_error(&total));
+            total.before, total.after, compress_ratio(total.before, total.after),
+            compress_error(&total.loss));
+    if (worst)
+        fprintf(stderr, "the worst tensor is \"%s\", with relative error %.2g\n", worst, total.worst_error);
     return SLW_OK;
+}
+
+static slw_status encode(const arguments *args, tensor_file *file)
+{
+    slw_codec_info info = SLW_CODEC_INFO_INIT;
+    if (!args->codec)
+        return slw_fail(SLW_ERR_ARG, "name a codec, as in --codec int8; `slimwire inspect %s` compares them",
+                        args->input);
+    SLW_TRY(slw_codec_inspect(args->codec, &info));
+    SLW_TRY(tensor_file_read(args->input, file));
+    if (file->packed)
+        return slw_fail(SLW_ERR_FORMAT, "%s is already encoded; decode it first", args->input);
+    if (!args->gradients && !compress_suits(&info, file))
+        return slw_fail(SLW_ERR_ARG,
+                        "%s would ruin weights, since a file has no error feedback to send the rest later; "
+                        "use a codec such as int8, or pass --gradients if %s holds no weights",
+                        args->codec, args->input);
+    SLW_TRY(check_patterns(args, file));
+    return encode_tensors(args, file);
 }
 
 static bool ends_with(const char *path, const char *extension)
@@ -141,12 +163,32 @@ static bool ends_with(const char *path, const char *extension)
     return dot && strcasecmp(dot, extension) == 0;
 }
 
+/* A publisher sends equal arrays once, and lists the others as pairs of names. Decoding would omit those. */
+static slw_status check_whole(const char *path, const tensor_file *file)
+{
+    const char *text = json_string_value(json_object_get(file->metadata, "slimwire.names"));
+    bool is_partial = json_object_get(file->metadata, "slimwire.patches") != NULL;
+    json_t *names = NULL;
+    if (text)
+        SLW_TRY(slw_json_parse(text, strlen(text), 0, "the list of arrays", &names));
+    for (size_t i = 0; i < json_array_size(names); i++)
+        is_partial |= json_is_array(json_array_get(names, i));
+    json_decref(names);
+    if (is_partial)
+        return slw_fail(SLW_ERR_FORMAT,
+                        "%s holds a publisher's patches or tied arrays, which only "
+                        "slimwire.federated.Replica can apply",
+                        path);
+    return SLW_OK;
+}
+
 static slw_status decode(const arguments *args, tensor_file *file)
 {
     SLW_TRY(tensor_file_read(args->input, file));
     if (!file->packed)
         return slw_fail(SLW_ERR_FORMAT, "%s is not encoded: it is a plain %s file", args->input,
                         file->npy ? ".npy" : ".safetensors");
+    SLW_TRY(check_whole(args->input, file));
     bool npy = ends_with(args->output, ".npy") || (file->npy && !ends_with(args->output, ".safetensors"));
     if (npy && file->count != 1)
         return slw_fail(SLW_ERR_ARG, "%s has %zu tensors, but a .npy file holds one; use .safetensors",

@@ -8,15 +8,6 @@
 #include "core/error.h"
 #include "core/file.h"
 
-slw_status tensor_file_reserve(tensor_file *file, size_t count)
-{
-    file->tensors = calloc(count + 1, sizeof *file->tensors);
-    if (!file->tensors)
-        return slw_fail(SLW_ERR_MEMORY, "cannot allocate a list of %zu tensors", count);
-    file->count = count;
-    return SLW_OK;
-}
-
 static bool has_at(const void *bytes, size_t size, size_t offset, const char *text)
 {
     return size >= offset + strlen(text) && memcmp((const char *)bytes + offset, text, strlen(text)) == 0;
@@ -58,14 +49,26 @@ slw_status tensor_file_read(const char *path, tensor_file *file)
     return status;
 }
 
-void tensor_file_free(tensor_file *file)
+static slw_status write_as(tensor_file_formatter *format, const char *path, const tensor_file *file)
 {
-    for (size_t i = 0; i < file->count; i++) {
-        free(file->tensors[i].name);
-        free(file->tensors[i].array.data);
-        free(file->tensors[i].frame);
-    }
-    free(file->tensors);
-    json_decref(file->metadata);
-    *file = (tensor_file){0};
+    size_t size;
+    SLW_TRY(format(file, path, NULL, 0, &size));
+    void *bytes = malloc(size);
+    if (!bytes)
+        return slw_fail(SLW_ERR_MEMORY, "cannot allocate %zu bytes for %s", size, path);
+    slw_status status = format(file, path, bytes, size, &size);
+    if (status == SLW_OK)
+        status = slw_file_write(path, bytes, size);
+    free(bytes);
+    return status;
+}
+
+slw_status safetensors_write(const char *path, const tensor_file *file)
+{
+    return write_as(safetensors_format, path, file);
+}
+
+slw_status packed_write(const char *path, const tensor_file *file)
+{
+    return write_as(packed_format, path, file);
 }

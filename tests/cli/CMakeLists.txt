@@ -1,4 +1,5 @@
 slw_add_test(cli_formats SOURCES formats.c LIBRARIES slimwire_cli_common)
+slw_add_test(packed SOURCES packed.c)
 slw_add_script_test(cli_files files.sh)
 
 if(TARGET slimwire_cli_mpi)

@@ -18,6 +18,7 @@ round_trip empty.npy empty.npy --codec topk
 round_trip model.safetensors model.safetensors --codec none
 round_trip model.safetensors model-bfloat16.safetensors --codec bfloat16 --exact '*.bias'
 has report.txt '"mask" stays exact: it holds NaN or Inf'
+has report.txt 'worst tensor is "layer.weight", with relative error 0.0016'
 cmp packed.slw "$samples/model-v1.slw"
 slimwire decode "$samples/model-v1.slw" kept.safetensors
 cmp kept.safetensors "$samples/model-bfloat16.safetensors"
@@ -41,6 +42,40 @@ has table.txt '^steps +int64 +scalar +8 +exact +exact$'
 slimwire inspect packed.slw >table.txt
 has table.txt '^layer.weight +float32 +16x32 +2048 +1060 +1.93x +bfloat16$'
 
+has table.txt 'Every checksum is right'
+slimwire inspect packed.slw --json >report.json
+has report.json '"encoded_bytes": 1060'
+slimwire inspect "$samples/model.safetensors" >table.txt
+has table.txt '^layer.bias .* exact +\(it is small\)$'
+has table.txt '^bfloat16 +1781 +1.41x +1.2e-03 +1..e-03 +layer.weight \(1.6e-03\)$'
+
+# Weights have no error feedback.
+for codec in sign topk_int8:ratio=0.5; do
+    refuses 2 'ruin weights' slimwire encode "$samples/model.safetensors" sparse.slw -c $codec
+    slimwire encode "$samples/model.safetensors" sparse.slw -c $codec --gradients
+done
+
+# A model's folder: one file, then shards with an index, beside a copy that is no shard.
+mkdir hub
+refuses 1 'no .safetensors file' slimwire inspect hub
+cp "$samples/model.safetensors" hub/a.safetensors
+cmp table.txt <(slimwire inspect hub/)
+cp one.safetensors hub/b.safetensors
+slimwire inspect hub >both.txt
+has both.txt '^array +float32 +2x3x4 '
+has both.txt '^layer.weight '
+cp one.safetensors hub/consolidated.safetensors
+refuses 1 '"array" is in another file' slimwire inspect hub
+index() { echo "{\"weight_map\": {\"array\": \"b.safetensors\", $1}}" >hub/model.safetensors.index.json; }
+index '"steps": "a.safetensors", "mask": "a.safetensors"'
+cmp both.txt <(slimwire inspect hub)
+index '"steps": "c.safetensors"'
+refuses 1 'cannot read hub/c.safetensors' slimwire inspect hub
+index '"steps": "b.safetensors"'
+refuses 1 'lists the tensor "steps"' slimwire inspect hub
+index '"steps": "../one.safetensors"'
+refuses 1 'not the name of a file in its folder' slimwire inspect hub
+
 # A failure leaves an existing output as it was, and nothing beside it.
 mkdir out
 echo precious >out/file
@@ -49,6 +84,9 @@ head -c -1 packed.slw >cut.slw
 refuses 1 'cut short' slimwire decode cut.slw out/file
 refuses 1 'flipped.slw: tensor "flags"' slimwire decode flipped.slw out/file
 refuses 1 'flipped.slw: tensor "flags"' slimwire inspect flipped.slw
+for packet in tied patch; do
+    refuses 1 'Replica' slimwire decode "$checkout/python/tests/samples/$packet-v1.slw" out/file
+done
 refuses 1 'not encoded' slimwire decode one.npy out/file
 refuses 1 'already encoded' slimwire encode packed.slw out/file -c int8
 refuses 2 'int9' slimwire encode one.npy out/file -c int9

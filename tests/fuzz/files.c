@@ -51,7 +51,7 @@ static bool run(const uint8_t *data, size_t size)
         if (!file.packed)
             check_round_trip(file.npy ? write_npy : safetensors_write, &file);
         for (size_t i = 0; !file.packed && i < file.count; i++)
-            fuzz_ok(packed_encode(&file.tensors[i], "none", &(packed_loss){0}));
+            fuzz_ok(packed_encode(&file.tensors[i], "none"));
         check_round_trip(packed_write, &file);
     }
     tensor_file_free(&file);
@@ -96,7 +96,8 @@ static void pack(const void *data, size_t size)
     fuzz_check(read_file(data, size, &file));
     for (size_t c = 0; c < SLW_COUNT_OF(codecs); c++) {
         for (size_t i = 0; i < file.count; i++)
-            fuzz_ok(packed_encode(&file.tensors[i], codecs[c], &(packed_loss){0}));
+            fuzz_ok(packed_encode(&file.tensors[i],
+                                  tensor_is_float(&file.tensors[i].array) ? codecs[c] : "none"));
         give(packed_write, &file);
     }
     tensor_file_free(&file);

@@ -1,16 +1,15 @@
 /* A packed file is a safetensors file of frames. Its manifest is a frame too, so a checksum covers the names,
  * shapes and metadata as well as the values. */
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include <slimwire/codec.h>
 
-#include "cli/tensor_file.h"
 #include "core/error.h"
 #include "core/json.h"
 #include "core/util.h"
+#include "packed/packed.h"
 
 static const char version_key[] = "slimwire.version", version[] = "1";
 static char manifest_name[] = "__slimwire__";
@@ -37,7 +36,7 @@ static slw_status blame(slw_status status, const char *what, const char *name)
                             : slw_fail(status, "%s: tensor \"%s\": %s", what, name, slw_last_error());
 }
 
-static slw_status make_frame(named_tensor *entry, const char *codec)
+slw_status packed_encode(named_tensor *entry, const char *codec)
 {
     const tensor *array = &entry->array;
     SLW_TRY(slw_frame_size(codec, frame_count(array), frame_dtype(array), &entry->frame_size));
@@ -49,42 +48,9 @@ static slw_status make_frame(named_tensor *entry, const char *codec)
                       NULL, SLW_CALL(.codec = codec));
 }
 
-static slw_status measure_loss(const named_tensor *entry, packed_loss *loss)
+slw_status packed_check(const named_tensor *entry, const char *what)
 {
-    named_tensor copy = *entry;
-    slw_dtype dtype = frame_dtype(&entry->array);
-    slw_status status = packed_decode(&copy, "the input");
-    for (size_t i = 0; status == SLW_OK && i < copy.array.count; i++) {
-        double value = tensor_load(entry->array.data, i, dtype);
-        double error = tensor_load(copy.array.data, i, dtype) - value;
-        loss->error_squares += error * error;
-        loss->value_squares += value * value;
-    }
-    free(copy.array.data);
-    return status;
-}
-
-double packed_relative_error(const packed_loss *loss)
-{
-    return loss->error_squares == 0 ? 0 : sqrt(loss->error_squares / loss->value_squares);
-}
-
-slw_status packed_encode(named_tensor *entry, const char *codec, packed_loss *loss)
-{
-    const tensor *array = &entry->array;
-    size_t size, exact_size;
-    *loss = (packed_loss){0};
-    if (!tensor_is_float(array))
-        return make_frame(entry, "none");
-    SLW_TRY(slw_frame_size(codec, array->count, frame_dtype(array), &size));
-    SLW_TRY(slw_frame_size("none", array->count, frame_dtype(array), &exact_size));
-    SLW_TRY(make_frame(entry, size < exact_size ? codec : "none"));
-    SLW_TRY(measure_loss(entry, loss));
-    if (isfinite(loss->error_squares) && isfinite(loss->value_squares))
-        return SLW_OK;
-    *loss = (packed_loss){.exact_because =
-                              size < exact_size ? "it holds NaN or Inf, or overflows the codec" : NULL};
-    return make_frame(entry, "none");
+    return blame(slw_frame_check(entry->frame, entry->frame_size), what, entry->name);
 }
 
 slw_status packed_decode(named_tensor *entry, const char *what)
@@ -118,6 +84,16 @@ slw_status packed_open_frame(const void *frame, size_t size, const char *what, t
     return SLW_OK;
 }
 
+static slw_status check_contents(const named_tensor *entry, const slw_frame_info *info, const char *what)
+{
+    if (info->dtype != frame_dtype(&entry->array) || info->count != frame_count(&entry->array))
+        return slw_fail(SLW_ERR_FORMAT,
+                        "%s: tensor \"%s\" should have %zu values of %s, but its frame has %zu of %s", what,
+                        entry->name, entry->array.count, entry->array.type->name, info->count,
+                        slw_dtype_name(info->dtype));
+    return SLW_OK;
+}
+
 /* Turns a tensor of the container into the one that its frame holds. `described` is NULL for the manifest. */
 static slw_status open_tensor(named_tensor *entry, const json_t *described, const char *what)
 {
@@ -129,12 +105,7 @@ static slw_status open_tensor(named_tensor *entry, const json_t *described, cons
     entry->array = vector(SLW_UINT8, NULL, info.count);
     if (described)
         SLW_TRY(safetensors_parse_entry(described, what, entry->name, &entry->array));
-    if (info.dtype != frame_dtype(&entry->array) || info.count != frame_count(&entry->array))
-        return slw_fail(SLW_ERR_FORMAT,
-                        "%s: tensor \"%s\" should have %zu values of %s, but its frame has %zu of %s", what,
-                        entry->name, entry->array.count, entry->array.type->name, info.count,
-                        slw_dtype_name(info.dtype));
-    return SLW_OK;
+    return check_contents(entry, &info, what);
 }
 
 static slw_status apply_manifest(tensor_file *file, const json_t *manifest, const char *what)
@@ -190,37 +161,54 @@ slw_status packed_open(tensor_file *file, const char *what)
         status = apply_manifest(file, manifest, what);
     json_decref(manifest);
     free(text.name);
-    free(text.frame);
+    if (!file->borrowed)
+        free(text.frame);
     free(text.array.data);
     return status;
 }
 
-/* NULL if memory runs out. */
-static char *format_manifest(const tensor_file *file)
+/* Adds the tensor to the manifest's list, if a reader would take it. */
+static slw_status describe(const named_tensor *entry, const char *what, json_t *tensors)
 {
-    json_t *tensors = json_object();
-    int failed = 0;
-    for (size_t i = 0; i < file->count; i++)
-        failed |=
-            json_object_set_new(tensors, file->tensors[i].name, safetensors_entry(&file->tensors[i].array));
-    json_t *manifest = json_pack("{ss sO? so}", "source", file->npy ? "npy" : "safetensors", "metadata",
-                                 file->metadata, "tensors", tensors);
-    char *text = failed ? NULL : json_dumps(manifest, JSON_COMPACT);
-    json_decref(manifest);
-    return text;
+    slw_frame_info info = SLW_FRAME_INFO_INIT;
+    SLW_TRY(blame(slw_frame_inspect(entry->frame, entry->frame_size, &info), what, entry->name));
+    SLW_TRY(check_contents(entry, &info, what));
+    if (strcmp(entry->name, manifest_name) == 0 || strcmp(entry->name, "__metadata__") == 0 ||
+        json_object_get(tensors, entry->name))
+        return slw_fail(SLW_ERR_FORMAT, "%s: the name \"%s\" is reserved or repeated", what, entry->name);
+    if (json_object_set_new(tensors, entry->name, safetensors_entry(&entry->array)))
+        return slw_fail(SLW_ERR_FORMAT, "%s: the name \"%s\" is not UTF-8, or memory ran out", what,
+                        entry->name);
+    return SLW_OK;
 }
 
-slw_status packed_write(const char *path, const tensor_file *file)
+/* The caller frees `*text`, even after a failure. */
+static slw_status format_manifest(const tensor_file *file, const char *what, char **text)
 {
-    char *text = format_manifest(file);
+    json_t *tensors = json_object();
+    slw_status status = SLW_OK;
+    for (size_t i = 0; status == SLW_OK && i < file->count; i++)
+        status = describe(&file->tensors[i], what, tensors);
+    json_t *manifest = json_pack("{ss sO? so}", "source", file->npy ? "npy" : "safetensors", "metadata",
+                                 file->metadata, "tensors", tensors);
+    *text = json_dumps(manifest, JSON_COMPACT);
+    json_decref(manifest);
+    SLW_TRY(status);
+    return *text ? slw_json_check_limits(*text, strlen(*text), "the manifest")
+                 : slw_fail(SLW_ERR_MEMORY, "cannot allocate the manifest of %s", what);
+}
+
+slw_status packed_format(const tensor_file *file, const char *what, void *bytes, size_t capacity,
+                         size_t *size)
+{
+    char *text;
+    slw_status status = format_manifest(file, what, &text);
     named_tensor manifest = {manifest_name, .array = vector(SLW_UINT8, text, text ? strlen(text) : 0)};
     /* The container only borrows the names and frames. */
     tensor_file container = {.metadata = json_pack("{ss}", version_key, version)};
-    slw_status status = text && container.metadata
-                            ? make_frame(&manifest, "none")
-                            : slw_fail(SLW_ERR_MEMORY, "cannot allocate the manifest of %s", path);
     if (status == SLW_OK)
-        status = slw_json_check_limits(text, manifest.array.count, "the manifest");
+        status = container.metadata ? packed_encode(&manifest, "none")
+                                    : slw_fail(SLW_ERR_MEMORY, "cannot allocate the header of %s", what);
     if (status == SLW_OK)
         status = tensor_file_reserve(&container, file->count + 1);
     for (size_t i = 0; i < container.count; i++) {
@@ -229,7 +217,7 @@ slw_status packed_write(const char *path, const tensor_file *file)
             (named_tensor){entry->name, .array = vector(SLW_UINT8, entry->frame, entry->frame_size)};
     }
     if (status == SLW_OK)
-        status = safetensors_write(path, &container);
+        status = safetensors_format(&container, what, bytes, capacity, size);
     free(container.tensors);
     json_decref(container.metadata);
     free(manifest.frame);

@@ -4,11 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/tensor_file.h"
 #include "core/error.h"
-#include "core/file.h"
 #include "core/json.h"
 #include "core/util.h"
+#include "packed/packed.h"
 
 enum { LENGTH_SIZE = 8, MAX_HEADER = 100000000 };
 static const char metadata_key[] = "__metadata__";
@@ -18,6 +17,29 @@ typedef struct extent {
     const char *name;
     const json_t *entry;
 } extent;
+
+slw_status tensor_file_reserve(tensor_file *file, size_t count)
+{
+    file->tensors = calloc(count + 1, sizeof *file->tensors);
+    if (!file->tensors)
+        return slw_fail(SLW_ERR_MEMORY, "cannot allocate a list of %zu tensors", count);
+    file->count = count;
+    return SLW_OK;
+}
+
+void tensor_file_free(tensor_file *file)
+{
+    for (size_t i = 0; i < file->count; i++) {
+        free(file->tensors[i].name);
+        if (!file->borrowed) {
+            free(file->tensors[i].array.data);
+            free(file->tensors[i].frame);
+        }
+    }
+    free(file->tensors);
+    json_decref(file->metadata);
+    *file = (tensor_file){0};
+}
 
 static bool read_size(const json_t *number, size_t *size)
 {
@@ -92,7 +114,7 @@ static slw_status list_extents(json_t *header, const char *what, extent *extents
     return SLW_OK;
 }
 
-static slw_status copy_tensors(const extent *extents, const char *data, size_t size, const char *what,
+static slw_status take_tensors(const extent *extents, const char *data, size_t size, const char *what,
                                tensor_file *file)
 {
     size_t used = 0;
@@ -114,10 +136,11 @@ static slw_status copy_tensors(const extent *extents, const char *data, size_t s
                             "%s is cut short: tensor \"%s\" ends at offset %zu, but the data at %zu", what,
                             at.name, at.end, size);
         entry->name = strdup(at.name);
-        entry->array.data = malloc(slw_max(bytes, 1));
+        entry->array.data = file->borrowed ? (char *)data + at.begin : malloc(slw_max(bytes, 1));
         if (!entry->name || !entry->array.data)
             return slw_fail(SLW_ERR_MEMORY, "cannot allocate %zu bytes for tensor \"%s\"", bytes, at.name);
-        memcpy(entry->array.data, data + at.begin, bytes);
+        if (!file->borrowed)
+            memcpy(entry->array.data, data + at.begin, bytes);
         used = at.end;
     }
     if (used != size)
@@ -140,15 +163,14 @@ static slw_status read_tensors(json_t *header, const char *data, size_t size, co
     if (status == SLW_OK)
         status = tensor_file_reserve(file, json_object_size(header));
     if (status == SLW_OK)
-        status = copy_tensors(extents, data, size, what, file);
+        status = take_tensors(extents, data, size, what, file);
     free(extents);
     return status;
 }
 
-slw_status safetensors_parse(const void *bytes, size_t size, const char *what, tensor_file *file)
+static slw_status parse(const void *bytes, size_t size, const char *what, tensor_file *file)
 {
     uint64_t length = 0;
-    *file = (tensor_file){0};
     if (size >= LENGTH_SIZE)
         memcpy(&length, bytes, LENGTH_SIZE);
     if (length > MAX_HEADER)
@@ -164,6 +186,18 @@ slw_status safetensors_parse(const void *bytes, size_t size, const char *what, t
     slw_status status = read_tensors(header, text + length, size - LENGTH_SIZE - length, what, file);
     json_decref(header);
     return status;
+}
+
+slw_status safetensors_parse(const void *bytes, size_t size, const char *what, tensor_file *file)
+{
+    *file = (tensor_file){0};
+    return parse(bytes, size, what, file);
+}
+
+slw_status safetensors_borrow(const void *bytes, size_t size, const char *what, tensor_file *file)
+{
+    *file = (tensor_file){.borrowed = true};
+    return parse(bytes, size, what, file);
 }
 
 json_t *safetensors_entry(const tensor *array)
@@ -196,34 +230,45 @@ static char *format_header(const tensor_file *file, size_t *data_size)
     return text;
 }
 
-slw_status safetensors_write(const char *path, const tensor_file *file)
+static slw_status check_header(const char *header, const char *what)
+{
+    if (!header)
+        return slw_fail(SLW_ERR_MEMORY, "cannot allocate the header of %s", what);
+    if (strlen(header) > MAX_HEADER)
+        return slw_fail(SLW_ERR_FORMAT, "%s would need a header of more than %d bytes", what, MAX_HEADER);
+    if (slw_json_check_limits(header, strlen(header), "its header") != SLW_OK)
+        return slw_fail(SLW_ERR_FORMAT, "%s could not be read back: %s", what, slw_last_error());
+    return SLW_OK;
+}
+
+static void write_parts(const tensor_file *file, const char *header, uint64_t padded, char *bytes)
+{
+    memcpy(bytes, &padded, LENGTH_SIZE);
+    bytes += LENGTH_SIZE;
+    memset(bytes, ' ', padded);
+    memcpy(bytes, header, strnlen(header, padded));
+    bytes += padded;
+    for (size_t i = 0; i < file->count; i++) {
+        const tensor *array = &file->tensors[i].array;
+        memcpy(bytes, array->data, tensor_bytes(array));
+        bytes += tensor_bytes(array);
+    }
+}
+
+slw_status safetensors_format(const tensor_file *file, const char *what, void *bytes, size_t capacity,
+                              size_t *size)
 {
     size_t data_size = 0;
     char *header = format_header(file, &data_size);
-    uint64_t length = header ? slw_round_up(strlen(header), LENGTH_SIZE) : 0;
-    if (length > MAX_HEADER) {
-        free(header);
-        return slw_fail(SLW_ERR_FORMAT, "%s would need a header of more than %d bytes", path, MAX_HEADER);
+    slw_status status = check_header(header, what);
+    if (status == SLW_OK) {
+        size_t padded = slw_round_up(strlen(header), LENGTH_SIZE);
+        *size = LENGTH_SIZE + padded + data_size;
+        if (bytes && capacity < *size)
+            status = slw_fail(SLW_ERR_ARG, "%s needs %zu bytes, but capacity is %zu", what, *size, capacity);
+        else if (bytes)
+            write_parts(file, header, padded, bytes);
     }
-    if (header && slw_json_check_limits(header, strlen(header), "its header") != SLW_OK) {
-        free(header);
-        return slw_fail(SLW_ERR_FORMAT, "%s could not be read back: %s", path, slw_last_error());
-    }
-    char *bytes = header ? malloc(LENGTH_SIZE + length + data_size + 1) : NULL;
-    if (!bytes) {
-        free(header);
-        return slw_fail(SLW_ERR_MEMORY, "cannot allocate %zu bytes for %s", data_size, path);
-    }
-    memcpy(bytes, &length, LENGTH_SIZE);
-    snprintf(bytes + LENGTH_SIZE, length + 1, "%-*s", (int)length, header);
     free(header);
-    size_t size = LENGTH_SIZE + length;
-    for (size_t i = 0; i < file->count; i++) {
-        const tensor *array = &file->tensors[i].array;
-        memcpy(bytes + size, array->data, tensor_bytes(array));
-        size += tensor_bytes(array);
-    }
-    slw_status status = slw_file_write(path, bytes, size);
-    free(bytes);
     return status;
 }
