@@ -33,10 +33,18 @@ def forward(model, x):
     return hidden, hidden @ model["output.weight"] + model["output.bias"]
 
 
-def train(model, site, sites, steps=50, batch=64, rate=0.1):
+@functools.cache
+def share(site, sites, by_class):
+    """A site's images and labels: an even sample, or all of some classes and none of the others."""
+    images, labels = load("train")
+    rows = labels * np.int64(sites) // 10 == site if by_class else slice(site, None, sites)
+    return images[rows], labels[rows]
+
+
+def train(model, site, sites, by_class=False, steps=50, batch=64, rate=0.1):
     """The model after some steps of SGD on one site's share of the images."""
     model = {name: array.copy() for name, array in model.items()}
-    images, labels = (part[site::sites] for part in load("train"))
+    images, labels = share(site, sites, by_class)
     for rows in np.random.default_rng([site, int(model["steps"])]).integers(len(images), size=(steps, batch)):
         x = images[rows] / np.float32(255)
         hidden, logits = forward(model, x)

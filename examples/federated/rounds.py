@@ -8,14 +8,15 @@ from slimwire import federated
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--codec", default="int8")
-parser.add_argument("--download-codec", help="by default the same")
+parser.add_argument("--download-codec", default="int8")
 parser.add_argument("--sites", type=int, default=4)
+parser.add_argument("--by-class", action="store_true", help="give each of up to 10 sites its own classes")
 parser.add_argument("--rounds", type=int, default=40)
 parser.add_argument("--seed", type=int, default=0)
 args = parser.parse_args()
 
 model = task.initial(args.seed)
-publisher = federated.Publisher(args.download_codec or args.codec)
+publisher = federated.Publisher(args.download_codec)
 sites = [(federated.Replica(), federated.Encoder(args.codec)) for _ in range(args.sites)]
 down = up = 0
 
@@ -26,7 +27,7 @@ for _ in range(args.rounds):
         packets = publisher.since(replica.version)
 
         start = replica.apply(packets)
-        trained = task.train(start, site, args.sites)
+        trained = task.train(start, site, args.sites, args.by_class)
         update = encoder.encode({name: trained[name] - start[name] for name in start})
 
         mean.add(update, weight=1)

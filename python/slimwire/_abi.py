@@ -21,7 +21,7 @@ DRAWS = ("gumbel", "philox", "mt19937")
 STRUCTS: dict[str, Any] = {}
 
 
-def _struct(name: str, **fields: Any) -> Any:
+def _struct(name: str, /, **fields: Any) -> Any:
     STRUCTS[name] = type(name, (Struct,), {"_fields_": [("struct_size", Size), *fields.items()]})
     return STRUCTS[name]
 
@@ -44,7 +44,8 @@ Call = _struct("call", codec=Text, algorithm=Text, feedback=Pointer, stream=Poin
 CodecInfo = _struct("codec_info", codec=c.c_char * 96, bits=Double, expected_error=Double, error_bound=Double,
                     bound_kind=Int, overflows_from=Double, needs_feedback=Int, is_sparse=Int)
 FrameInfo = _struct("frame_info", count=Size, size=Size, dtype=Int, codec=c.c_char * 96)
-FRAME_MAX_DIMS = 64
+FRAME_HEADER_SIZE, FRAME_MAX_DIMS = 32, 64
+Tensor = _struct("tensor", name=Text, type=Text, dims=Int, shape=Pointer, data=Pointer, size=Size)
 FeedbackOptions = _struct("feedback_options", decay=Double, rollback=Int)
 
 Link = _struct(
@@ -138,6 +139,18 @@ core = Library("slimwire", "a C compiler", dict(
     feedback_checkpoint_size=_returns(Size, feedback=Pointer),
     feedback_save=_status(feedback=Pointer, checkpoint=Pointer, capacity=Size, size=Pointer),
     feedback_restore=_status(feedback=Pointer, checkpoint=Pointer, size=Size),
+
+    packed_write=_status(tensors=Pointer, count=Size, metadata=Text, data=Pointer, capacity=Size, size=Pointer),
+    packed_open=_PARSE,
+    packed_destroy=_DESTROY,
+    packed_count=_returns(Size, packed=Pointer),
+    packed_get=_status(packed=Pointer, index=Size, result=Pointer),
+    packed_metadata=_returns(Text, packed=Pointer),
+    packed_keep_exact=_status(tensors=Pointer, count=Size, codec=Text, exact=Pointer),
+    packed_check_range=_status(values=Pointer, count=Size, dtype=Int, codec=Text, problem=Pointer),
+    indices_size=_status(k=Size, count=Size, size=Pointer),
+    indices_encode=_status(indices=Pointer, k=Size, count=Size, data=Pointer, size=Size),
+    indices_decode=_status(data=Pointer, size=Size, indices=Pointer, k=Size, count=Size),
 
     link_class_parse=_NAME_PARSE,
     link_transfer_time=_status(link=Pointer, size=U64, seconds=Pointer),

@@ -28,7 +28,8 @@ ODD_VALUES = [
     *(None, True, 0, 1, -1, 2, 120, 2**31, 2**63, 2**70, 0.5, 4.0, math.nan, math.inf),
     *("", "1", "w", "\0", "\ud800", MANIFEST, "__metadata__", "encoder", "residual/w", "previous/"),
     *("BF16", "F16", "F32", "F64", "U8", "I16", "U64", "BOOL", "C64", "C128"),
-    *("slimwire.names", "slimwire.from", "slimwire.to", "slimwire.state"),
+    *("slimwire.names", "slimwire.from", "slimwire.to", "slimwire.state", "slimwire.patches"),
+    *("slimwire.figures", "sent/w", "[[1,1],[1,1]]", "[[NaN,1],[1,null]]", '["w",["h","w"]]', '[["w","w"]]'),
     *('["w"]', "[1]", "[null]", "[[]]", '{"w":1}', '"wn"', "[" * 2000),
     *([], {}, [0], [0, 2**62], [1] * 64, [1] * 65, [120], [30, 4]),
 ]
@@ -42,6 +43,8 @@ def seeds():
         yield from (encoder.encode(MODEL), encoder.encode(later, base=MODEL), encoder.save())
         publisher.publish(MODEL)
         yield from publisher.since(None)
+    entries, metadata = _file.read(PATCH)
+    yield _file.write(entries, {**metadata, "slimwire.from": "base"})
 
 
 def changed(value, rng):
@@ -72,11 +75,14 @@ def with_good_checksums(data, rng):
         frames[new_name], manifest["tensors"][new_name] = frames.pop(name), manifest["tensors"].pop(name)
     elif choice < 0.8:
         frames[name] = frames[rng.choice(list(frames))]
+    elif choice < 0.9 and frames[name][5] == 6:
+        stored = slimwire.decode(frames[name]).tobytes()
+        frames[name] = slimwire.encode(atheris.Mutate(stored, len(stored)).ljust(len(stored)), "none")
     frames[MANIFEST] = slimwire.encode(json.dumps(manifest).encode(), "none")
     header, end = {"__metadata__": metadata}, 0
     for name, frame in frames.items():
-        header[name] = {"data_offsets": [end, end := end + len(frame)]}
-    text = json.dumps(header if choice < 0.8 else changed(header, rng)).encode()
+        header[name] = {"dtype": "U8", "shape": [len(frame)], "data_offsets": [end, end := end + len(frame)]}
+    text = json.dumps(header if choice < 0.9 else changed(header, rng)).encode()
     return b"".join([len(text).to_bytes(8, "little"), text, *frames.values()])
 
 
@@ -120,12 +126,14 @@ def read(data):
             Encoder("none").encode(mean.result())
 
     replica = Replica()
+    replica.apply([WHOLE])
+    replica.version = "base"
     with suppress(slimwire.Error):
         replica.apply([data])
-    if replica.version is not None:
-        assert bits(Replica().apply([replica.save()])) == bits(replica.model)
+    assert replica.version != "base" or bits(replica.model) == bits(MODEL)
+    assert bits(Replica().apply([replica.save()])) == bits(replica.model)
 
-    encoder = Encoder("int8")
+    encoder = Encoder("topk_int8:ratio=0.1")
     try:
         encoder.restore(data)
     except slimwire.Error:
@@ -135,7 +143,16 @@ def read(data):
         encoder.encode(MODEL)
 
 
+def whole_and_patch():
+    publisher = Publisher("none")
+    publisher.publish(MODEL)
+    first, (whole,) = publisher.version, publisher.since(None)
+    publisher.publish({**MODEL, "w": np.minimum(MODEL["w"], 0.97), "h": np.minimum(MODEL["h"], 0.7)})
+    return whole, *publisher.since(first)
+
+
 EXACT_MODEL = Encoder("none").encode(MODEL)
+WHOLE, PATCH = whole_and_patch()
 
 if __name__ == "__main__":
     if Path(sys.argv[1]).is_dir():

@@ -22,7 +22,7 @@ TOPK = "topk_int8:ratio=0.05"
 
 def weights(seed):
     random = np.random.default_rng(seed)
-    return {"a": random.standard_normal((40, 50), np.float32), "b": random.standard_normal(300)}
+    return {"a": random.standard_normal((40, 50), np.float32), "b": random.standard_normal((3, 100))}
 
 
 EXACT = {
@@ -36,6 +36,7 @@ EXACT = {
     "tiny": np.float32([0.1, 0.3]),
     "bn1.running_var": np.linspace(0, 1, 400, dtype=np.float32),
     "bn/moving_variance:0": np.linspace(0, 1, 400, dtype=np.float32),
+    "faint": np.full((20, 20), -1e-60),
     "empty": np.zeros((0, 3), np.float32),
     "norm[0].é": np.linspace(0, 1, 400, dtype=np.float16),
 }
@@ -49,9 +50,78 @@ def test_what_stays_exact():
     assert_same_arrays({name: got[name] for name in EXACT}, EXACT)
     for name, array in weights(0).items():
         assert got[name].dtype == array.dtype
-        assert 0 < np.abs(got[name] - array).max() <= np.abs(array).max() / 253
-    overflows = {"x": np.full(400, 7e4, np.float32)}
-    assert_same_arrays(decode(Encoder("fp16").encode(overflows)), overflows)
+        assert 0 < np.abs(got[name] - array).max() <= np.abs(array).max() / 240
+
+
+def normal(*shape, scale=1.0, dtype=np.float32):
+    return (np.random.default_rng(shape).standard_normal(shape) * scale).astype(dtype)
+
+
+VARIANCES = np.random.default_rng(0).permutation(np.logspace(-6, 3, 512, dtype=np.float32))
+
+
+@pytest.mark.parametrize(
+    "codec, exact, lossy",
+    [
+        ("int8", [normal(64), normal(32), normal(1, 64, 1, 1), VARIANCES[:64]], [normal(32, 64)]),
+        ("int8", [normal(300), normal(20, 25)], [normal(100_000), normal(700)]),
+        ("topk:ratio=0.01", [], [normal(300), normal(20, 25), normal(100_000)]),
+        ("int8", [], [normal(200) + i for i in np.float32(range(-150, 0))]),
+        ("int8", [VARIANCES, VARIANCES * (VARIANCES > 1e-5)], [normal(512), abs(normal(20_000))]),
+        ("int8", [normal(90, 90) ** 2], [np.maximum(normal(90, 90), 0), normal(90, 90) ** 3]),
+        ("bfloat16", [normal(9, 90, scale=1e-41)], [normal(90, 90) ** 2, normal(9, 90, scale=1e-30)]),
+        ("float16", [normal(9, 90, scale=s) for s in (1e5, 1e-7, 1e-10)], [normal(900, 900, scale=0.002)]),
+        ("float16", [np.vstack([normal(80, 9), normal(10, 9, scale=1e-9)])], []),
+        ("int8", [normal(9, 90, scale=s, dtype=float) for s in (1e60, 1e-60)], [normal(9, 90, scale=1e-30)]),
+        ("topk_float16:ratio=0.5", [normal(9, 90, scale=1e-9)], [normal(9, 90) ** 9 / 1e4]),
+    ],
+    ids=[
+        "vectors along a matrix",
+        "the smallest, within 1% of the model",
+        "top-k cannot afford those",
+        "a model of many equal vectors",
+        "variances alone",
+        "a matrix of second moments",
+        "a cast keeps those",
+        "float16's range",
+        "some rows underflow",
+        "float32's range",
+        "top-k underflows at its peak",
+    ],
+)
+def test_the_command_and_rounds_keep_the_same_numbered_arrays_exact(codec, exact, lossy, tmp_path):
+    model = {str(i): array for i, array in enumerate(exact + lossy)}
+    safetensors.numpy.save_file(model, tmp_path / "model")
+    command = [sys.executable, "-m", "slimwire", "encode", "model", "packed", "--gradients", "-c", codec]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    zeros, publisher = {name: np.zeros_like(array) for name, array in model.items()}, Publisher(codec)
+    publisher.publish(zeros)
+    publisher.publish(model)
+    for got in (
+        decode((tmp_path / "packed").read_bytes()),
+        decode(Encoder(codec).encode(model)),
+        decode(Encoder(codec).encode(model, base=zeros), base=zeros),
+        publisher.model,
+    ):
+        kept = [np.array_equal(got[name], array) for name, array in model.items()]
+        assert kept == [True] * len(exact) + [False] * len(lossy)
+
+
+def test_inspect_reports_a_sharded_model_as_json(tmp_path):
+    model = {'a "quoted"\n\u00e9': normal(16, 64), "b": normal(64, 64, scale=3)}
+    shards = dict(zip(model, ["model-1.safetensors", "model-2.safetensors"], strict=True))
+    for name, shard in shards.items():
+        safetensors.numpy.save_file({name: model[name]}, tmp_path / shard)
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    command = [sys.executable, "-m", "slimwire", "inspect", tmp_path, "--json", "-c", "fp16"]
+    report = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+    errors = {name: np.linalg.norm(array.astype(np.float16) - array) for name, array in model.items()}
+    for row, (name, array) in zip(report["tensors"], model.items(), strict=True):
+        assert (row["name"], row["shape"], row["bytes"]) == (name, list(array.shape), array.nbytes)
+        assert row["codecs"][0]["error"] == pytest.approx(errors[name] / np.linalg.norm(array), 1e-5)
+    (total,) = report["codecs"]
+    assert (total["codec"], total["encoded_bytes"]) == ("float16", 2 * 36 + 2 * 80 * 64)
+    assert total["error"] == pytest.approx(total["expected_error"], 0.2)
 
 
 def test_a_state_dict_is_an_update():
@@ -77,12 +147,13 @@ def test_updates_are_the_command_s_encoded_files(tmp_path):
         np.testing.assert_allclose(got[name], array, atol=0.05, strict=True)
 
 
-def test_nothing_is_lost_over_rounds_and_dropped_rounds_leave_no_trace():
-    encoder, undisturbed = Encoder(TOPK), Encoder(TOPK)
+@pytest.mark.parametrize("decay", [0, None])
+def test_dropped_rounds_leave_no_trace_and_without_decay_nothing_is_lost(decay):
+    encoder, undisturbed = Encoder(TOPK, decay=decay), Encoder(TOPK, decay=decay)
     sent = 0
     for seed in range(5):
         encoder.encode(weights(100 + seed))
-        saved, encoder = encoder.save(), Encoder(TOPK)
+        saved, encoder = encoder.save(), Encoder(TOPK, decay=decay)
         encoder.restore(saved)
         encoder.rollback()
         encoder.rollback()
@@ -92,9 +163,11 @@ def test_nothing_is_lost_over_rounds_and_dropped_rounds_leave_no_trace():
             encoder.encode({**weights(0), "z": "text"})
         encoder.rollback()
         sent += decode(data)["a"]
-    drain = Encoder("topk:ratio=0.9")
+    if decay is None:
+        return
+    drain = Encoder("topk:ratio=0.9", decay=0)
     drain.restore(pickle.loads(pickle.dumps(encoder)).save())
-    for _ in range(2):
+    for _ in range(6):
         sent += decode(drain.encode({"a": np.zeros((40, 50), np.float32)}))["a"]
     np.testing.assert_allclose(sent, sum(weights(seed)["a"] for seed in range(5)), atol=1e-5)
 
@@ -106,6 +179,49 @@ def test_decay_and_reset():
     assert decode(encoder.encode({"x": 0 * first}))["x"][:3].tolist() == [0, 3, 0]
     encoder.reset()
     assert not decode(encoder.encode({"x": 0 * first}))["x"].any()
+
+
+@pytest.mark.parametrize(
+    "codec, step, sites, spread, bound",
+    [
+        ("topk_int8:ratio=0.01", 0.64, 4, 0.3, 0.1),
+        ("topk_int8:ratio=0.01", 1, 1, 0, 0.2),
+        ("topk_int8:ratio=0.01", 1, 8, 0.3, 0.1),
+        ("topk_sign:ratio=0.05", 1, 4, 0.3, 0.1),
+        ("sign", 1, 4, 0.3, 0.1),
+        ("rot2", 1, 4, 0.3, 0.1),
+        ("topk_int8:ratio=0.01", 0.05, 4, 0.3, 0.2),
+    ],
+)
+def test_rounds_converge_however_far_a_site_goes_toward_its_optimum(codec, step, sites, spread, bound):
+    """The loss starts at 1. With the smallest step, a fixed decay of a half would leave it above 0.4."""
+    random = np.random.default_rng(0)
+    targets = random.standard_normal((40, 25)) + spread * random.standard_normal((sites, 40, 25))
+    model, encoders = np.zeros((40, 25)), [Encoder(codec) for _ in targets]
+    for _ in range(120):
+        updates = step * (targets - model + 0.05 * random.standard_normal(targets.shape))
+        model += federated.mean(e.encode({"w": u}) for e, u in zip(encoders, updates, strict=True))["w"]
+    assert np.mean((model - targets.mean(0)) ** 2) < bound
+
+
+@pytest.mark.parametrize("codec", ["bfloat16", "fp8", "int8", "rot2", "sign", "topk_int8:ratio=0.01"])
+@pytest.mark.parametrize("falling", [False, True])
+def test_a_clipped_update_decodes_no_longer_and_the_excess_is_not_lost(codec, falling):
+    direction = {"w": normal(30, 40), "bias": normal(30)}
+    length = np.linalg.norm(np.concatenate([array.ravel() for array in direction.values()]))
+    encoder, given, sent = Encoder(codec, decay=0), 0, 0
+    for round_ in range(30):
+        norm = 0.9**round_ if falling else 1
+        update = {name: array * np.float32(norm / length) for name, array in direction.items()}
+        encoder.restore(encoder.save())
+        got = decode(encoder.encode(update, **{"max_norm": norm} if falling else {}))
+        assert np.linalg.norm(np.concatenate([array.ravel() for array in got.values()])) <= norm * (1 + 1e-6)
+        given, sent = given + update["w"], sent + got["w"]
+    drain = Encoder("topk:ratio=0.9", decay=0)
+    drain.restore(encoder.save())
+    for _ in range(60):
+        sent += decode(drain.encode({"w": np.zeros((30, 40), np.float32)}))["w"]
+    np.testing.assert_allclose(sent, given, atol=1e-5)
 
 
 @pytest.mark.parametrize("codec", ["none", "int8", TOPK])
@@ -143,12 +259,17 @@ GOOD = Encoder("int8").encode(weights(0))
         (GOOD[:-1], 1, slimwire.FormatError, "cut short"),
         (GOOD + b"\n", 1, slimwire.FormatError, "too long"),
         (b"", 1, slimwire.FormatError, "cut short"),
-        (safetensors.numpy.save(weights(0)), 1, slimwire.FormatError, "header"),
-        (GOOD.replace(b'version":"1"', b'version":"2"'), 1, slimwire.FormatError, "version '2'"),
+        (safetensors.numpy.save(weights(0)), 1, slimwire.FormatError, "not packed"),
+        (GOOD.replace(b'version":"1"', b'version":"2"'), 1, slimwire.FormatError, 'version "2"'),
         (Encoder("int8").encode({"a": weights(0)["a"]}), 1, slimwire.MismatchError, 'lacks the array "b"'),
         (Encoder("int8").encode({**weights(0), "c": 1}), 1, slimwire.MismatchError, 'unknown array "c"'),
-        (Encoder("int8").encode({**weights(0), "b": [1.0]}), 1, slimwire.MismatchError, r"\(1,\).*\(300,\)"),
-        (Encoder("int8").encode({**weights(0), "b": [1] * 300}), 1, slimwire.MismatchError, "int64"),
+        (
+            Encoder("int8").encode({**weights(0), "b": [1.0]}),
+            1,
+            slimwire.MismatchError,
+            r"\(1,\).*\(3, 100\)",
+        ),
+        (Encoder("int8").encode({**weights(0), "b": [[1] * 100] * 3}), 1, slimwire.MismatchError, "int64"),
         (Encoder("int8").encode(weights(0), base=weights(1)), 1, slimwire.MismatchError, "with a base"),
         (GOOD, -1, ValueError, "weight is -1"),
         (GOOD, np.nan, ValueError, "weight is nan"),
@@ -201,7 +322,7 @@ def forged(manifest, name="w"):
     ],
 )
 def test_a_malformed_manifest_with_a_good_checksum_is_refused(manifest):
-    with pytest.raises(slimwire.FormatError, match="cannot read"):
+    with pytest.raises(slimwire.FormatError, match="the packed data|cannot read"):
         decode(forged(manifest))
 
 
@@ -212,9 +333,12 @@ def test_a_name_that_the_command_cannot_read_is_neither_written_nor_read(name):
     manifest = {"metadata": None, "tensors": {name: FOUR_BYTES}}
     frames = [slimwire.encode(data, "none") for data in (json.dumps(manifest).encode(), b"1234")]
     middle, end = len(frames[0]), len(frames[0]) + len(frames[1])
-    header = {"__slimwire__": {"data_offsets": [0, middle]}, name: {"data_offsets": [middle, end]}}
+    header = {
+        key: {"dtype": "U8", "shape": [last - first], "data_offsets": [first, last]}
+        for key, first, last in [("__slimwire__", 0, middle), (name, middle, end)]
+    }
     text = json.dumps({"__metadata__": {"slimwire.version": "1"}, **header}).encode()
-    with pytest.raises(slimwire.FormatError, match="cannot be the name"):
+    with pytest.raises(slimwire.FormatError, match="not valid JSON"):
         Mean().add(len(text).to_bytes(8, "little") + text + b"".join(frames))
 
 
@@ -265,8 +389,8 @@ def test_a_change_from_a_base():
 
 def test_replicas_hold_the_publisher_s_bits_however_often_they_ask():
     publisher, model = Publisher(TOPK), {**weights(0), **EXACT}
-    replicas = {period: Replica() for period in (1, 3, 39)}
-    for round_ in range(40):
+    replicas = {period: Replica() for period in (1, 3, 59)}
+    for round_ in range(60):
         publisher.publish(model)
         for period, replica in replicas.items():
             if round_ % period == 0:
@@ -314,6 +438,15 @@ def test_the_stored_samples_still_load():
     model = Replica().apply([(samples / f"{name}-v1.slw").read_bytes() for name in ("whole", "change")])
     assert model["x"].tolist() == [8] + [1] * 99
 
+    encoder, replica = pickle.loads((samples / "client-v1.pickle").read_bytes())
+    assert decode(encoder.encode({"x": zeros}))["x"][:3].tolist() == [0, 4, 0]
+    assert replica.apply([(samples / "change-v1.slw").read_bytes()])["x"].tolist() == [8] + [1] * 99
+
+    # The same state as it is saved now, with the residual as an array.
+    encoder = Encoder("topk:ratio=0.01", decay=0)
+    encoder.restore((samples / "encoder-v2.slw").read_bytes())
+    assert decode(encoder.encode({"x": zeros}))["x"][:3].tolist() == [0, 4, 0]
+
 
 def test_the_example_learns():
     command = [
@@ -324,4 +457,4 @@ def test_the_example_learns():
         f"--codec={TOPK}",
     ]
     words = subprocess.run(command, check=True, capture_output=True, text=True).stdout.split()
-    assert float(words[1].rstrip("%;")) > 60 and int(words[-1]) < 4 * 407_000 / 30
+    assert float(words[1].rstrip("%;")) > 60 and int(words[-1]) < 4 * 407_000 / 25

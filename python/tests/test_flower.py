@@ -5,9 +5,11 @@ import pytest
 from flower_support import LocalGrid
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
+from flwr.clientapp.mod import adaptiveclipping_mod, fixedclipping_mod
 from flwr.serverapp import strategy as strategies
 from support import assert_same_arrays
 
+import slimwire
 from slimwire.flower import Compressed, compression_mod
 from slimwire.flower._records import from_arrays, from_packets, to_arrays, to_packets
 
@@ -16,7 +18,8 @@ START = {"w": np.ones((20, 20), np.float32), "steps": np.array(0), "ids": np.ara
 
 
 def push(node, round_):
-    return np.random.default_rng([node, round_]).standard_normal((20, 20), np.float32)
+    """The first is the longest, so that no later update is scaled down."""
+    return np.random.default_rng([node, round_]).standard_normal((20, 20), np.float32) / np.float32(round_)
 
 
 def make_app(moves=lambda round_: True, mods=(compression_mod,)):
@@ -111,7 +114,8 @@ def test_all_that_was_accepted_arrives_in_the_end_and_nothing_else(fault):
             fault(grid, reply) if fault and (grid.exchanges, reply.metadata.src_node_id) == (2, 10) else reply
         )
 
-    got = run(fed_avg(), LocalGrid(make_app(lambda round_: round_ <= 3), meddle=meddle), 12)
+    strategy = fed_avg(decay=0, download_codec=TOPK)
+    got = run(strategy, LocalGrid(make_app(lambda round_: round_ <= 3), meddle=meddle), 12)
     want = START["w"] + sum(push(node, round_) for node in (10, 11) for round_ in (1, 3)) / 2
     if not fault:
         want += (push(10, 2) + push(11, 2)) / 2
@@ -203,3 +207,118 @@ def test_noise_that_a_strategy_adds_to_integers_stays(dtype, want):
     start = from_arrays({"counts": np.ones(4, dtype)})
     result = Compressed(Noisy(fraction_evaluate=0)).start(LocalGrid(app), start, 1)
     np.testing.assert_array_equal(result.arrays["counts"].numpy(), np.array(want, dtype), strict=True)
+
+
+def rounds_of(strategy, start, train, rounds, nodes=2, mods=()):
+    """The server's model before each round and after the last. A node replies with train(model, node)."""
+    app, models = ClientApp(mods=[compression_mod] * isinstance(strategy, Compressed) + list(mods)), []
+
+    @app.train()
+    def reply(message, context):
+        arrays = from_arrays(train(to_arrays(message.content["arrays"]), context.node_id))
+        return Message(
+            RecordDict({"arrays": arrays, "m": MetricRecord({"num-examples": 1})}), reply_to=message
+        )
+
+    def meddle(grid, reply):
+        assert not reply.has_error(), reply.error
+        return reply
+
+    grid = LocalGrid(app, nodes, meddle)
+    strategy.start(grid, from_arrays(start), rounds, evaluate_fn=lambda _, a: models.append(to_arrays(a)))
+    return models
+
+
+def toward_own_optimum(model, node):
+    return {"w": model["w"] + np.float32(0.9) * (3 + push(0, 1) + push(node, 4) - model["w"])}
+
+
+@pytest.mark.parametrize("codec", ["topk_int8:ratio=0.05", "topk_sign:ratio=0.1"])
+def test_long_local_training_converges_at_the_defaults_with_a_dense_download(codec):
+    strategy = fed_avg(codec)
+    end = rounds_of(strategy, {"w": START["w"]}, toward_own_optimum, 40)[-1]["w"]
+    assert np.mean((end - 3 - push(0, 1)) ** 2) < 0.15
+    assert np.abs(strategy._publisher.model["w"] - end).max() < 0.01
+
+
+def test_numbered_variances_stay_positive():
+    def train(model, node):
+        return {"0": model["0"] + push(node, 9), "1": model["1"] / 2 + np.logspace(-8, 2, 20, dtype="f")}
+
+    start = {"0": START["w"], "1": np.ones(20, np.float32)}
+    want = rounds_of(strategies.FedAvg(fraction_evaluate=0), start, train, 6)[-1]["1"]
+    for codec in "int8", "sign", TOPK:
+        got = rounds_of(fed_avg(codec, download_codec=codec), start, train, 6)[-1]["1"]
+        np.testing.assert_allclose(got, want, 1e-6)
+
+
+@pytest.mark.parametrize("exact", [(), "head.*", ["head.*", "body.*"]])
+def test_nodes_may_return_only_some_layers(exact):
+    def train(model, node):
+        return {"body.w": model["body.w"] + push(node, 9)}
+
+    start = {"body.w": START["w"], "head.w": push(0, 1)}
+    want = rounds_of(strategies.FedAvg(fraction_evaluate=0), start, train, 3)[-1]
+    got = rounds_of(fed_avg("int8", exact=exact), start, train, 3)[-1]
+    assert got.keys() == want.keys()
+    np.testing.assert_allclose(got["body.w"], want["body.w"], atol=0.01)
+    with pytest.raises(ValueError, match="haed"):
+        rounds_of(fed_avg(exact="haed.*"), start, train, 1)
+
+
+def test_nodes_may_return_gradients():
+    class Descent(strategies.FedAvg):
+        def configure_train(self, server_round, arrays, config, grid):
+            self.w = arrays["w"].numpy()
+            return super().configure_train(server_round, arrays, config, grid)
+
+        def aggregate_train(self, server_round, replies):
+            arrays, metrics = super().aggregate_train(server_round, replies)
+            return from_arrays({"w": self.w - arrays["w"].numpy()}), metrics
+
+    def gradient(model, node):
+        return {"w": push(node, 1000)}
+
+    plain, wrapped = Descent(fraction_evaluate=0), Compressed(Descent(fraction_evaluate=0), TOPK)
+    assert_same_arrays(*(rounds_of(each, {"w": START["w"]}, gradient, 3)[-1] for each in (plain, wrapped)))
+
+
+@pytest.mark.parametrize("name", ["FedMedian", "FedTrimmedAvg", "Krum", "MultiKrum", "Bulyan"])
+def test_top_k_is_refused_under_a_strategy_that_drops_outliers(name):
+    robust = getattr(strategies, name)()
+    for strategy in robust, strategies.DifferentialPrivacyServerSideFixedClipping(robust, 1, 1, 2):
+        with pytest.raises(slimwire.ArgumentError, match=f"{name} .* dense codec"):
+            Compressed(strategy, TOPK)
+        Compressed(strategy, "int4", download_codec=TOPK)
+
+
+@pytest.mark.parametrize("codec", ["int4", "topk_int8:ratio=0.02"])
+@pytest.mark.parametrize("clipping", ["fixed", "adaptive", "by hand"])
+def test_the_server_never_adds_more_than_the_clipped_norm(codec, clipping):
+    norms, inner = [], strategies.FedAvg(fraction_evaluate=0, min_train_nodes=1, min_available_nodes=1)
+
+    def train(model, node):
+        step = push(0, 1) / np.linalg.norm(push(0, 1))
+        return {
+            "w": model["w"] + step * np.float32(0.3 if clipping == "adaptive" else 1 + (clipping == "fixed"))
+        }
+
+    def note_norm(message, context, call_next):
+        norms.append(message.content["config"].get("clipping_norm", 1))
+        return call_next(message, context)
+
+    if clipping == "fixed":
+        inner, mods = (
+            strategies.DifferentialPrivacyClientSideFixedClipping(inner, 0, 1, 1),
+            [fixedclipping_mod],
+        )
+    elif clipping == "adaptive":
+        inner = strategies.DifferentialPrivacyClientSideAdaptiveClipping(
+            inner, 0, 1, 1, 1, clipped_count_stddev=0
+        )
+        mods = [adaptiveclipping_mod]
+    else:
+        mods = []
+    models = rounds_of(Compressed(inner, codec, decay=0), {"w": START["w"]}, train, 25, 1, [note_norm, *mods])
+    added = np.linalg.norm(np.diff([model["w"] for model in models], axis=0), axis=(1, 2))
+    assert np.all(added <= np.array(norms) * (1 + 1e-5)) and added[-1] > 0.9 * min(norms[-1], 0.3)

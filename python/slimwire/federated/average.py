@@ -13,8 +13,9 @@ from .._buffer import Bytes
 from ..codec import MAX_UNASKED_COUNT, decode_add
 from ..errors import ArgumentError, FormatError, MismatchError
 from . import _file
-from ._file import Arrays, Entry
-from .update import NAMES
+from ._arrays import Arrays, host_arrays, type_name, widen, widened_type
+from ._change import NAMES, TO
+from ._file import Entry
 
 
 class Mean:
@@ -28,7 +29,7 @@ class Mean:
     def __init__(self, like: Mapping[str, Any] | None = None) -> None:
         self._sums: dict[str, _Sum] | None = None
         if like is not None:
-            self._sums = {name: _Sum(a.shape, a.dtype) for name, a in _file.host_arrays(like).items()}
+            self._sums = {name: _Sum(a.shape, a.dtype) for name, a in host_arrays(like).items()}
         self._unit = self._total = 0.0
 
     def add(self, update: Bytes, weight: float = 1.0) -> None:
@@ -39,7 +40,7 @@ class Mean:
         if not (weight >= 0 and weight / unit < 1e30):
             raise ArgumentError(f"the weight is {weight}, but must be from 0 to 1e30 times the first")
         entries, metadata = _file.read(update)
-        if NAMES in metadata:
+        if NAMES in metadata or TO in metadata:
             raise MismatchError("the update was encoded with a base, but a mean takes only updates without")
         sums = _new_sums(entries) if self._sums is None else self._sums
         if entries.keys() != sums.keys():
@@ -74,16 +75,19 @@ def mean(
 
 class _Sum:
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        dtype = widened_type(dtype)
+        if dtype.names:
+            raise ArgumentError(f"arrays of {type_name(dtype)} cannot be averaged: send them in a wider type")
         self._shape, self._dtype = shape, dtype
         self._is_whole = dtype.kind in "biu"
         self._sum = np.zeros(math.prod(shape), float if self._is_whole else np.result_type(np.float32, dtype))
         self._first: NDArray[np.uint64] | None = None
 
     def check(self, name: str, entry: Entry) -> None:
-        same_type = entry.dtype == self._dtype or entry.dtype.kind == self._dtype.kind == "f"
+        same_type = entry.dtype == self._dtype or widened_type(entry.dtype).kind == self._dtype.kind == "f"
         if entry.shape != self._shape or not same_type:
             raise MismatchError(
-                f'array "{name}" is {entry.dtype} of shape {entry.shape} in the update, '
+                f'array "{name}" is {type_name(entry.dtype)} of shape {entry.shape} in the update, '
                 f"but should be {self._dtype} of shape {self._shape}"
             )
 
@@ -91,7 +95,7 @@ class _Sum:
         if self._sum.dtype == np.float32:
             decode_add(entry.frame, self._sum, weight)
             return
-        values = entry.decode().reshape(-1)
+        values = widen(entry.decode()).reshape(-1)
         if self._is_whole:
             # float64 cannot hold every integer, so only the distances from the first client's are summed.
             values = values.astype(np.uint64) ^ self._sign()

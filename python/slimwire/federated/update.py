@@ -2,190 +2,169 @@
 
 from __future__ import annotations
 
-import json
+import math
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .._buffer import Bytes
-from ..codec import encode, frame_info, frame_size
-from ..errors import ArgumentError, FormatError, MismatchError
-from ..feedback import Feedback
-from . import _file
-from ._file import Arrays, Entry
+from ..codec import codec_info
+from ..errors import ArgumentError, MismatchError
+from . import _change, _file, _memory
+from ._arrays import Arrays, combine, dot, host_arrays, is_float, is_float_like, is_same, narrow, widen
+from ._change import NAMES, TO, Change
+from ._compressor import Compressor
+from ._file import Entry
+from ._memory import Memory
 
-NAMES = "slimwire.names"
-"""Marks a change, and lists all its arrays. An exact entry is a new value, a lossy one a difference."""
-
-# BatchNorm's, in PyTorch and Keras. A variance that a codec took below zero would make the model give NaN.
-_STATISTICS = "running_mean", "running_var", "moving_mean", "moving_variance"
-
-
-class Compressor:
-    """Decides which arrays are compressed, and which stay exact."""
-
-    def __init__(self, codec: str, exact: str | Iterable[str]) -> None:
-        self.codec = frame_info(encode(np.zeros(0, np.float32), codec)).codec
-        self.exact = [exact] if isinstance(exact, str) else list(exact)
-        wire_type = self.codec.partition(":")[0].removeprefix("topk_")
-        self._largest = 65504.0 if wire_type == "float16" else 3e38
-
-    def check_patterns(self, names: Iterable[str]) -> None:
-        for pattern in self.exact:
-            if not any(_matches(name, pattern) for name in names):
-                raise ArgumentError(f'the pattern "{pattern}" in `exact` matches no array')
-
-    def lossy_values(self, name: str, array: NDArray[Any], base: Arrays | None) -> NDArray[Any] | None:
-        """What goes through the codec, or None if the array stays exact."""
-        if array.dtype.kind != "f" or any(word in name for word in _STATISTICS):
-            return None
-        if any(_matches(name, pattern) for pattern in self.exact):
-            return None
-        if frame_size(self.codec, array.size, array.dtype) >= frame_size("none", array.size, array.dtype):
-            return None
-        if base is not None:
-            if not is_float_like(base.get(name), array.shape):
-                return None
-            array = combine(np.subtract, array, base[name], array.dtype)
-        fits = -self._largest <= float(array.min()) and float(array.max()) <= self._largest
-        return array if fits else None
+_ZERO = np.zeros((), np.float32)
+_ROUNDING = 2.0**-21
+"""What fp32's rounding alone can add to a squared norm."""
 
 
 class Encoder:
     """One client's codec and residuals. It can be pickled.
 
-    These arrays stay exact: all but floats; BatchNorm's statistics; those that a shell pattern in `exact`
-    names; those that the codec would not shrink; and those that hold NaN or Inf, or would overflow the codec.
-    `decay` is the fraction of the residual that is forgotten each round.
+    The same arrays stay exact as in `slimwire encode`, and so do those that a shell pattern in `exact` names.
+    `decay` is the fraction of the residual that is forgotten each round. By default top-k forgets the part
+    that local training is measured to repeat, and other codecs forget nothing.
+
+    A decoded update's L2 norm is never above that of the longest update so far, so clipping survives. The
+    excess waits in the residual.
     """
 
-    def __init__(self, codec: str, *, exact: str | Iterable[str] = (), decay: float = 0.0) -> None:
+    def __init__(self, codec: str, *, exact: str | Iterable[str] = (), decay: float | None = None) -> None:
+        if decay is not None and not 0 <= decay <= 1:
+            raise ArgumentError(f"decay is {decay}, but must be from 0 to 1")
         self._compressor = Compressor(codec, exact)
-        self._decay = Feedback(0, decay=decay).decay
-        # Checkpoints never change, so a failed round touches neither of these.
-        self._residuals: dict[str, bytes] = {}
-        self._previous: dict[str, bytes] = {}
+        self._decay = decay
+        self._memory = self._previous = Memory()
 
-    def encode(self, arrays: Mapping[str, Any], *, base: Mapping[str, Any] | None = None) -> bytes:
-        """Encodes an update. With `base`, encodes a model as its change from that, for `decode(base=)`."""
-        self._previous = self._residuals
-        arrays = _file.host_arrays(arrays)
-        self._compressor.check_patterns(arrays)
-        start = None if base is None else _file.host_arrays(base)
-        entries, residuals = {}, dict(self._residuals)
-        for name, array in arrays.items():
-            if start is not None and name not in residuals and is_same(array, start.get(name)):
-                continue
-            values = self._compressor.lossy_values(name, array, start)
-            if values is None:
-                entries[name] = Entry.of(array)
-                continue
-            feedback = Feedback(array.size, decay=self._decay)
-            if name in residuals:
-                # An array whose size has changed starts afresh.
-                with suppress(ArgumentError):
-                    feedback.restore(residuals[name])
-            entries[name] = Entry.of(values, self._compressor.codec, feedback)
-            residuals[name] = feedback.save()
-        data = _file.write(entries, None if base is None else {NAMES: json.dumps(list(arrays))})
-        self._residuals = residuals
+    def encode(
+        self, arrays: Mapping[str, Any], *, base: Mapping[str, Any] | None = None, max_norm: float = math.inf
+    ) -> bytes:
+        """Encodes an update. With `base`, encodes a model as its change from that, for `decode(base=)`.
+
+        If you clip to a norm that falls over time, give this round's as `max_norm`. It never cuts a decoded
+        update below the norm of the update itself.
+        """
+        memory = self._previous = self._memory
+        if not max_norm >= 0:
+            raise ArgumentError(f"max_norm is {max_norm}, but must be from 0 up")
+        arrays, start = host_arrays(arrays), None if base is None else host_arrays(base)
+        model = {**(start or {}), **arrays}
+        if not memory.longest:
+            self._compressor.check_patterns(model)
+        changed = {
+            name: array
+            for name, array in arrays.items()
+            if not (start and name in start and is_same(widen(array), widen(start[name])))
+        }
+        updates = _updates({n: a for n, a in arrays.items() if n in changed or n in memory.residuals}, start)
+        exact = self._compressor.exact_names(model)
+        totals = self._add_residuals(
+            {
+                name: update
+                for name, update in updates.items()
+                if name not in exact and (start is None or is_float_like(start[name], update.shape))
+            },
+            arrays,
+        )
+
+        squares = {name: size for name, u in updates.items() if math.isfinite(size := dot(u, u))}
+        lossy = sum(size for name, size in squares.items() if name in totals)
+        rest = sum(size for name, size in squares.items() if name not in totals)
+        allowed = max(min(memory.longest, max_norm * max_norm) - rest, lossy)
+        frames, decoded = self._encode_within(totals, arrays, allowed)
+
+        entries = {n: frames.get(n) or Entry.of(a) for n, a in arrays.items() if n in frames or n in changed}
+        data = _file.write(entries, None if base is None else {NAMES: _change.list_names(arrays, {})})
+        residuals = {n: np.asarray(totals[n] - decoded[n], np.float32).reshape(-1) for n in totals}
+        sent = frames if codec_info(self._compressor.codec).is_sparse else {}
+        overlap = sum(dot(decoded[name], updates[name]) for name in sent)
+        longest = min(max(memory.longest, lossy + rest), np.finfo(float).max)
+        self._memory = Memory(memory.residuals | residuals, float(longest), sent, overlap)
         return data
 
     def rollback(self) -> None:
         """Undoes the last `encode()`, whose bytes the server dropped. Changes nothing if it failed."""
-        self._residuals = self._previous
+        self._memory = self._previous
 
     def reset(self) -> None:
-        self._residuals, self._previous = {}, {}
+        self._memory = self._previous = Memory()
 
     def save(self) -> bytes:
         """The residuals, and what `rollback()` would bring back, but not the constructor's arguments."""
-        parts = {"residual": self._residuals, "previous": self._previous}
-        entries = {
-            f"{part}/{name}": Entry.of(np.frombuffer(checkpoint, np.uint8))
-            for part, checkpoints in parts.items()
-            for name, checkpoint in checkpoints.items()
-        }
-        return _file.write(entries, {"slimwire.state": "encoder"})
+        return _memory.save(self._memory, self._previous)
 
     def restore(self, saved: Bytes) -> None:
         """Takes what `save()` gave. On failure nothing changes."""
-        entries, metadata = _file.read(saved)
-        if metadata.get("slimwire.state") != "encoder":
-            raise FormatError("these bytes are not the saved state of an Encoder")
-        parts: dict[str, dict[str, bytes]] = {"residual": {}, "previous": {}}
-        with _file.reading("the saved state"):
-            for key, entry in entries.items():
-                part, name = key.split("/", 1)
-                parts[part][name] = _checkpoint(entry)
-        self._residuals, self._previous = parts["residual"], parts["previous"]
+        self._memory, self._previous = _memory.restore(saved)
+
+    def _add_residuals(self, updates: Arrays, arrays: Arrays) -> Arrays:
+        """Leaves out the sums that are outside the codec's range."""
+        decay = self._memory.measure_decay(updates) if self._decay is None else self._decay
+        totals = {}
+        for name, total in updates.items():
+            residual = self._memory.residuals.get(name)
+            # An array whose size has changed starts afresh.
+            if residual is not None and residual.size == total.size:
+                total = combine(np.add, total, np.float32(1 - decay) * residual.reshape(total.shape))
+            if self._compressor.is_in_range(narrow(total, arrays[name].dtype)):
+                totals[name] = total
+        return totals
+
+    def _encode_within(
+        self, totals: Arrays, arrays: Arrays, allowed: float
+    ) -> tuple[dict[str, Entry], Arrays]:
+        """The frames and what they decode to, scaled down if need be to a squared norm of `allowed`."""
+        scale, margin = 1.0, _ROUNDING
+        while True:
+            frames = {
+                name: Entry.of(narrow(total * scale, arrays[name].dtype), self._compressor.codec)
+                for name, total in totals.items()
+            }
+            decoded = {name: widen(frame.decode()) for name, frame in frames.items()}
+            squares = sum(dot(values, values) for values in decoded.values())
+            if not squares > allowed * (1 + _ROUNDING):
+                return frames, decoded
+            # A codec may round the scaled values up again, so each try leaves more room.
+            scale *= math.sqrt(allowed / squares) * (1 - margin)
+            margin = min(8 * margin, 1)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_residuals" in state:
+            # As version 0.1.0 pickled it.
+            state["_memory"] = Memory.of_checkpoints(state.pop("_residuals"))
+            state["_previous"] = Memory.of_checkpoints(state["_previous"])
+        self.__dict__.update(state)
 
 
 def decode(data: Bytes, *, base: Mapping[str, Any] | None = None) -> Arrays:
     """The arrays that an `Encoder` or `slimwire encode` was given. `base` must be what the encoder had."""
     entries, metadata = _file.read(data)
+    if TO in metadata:
+        raise MismatchError("these bytes are from a Publisher, so only a Replica can apply them")
     if (NAMES in metadata) != (base is not None):
         raise MismatchError(f"the arrays were encoded {'with' if base is None else 'without'} a base")
     if base is None:
-        return {name: entry.decode() for name, entry in entries.items()}
-    arrays = apply(entries, metadata, _file.host_arrays(base))
-    return {name: array if name in entries else array.copy() for name, array in arrays.items()}
+        return {name: widen(entry.decode()) for name, entry in entries.items()}
+    start = host_arrays(base)
+    arrays = _change.read(entries, metadata, Change(_change.layout_of(start))).applied_to(start)
+    return {
+        name: np.require(widen(a) if name in entries else widen(a).copy(), None, "W")
+        for name, a in arrays.items()
+    }
 
 
-def apply(entries: Mapping[str, Entry], metadata: Mapping[str, str], base: Arrays) -> Arrays:
-    """The model after a change. It shares the arrays that stay the same with `base`."""
-    with _file.reading("the list of arrays"):
-        names = json.loads(metadata[NAMES])
-        if not isinstance(names, list) or not all(map(_file.is_name, names)):
-            raise FormatError("it is not a list of names")
-        if missing := entries.keys() - names:
-            raise FormatError(f'it lacks "{min(missing)}"')
-    arrays = {}
-    for name in names:
-        entry = entries.get(name)
-        if entry is None and name in base:
-            arrays[name] = base[name]
-        elif entry is not None and entry.is_exact:
-            arrays[name] = entry.decode()
-        elif entry is not None and is_float_like(base.get(name), entry.shape):
-            arrays[name] = combine(np.add, base[name], entry.decode(), entry.dtype)
-        else:
-            raise MismatchError(
-                f'array "{name}" is missing from the base, or has another shape or type there'
-            )
-    return arrays
-
-
-def changed(arrays: Arrays, base: Arrays) -> Arrays:
-    return {name: a for name, a in arrays.items() if not is_same(a, base.get(name))}
-
-
-def is_same(array: NDArray[Any], other: NDArray[Any] | None) -> bool:
-    if other is None or (array.dtype, array.shape) != (other.dtype, other.shape):
-        return False
-    return np.array_equal(array.reshape(-1).view(np.uint8), other.reshape(-1).view(np.uint8))
-
-
-def is_float_like(array: NDArray[Any] | None, shape: tuple[int, ...]) -> bool:
-    return array is not None and array.dtype.kind == "f" and array.shape == shape
-
-
-def combine(operation: np.ufunc, a: NDArray[Any], b: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Works in at least float32 and rounds once, so that every site gets the same bits."""
-    with np.errstate(all="ignore"):
-        return np.asarray(operation(a, b, dtype=np.result_type(np.float32, a.dtype, b.dtype)), dtype)
-
-
-def _checkpoint(entry: Entry) -> bytes:
-    """Checked now, so that it cannot fail a later round."""
-    checkpoint = entry.decode().tobytes()
-    Feedback(max(len(checkpoint) - len(Feedback(0).save()), 0) // 4).restore(checkpoint)
-    return checkpoint
-
-
-def _matches(name: str, pattern: str) -> bool:
-    return name == pattern or fnmatchcase(name, pattern)
+def _updates(arrays: Arrays, start: Arrays | None) -> Arrays:
+    """How far each float array has moved, in at least float32."""
+    updates = {}
+    for name, array in arrays.items():
+        old = _ZERO if start is None else start.get(name)
+        if not is_float(array.dtype) or old is None:
+            continue
+        if start is None or old.shape == array.shape and widen(old).dtype.kind in "biuf":
+            updates[name] = combine(np.subtract, array, old)
+    return updates

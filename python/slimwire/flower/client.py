@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
+import numpy as np
 from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
 from flwr.clientapp.typing import ClientAppCallable
 from flwr.common.constant import ErrorCode
 
 from ..errors import MismatchError
 from ..federated import Encoder, Replica
+from ..federated._arrays import Arrays, combine, dot, is_float, is_float_like
+from ..federated._compressor import matching
 from . import _records
 from ._records import CONTROL
 
 _STATE = "slimwire"
+_CLIPPING_NORM = "clipping_norm"
+"""Where Flower's strategies for differential privacy put it in the config."""
 
 
 def compression_mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
@@ -47,6 +53,7 @@ def compression_mod(message: Message, context: Context, call_next: ClientAppCall
 
     content = {name: record for name, record in message.content.items() if name != CONTROL}
     message.content = RecordDict({**content, key: _records.from_arrays(model)})
+    max_norm = _clipping_norm(message.content)
     reply = call_next(message, context)
     if reply.has_error():
         return reply
@@ -55,13 +62,33 @@ def compression_mod(message: Message, context: Context, call_next: ClientAppCall
     trained = reply.content.array_records
     if "round" in control and (key in trained or len(trained) == 1):
         key = key if key in trained else next(iter(trained))
-        encoder = Encoder(control["codec"], exact=control["exact"], decay=control["decay"])
+        arrays = _records.to_arrays(trained[key])
+        answer["is_model"] = max_norm < math.inf or _is_trained_from(arrays, model)
+        # The server has checked the patterns, and a reply may hold only some of its arrays.
+        exact = matching(control["exact"] if answer["is_model"] else ["*"], arrays)
+        encoder = Encoder(control["codec"], exact=exact, decay=control.get("decay"))
         if "encoder" in state:
             encoder.restore(state["encoder"])
             if state["round"] > control["accepted"]:
                 encoder.rollback()
-        content[key] = _records.from_packets([encoder.encode(_records.to_arrays(trained[key]), base=model)])
+        content[key] = _records.from_packets([encoder.encode(arrays, base=model, max_norm=max_norm)])
         answer["record"] = key
         context.state[_STATE] = ConfigRecord({**state, "encoder": encoder.save(), "round": control["round"]})
     reply.content = RecordDict({**content, CONTROL: answer})
     return reply
+
+
+def _clipping_norm(content: RecordDict) -> float:
+    norms = (config.get(_CLIPPING_NORM) for config in content.config_records.values())
+    return min((norm for norm in norms if isinstance(norm, int | float) and norm > 0), default=math.inf)
+
+
+def _is_trained_from(arrays: Arrays, model: Arrays) -> bool:
+    """False if they are nearer to zero than to the model, as gradients and differences are."""
+    nearer_to_zero = 0.0
+    for name, array in arrays.items():
+        if is_float(array.dtype) and is_float_like(model.get(name), array.shape):
+            change = combine(np.subtract, array, model[name])
+            if math.isfinite(gain := dot(change, change) - dot(array, array)):
+                nearer_to_zero += gain
+    return nearer_to_zero <= 0

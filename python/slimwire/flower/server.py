@@ -12,22 +12,25 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRec
 from flwr.common import log
 from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
-from flwr.serverapp.strategy import Strategy
+from flwr.serverapp.strategy import Bulyan, FedMedian, FedTrimmedAvg, Krum, MultiKrum, Strategy
 from numpy.typing import NDArray
 
 from .. import errors
+from ..codec import codec_info
 from ..federated import Encoder, Publisher, decode
-from ..federated._file import Arrays
-from ..federated.update import changed, combine, is_float_like, is_same
+from ..federated._arrays import Arrays, combine, is_float_like, is_same, narrow
 from . import _records
 from ._records import CONTROL
+
+# Under top-k each value moves at only a few nodes, and these take such values for outliers.
+_DROP_OUTLIERS = Bulyan, FedMedian, FedTrimmedAvg, Krum, MultiKrum
 
 
 class Compressed(Strategy):
     """Sends the model and takes the trained ones as compressed changes. `strategy` sees whole arrays.
 
-    `download_codec` is by default `codec`. `exact` and `decay` are as in `slimwire.federated.Encoder`.
-    Clients need `compression_mod`.
+    `download_codec` is by default `codec`, or "int8" if that is top-k. `exact` and `decay` are as in
+    `slimwire.federated.Encoder`. Clients need `compression_mod`.
     """
 
     def __init__(
@@ -37,16 +40,21 @@ class Compressed(Strategy):
         *,
         download_codec: str | None = None,
         exact: str | Iterable[str] = (),
-        decay: float = 0.0,
+        decay: float | None = None,
     ) -> None:
         exact = [exact] if isinstance(exact, str) else list(exact)
         # Refuses bad settings here, and not on every client.
         Encoder(codec, exact=exact, decay=decay)
+        is_sparse = codec_info(codec).is_sparse
+        if is_sparse:
+            _check_takes_sparse(strategy, codec)
         self.strategy = strategy
         self.download_bytes = self.upload_bytes = 0
         """Of the encoded arrays, over all nodes and rounds."""
-        self._download_codec = download_codec or codec
-        self._upload: dict[str, Any] = {"codec": codec, "exact": exact, "decay": float(decay)}
+        self._download_codec = download_codec or ("int8" if is_sparse else codec)
+        self._upload: dict[str, Any] = {"codec": codec, "exact": exact}
+        if decay is not None:
+            self._upload["decay"] = float(decay)
         self._publisher = Publisher(self._download_codec, exact=exact)
         self._session, self._round = secrets.token_hex(8), 0
         self._published: list[tuple[str, bytes]] | None = None
@@ -102,8 +110,9 @@ class Compressed(Strategy):
         self._publisher.publish(model)
         self._published, shared = _contents(arrays), self._publisher.model
         self._lag = {
-            name: combine(np.subtract, array, shared[name], np.result_type(np.float32, array.dtype))
-            for name, array in changed(model, shared).items()
+            name: combine(np.subtract, array, shared[name])
+            for name, array in model.items()
+            if not is_same(array, shared[name])
         }
 
     def _send(self, messages: Iterable[Message], train: bool) -> list[Message]:
@@ -145,6 +154,8 @@ class Compressed(Strategy):
         if "record" in answer:
             try:
                 model = self._decode(reply, str(answer["record"]), self._versions[node])
+                if answer.get("is_model", True):
+                    self._add_lag(model)
             except errors.Error as error:
                 reason = f"slimwire refused the update: {error}"
                 return Message(Error(ErrorCode.UNKNOWN, reason), reply_to=self._sent[node])
@@ -162,12 +173,24 @@ class Compressed(Strategy):
         self.upload_bytes += len(packets[0])
         if version != self._publisher.version:
             raise errors.MismatchError("it was trained from an earlier model")
-        model = decode(packets[0], base=self._publisher.model)
-        # The node's change applies to the server's model. Otherwise each round would lose the lag.
+        return decode(packets[0], base=self._publisher.model)
+
+    def _add_lag(self, model: Arrays) -> None:
+        """The node's change applies to the server's model. Otherwise each round would lose the lag."""
         for name, lag in self._lag.items():
             if is_float_like(model.get(name), lag.shape):
-                model[name] = combine(np.add, model[name], lag, model[name].dtype)
-        return model
+                model[name] = narrow(combine(np.add, model[name], lag), model[name].dtype)
+
+
+def _check_takes_sparse(strategy: Any, codec: str) -> None:
+    while isinstance(strategy, Strategy):
+        if isinstance(strategy, _DROP_OUTLIERS):
+            raise errors.ArgumentError(
+                f"{type(strategy).__name__} would drop most of what {codec} sends as outliers, and training "
+                'would nearly stop: use a dense codec, such as "int8" or "int4"'
+            )
+        # Flower's wrappers, such as those for differential privacy, keep the inner one here.
+        strategy = getattr(strategy, "strategy", None)
 
 
 def _contents(record: ArrayRecord) -> list[tuple[str, bytes]]:
