@@ -10,6 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ..comm import CommOptions
 from ..errors import ArgumentError
+from . import _version  # noqa: F401
 from ._connect import connect
 from ._ddp import compress_ddp
 from ._pipeline import Pipeline
@@ -27,7 +28,7 @@ def compress(
     codec: str = "auto",
     *,
     exact: str | Iterable[str] = (),
-    exact_below: int = 4096,
+    exact_below: int | None = None,
     feedback: bool | None = None,
     decay: float = 0.0,
     scaler: torch.amp.GradScaler | None = None,
@@ -39,23 +40,24 @@ def compress(
     """Averages the gradients of a DDP or FSDP2 model through `codec`. All its ranks call this alike.
 
     Args:
-        exact: Shell-style patterns for the names of parameters that stay exact.
-        exact_below: Parameters with fewer values than this stay exact.
-        feedback: Whether to keep residuals. By default, if the codec may be top-k, "sign" or "int4".
+        exact: Shell-style patterns for parameters that stay exact. Any of a parameter's names may match.
+        exact_below: Parameters with fewer values than this stay exact. By default 4096, or less if those
+            would hold over a tenth of the trained values.
+        feedback: Whether to keep residuals. By default, if a codec that may be chosen needs them.
         decay: The fraction of a residual that is forgotten at each step.
         scaler: The GradScaler whose scale and skipped steps the residuals follow.
         algorithm: By default the link model chooses.
         intra_codec: For sums within a node under "hierarchical", or within a shard group under HSDP.
-        weight_codec: For FSDP2's all-gather of weights.
+        weight_codec: For FSDP2's all-gather of weights. Top-k and "sign" are refused.
         options: As for `slimwire.Comm`.
     """
     # torch.compile() wraps the module that it is given.
-    model = getattr(model, "_orig_mod", model)
+    inner = getattr(model, "_orig_mod", model)
     policy = Policy(codec, exact, exact_below, feedback, decay, algorithm, intra_codec, weight_codec)
-    if not isinstance(model, DistributedDataParallel):
+    if not isinstance(inner, DistributedDataParallel):
         from ._fsdp import compress_fsdp  # FSDP is slow to import.
 
-        return compress_fsdp(model, policy, scaler, options)
+        return compress_fsdp(inner, model, policy, scaler, options)
     if weight_codec is not None:
         raise ArgumentError(f'weight_codec is "{weight_codec}", but DDP sends no weights')
-    return compress_ddp(model, policy, scaler, options)
+    return compress_ddp(inner, model, policy, scaler, options)

@@ -4,6 +4,7 @@
 from collections.abc import Mapping
 from concurrent.futures import Future as Job
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,43 +14,59 @@ from torch.futures import Future
 from torch.nn.parallel import DistributedDataParallel
 
 from ..comm import CallOptions, Comm, CommOptions
-from ..errors import ArgumentError, UnsupportedError
+from ..errors import UnsupportedError
 from ..request import Call
 from ._connect import connect
-from ._policy import Policy, Route
-from ._state import State
+from ._ddp_unused import Unused
+from ._names import find_names
+from ._peers import Peers
+from ._policy import Parameter, Policy
+from ._route import Choices, Route
+from ._state import State, is_in_backward
 
 
 def compress_ddp(
-    ddp: DistributedDataParallel, policy: Policy, scaler: torch.amp.GradScaler | None, options: CommOptions
+    ddp: DistributedDataParallel,
+    model: torch.nn.Module,
+    policy: Policy,
+    scaler: torch.amp.GradScaler | None,
+    options: CommOptions,
 ) -> State:
-    policy.check_names([name for name, _ in ddp.module.named_parameters()])
-    parameters = {
-        name: parameter
-        for name, parameter in ddp.module.named_parameters()
-        if parameter.requires_grad and name not in ddp.parameters_to_ignore
-    }
-    devices = sorted({str(parameter.device) for parameter in parameters.values()})
-    if len(devices) != 1:
-        raise UnsupportedError(f"the parameters must be on one device, but are on {devices}")
-    if ddp.skip_all_reduce_unused_params:
-        raise ArgumentError("DDP's skip_all_reduce_unused_params hides the end of a step from its hook")
+    """`model` is `ddp`, or wraps it."""
     if ddp._use_python_reducer:
         raise UnsupportedError('under optimize_ddp="python_reducer", DDP gives its hook no buckets')
+    # Every parameter gets a route, since DDP's buckets hold whatever was trainable when DDP was made.
+    parameters = {
+        tensor: Parameter(
+            names, tensor.numel(), tensor.requires_grad and names[0] not in ddp.parameters_to_ignore
+        )
+        for tensor, names in find_names(ddp.module, ddp, model).items()
+    }
+    policy.fit(parameters.values())
+    trained = [tensor for tensor, parameter in parameters.items() if parameter.is_trained]
+    devices = sorted({str(tensor.device) for tensor in trained} or {str(ddp.device)})
+    if len(devices) != 1:
+        raise UnsupportedError(f"the parameters must be on one device, but are on {devices}")
 
-    rollback = scaler is not None or ddp.find_unused_parameters or ddp.static_graph
+    rollback = scaler is not None or _may_have_unused(ddp)
     lossy = CallOptions(codec=policy.codec, algorithm=policy.algorithm, intra_codec=policy.intra_codec)
-    routes = {}
-    for name, parameter in parameters.items():
-        is_exact = policy.is_exact(name, parameter.numel())
-        call = CallOptions() if is_exact else policy.with_feedback(lossy, _count(parameter), rollback)
-        routes[parameter] = Route(name, call)
+    routes = {
+        tensor: policy.gradient_route(parameter, lossy, _count(tensor), rollback=rollback)
+        for tensor, parameter in parameters.items()
+    }
+    policy.price_together(routes[tensor] for tensor in trained)
 
     comm = connect(ddp.process_group, devices[0], **options)
-    state = State([comm], routes.values(), scaler)
+    state = State(Peers([comm], {}), routes.values(), scaler)
     hook = (_HostHook if comm.device is None else _CudaHook)(ddp, state, comm, routes)
     ddp.register_comm_hook(None, hook.reduce_bucket)
+    # DDP also lists the hook, for its Python reducer alone. There it would be copied and saved with the model.
+    ddp._comm_hooks.pop()
     return state
+
+
+def _may_have_unused(ddp: DistributedDataParallel) -> bool:
+    return bool(ddp.find_unused_parameters or ddp.static_graph)
 
 
 def _count(parameter: torch.Tensor) -> int:
@@ -62,20 +79,23 @@ class _Bucket:
 
     def __init__(self, bucket: GradBucket, state: State, comm: Comm, routes: Mapping[Any, Route]) -> None:
         self.buffer, self._state, self._comm = bucket.buffer(), state, comm
-        parameters = bucket.parameters()
-        self._routes = [routes[parameter] for parameter in parameters]
-        self._sizes = [_count(parameter) for parameter in parameters]
+        self.parameters = bucket.parameters()
+        self._routes = [routes[parameter] for parameter in self.parameters]
         self._calls: list[Call] = []
+        self._made_with: Choices | None = None
 
     def average(self) -> None:
-        if not self._calls:
-            self._calls = self._state._average(
-                self._comm, self._routes, self.buffer.split_with_sizes(self._sizes)
+        if self._made_with is not self._state._choices:
+            # PyTorch 2.9 keeps the bucket complex.
+            values = torch.view_as_real(self.buffer).flatten() if self.buffer.is_complex() else self.buffer
+            gradients = values.split_with_sizes([route.count for route in self._routes])
+            self._calls = self._state._exchange(
+                self._comm, "allreduce", self._routes, gradients, gradients, "avg"
             )
+            self._made_with = self._state._choices
             return
         # Checking the tensors again would hold the GIL for longer than a small one takes to travel.
-        with self._state._group(self._comm, self._routes) as calls:
-            calls += self._calls
+        self._state._repeat(self._comm, self._routes, self._calls)
 
 
 class _Hook:
@@ -85,7 +105,10 @@ class _Hook:
         self._state, self._comm, self._routes = state, comm, routes
         self._buckets: dict[int, _Bucket] = {}
         self._group = ddp.process_group
-        self._may_have_unused = ddp.find_unused_parameters or ddp.static_graph
+        self._may_skip_buckets = ddp.skip_all_reduce_unused_params
+        self._frees_buckets = getattr(ddp, "lazy_bucket_allocation", False)
+        has_residuals = any(route.new_feedback for route in routes.values())
+        self._unused = Unused(ddp, state, routes) if has_residuals and _may_have_unused(ddp) else None
 
     def reduce_bucket(self, unused: None, bucket: GradBucket) -> Future[torch.Tensor]:
         self._state._enter_backward()
@@ -93,13 +116,23 @@ class _Hook:
         if buffer.is_sparse:
             future = allreduce_hook(self._group, bucket)
         else:
-            future = self._start(self._find(bucket, buffer), bucket.is_last())
+            ours = self._find(bucket, buffer)
+            if self._unused:
+                self._unused.before(ours.parameters)
+            future = self._start(ours, bucket.is_last())
+
+        # DDP writes the gradients in a callback, which it queues after the last call of its hook.
+        queue = torch.autograd.Variable._execution_engine.queue_callback
         if bucket.is_last():
             self._finish()
-            if self._may_have_unused and torch._C._current_graph_task_id() >= 0:
-                # Queued from a callback, it runs after the one in which DDP writes the gradients.
-                queue = torch.autograd.Variable._execution_engine.queue_callback
-                queue(lambda: queue(self._keep_unused_residuals))
+        elif self._may_skip_buckets and is_in_backward():
+            queue(self._finish)
+        else:
+            return future
+        if self._unused and is_in_backward():
+            queue(partial(queue, self._unused.after))
+        elif self._unused:
+            self._unused.after()
         return future
 
     def _find(self, bucket: GradBucket, buffer: torch.Tensor) -> _Bucket:
@@ -109,12 +142,10 @@ class _Hook:
             return known
         if known is not None:
             self._buckets.clear()
-        self._buckets[index] = _Bucket(bucket, self._state, self._comm, self._routes)
-        return self._buckets[index]
-
-    def _keep_unused_residuals(self) -> None:
-        """DDP drops the result for a parameter that no rank used, with the residual that was sent in it."""
-        self._state._roll_back(route for parameter, route in self._routes.items() if parameter.grad is None)
+        ours = _Bucket(bucket, self._state, self._comm, self._routes)
+        if not self._frees_buckets:
+            self._buckets[index] = ours
+        return ours
 
     def _start(self, bucket: _Bucket, is_last: bool) -> Future[torch.Tensor]:
         raise NotImplementedError
@@ -138,7 +169,7 @@ class _HostHook(_Hook):
             bucket.average()
         else:
             self._jobs.append(self._thread.submit(bucket.average))
-        # DDP reads no future before the last bucket's hook has returned, and by then all are done.
+        # DDP reads no future before _finish() has returned, and by then all are done.
         future: Future[torch.Tensor] = Future()
         future.set_result(bucket.buffer)
         return future

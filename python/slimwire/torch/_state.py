@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,9 @@ from ..feedback import Feedback
 from ..profile import Profile
 from ..report import Report
 from ..request import Call
-from ._policy import Route
+from ._names import ByName
+from ._peers import Peers
+from ._route import Choices, Route
 
 _VERSION = 1
 _KEYS = {"version": int, "rank": int, "ranks": int, "scale": float, "profiles": list, "residuals": dict}
@@ -26,42 +28,45 @@ _KEYS = {"version": int, "rank": int, "ranks": int, "scale": float, "profiles": 
 class State:
     """What `compress()` returns. Each rank saves and loads its own."""
 
-    def __init__(
-        self,
-        comms: Sequence[Comm],
-        routes: Iterable[Route],
-        scaler: torch.amp.GradScaler | None,
-        other_groups: Iterable[tuple[dist.ProcessGroup, torch.device]] = (),
-    ) -> None:
+    def __init__(self, peers: Peers, routes: Iterable[Route], scaler: torch.amp.GradScaler | None) -> None:
         self.wire_bytes = 0
         """Payload bytes that this rank has sent."""
-        self._comms = comms
-        self._other_groups = list(other_groups)
-        """Those that reach ranks of the model that no communicator does."""
-        self._routes = {route.name: route for route in routes}
+        self._peers, self._comms = peers, peers.comms
+        by_name = {route.name: route for route in routes}
+        # One parameter's usual name can be what a wrapper makes of another's.
+        self._usual_names = {name: usual for usual, route in by_name.items() for name in route.names}
+        self._usual_names |= {usual: usual for usual in by_name}
+        self._routes = ByName(by_name, self._usual_names)
+        self._choices = Choices()
+        """A load replaces it, since that may change any route's options."""
         self._rank, self._ranks = dist.get_rank(), dist.get_world_size()
         self._scaler = scaler
         self._scale, self._good_steps = self._read_scaler()
         self._backward_pass = -1
-        self._used_this_step: set[Route] = set()
+        self._used_this_step: dict[Route, bytes | None] = {}
+        """For a route that was used more than once, its residual before the step."""
+        self._postponed: Callable[[], None] | None = None
+        """What the last backward pass could not yet do to the residuals."""
 
     @property
     def reports(self) -> dict[str, Report]:
         """How each parameter last travelled: its codec, algorithm and bytes."""
-        return {name: read(Report, route.report) for name, route in self._routes.items() if route.report}
+        reports = {name: read(Report, route.report) for name, route in self._routes.items() if route.report}
+        return ByName(reports, self._usual_names)
 
     def residuals(self) -> dict[str, torch.Tensor]:
         """A flat copy of each residual, without the loss scale."""
-        self._follow_scaler()
+        self._catch_up()
         self._wait_for_gpus()
-        return {
+        residuals = {
             name: torch.from_numpy(feedback.read()) / self._scale
             for name, feedback in self._feedbacks().items()
         }
+        return ByName(residuals, self._usual_names)
 
     def state_dict(self) -> dict[str, Any]:
         """The rank, profile and residuals, in types that `torch.load()` takes by default. Not collective."""
-        self._follow_scaler()
+        self._catch_up()
         self._wait_for_gpus()
         return {
             "version": _VERSION,
@@ -91,10 +96,14 @@ class State:
 
         for comm, profile in zip(self._comms, profiles, strict=False):
             comm.set_profile(profile)
-        for name, feedback in self._feedbacks().items():
-            feedback.restore(residuals[name])
+        for name, route in self._routes.items():
+            if name in residuals:
+                route.restore_residual(residuals[name])
+            elif route.feedback:
+                route.feedback.reset()
         self._scale, self._good_steps = saved["scale"], -1
         self._used_this_step.clear()
+        self._choices = Choices()
 
     def _read(self, saved: Mapping[str, Any], check_rank: bool) -> tuple[list[Profile], dict[str, Any]]:
         if not isinstance(saved, Mapping):
@@ -120,35 +129,26 @@ class State:
         return profiles, self._read_residuals(saved["residuals"])
 
     def _read_residuals(self, saved: Mapping[str, Any]) -> dict[str, Any]:
-        feedbacks = self._feedbacks()
-        for name in sorted(saved.keys() ^ feedbacks.keys()):
-            has, lacks = ("saved state", "model") if name in saved else ("model", "saved state")
-            raise ArgumentError(
-                f'the {has} has a residual for "{name}", but the {lacks} has none; '
-                "give compress() the same model, codec and exact parameters as before"
-            )
+        """By usual names, so that a state fits its model whether or not that is compiled or checkpointed."""
         checkpoints = {}
-        for name, feedback in feedbacks.items():
-            if not isinstance(saved[name], torch.Tensor) or saved[name].dtype != torch.uint8:
+        for name, residual in saved.items():
+            route = self._routes.get(name)
+            if route is None or route.new_feedback is None or route.name in checkpoints:
+                raise _unmatched(name, "saved state", "model")
+            if not isinstance(residual, torch.Tensor) or residual.dtype != torch.uint8:
                 raise FormatError(f'the saved residual of "{name}" is not a tensor of bytes')
-            checkpoints[name] = saved[name].numpy(force=True)
+            checkpoints[route.name] = residual.numpy(force=True)
             try:
-                Feedback(feedback.count).restore(checkpoints[name])
+                route.new_feedback().restore(checkpoints[route.name])
             except Error as error:
                 raise type(error)(f'the saved residual of "{name}": {error}') from None
+        for name, route in self._routes.items():
+            if name not in checkpoints and not route.is_residual_optional:
+                raise _unmatched(name, "model", "saved state")
         return checkpoints
 
     def _first_refusal(self, rank: int) -> int:
-        for comm in self._comms:
-            mine = torch.tensor(rank, device="cpu" if comm.device is None else comm.device)
-            first = comm.allreduce(mine, "min")
-            comm.synchronize()
-            rank = int(first)
-        for group, device in self._other_groups:
-            first = torch.tensor(rank, device=device)
-            dist.all_reduce(first, dist.ReduceOp.MIN, group)
-            rank = int(first)
-        return rank
+        return -self._peers.maximum([-rank], torch.int64)[0]
 
     def _feedbacks(self) -> dict[str, Feedback]:
         return {name: route.feedback for name, route in self._routes.items() if route.feedback}
@@ -163,14 +163,23 @@ class State:
         scaler = self._scaler.state_dict() if self._scaler else {}
         return float(scaler.get("scale", 1)), int(scaler.get("_growth_tracker", 0))
 
+    def _catch_up(self) -> None:
+        """Follows what came after the last backward pass. No call may be under way if anything did."""
+        postponed, self._postponed = self._postponed, None
+        if postponed:
+            postponed()
+        self._follow_scaler()
+
     def _follow_scaler(self) -> None:
-        """Catches up with the scaler's last update(). No call may be under way if there was one."""
         scale, good_steps = self._read_scaler()
         if (scale, good_steps) == (self._scale, self._good_steps):
             return
         # The scaler's count of good steps starts again when it skips a step, and when it grows.
         if good_steps == 0 and scale <= self._scale:
             self._roll_back(self._used_this_step)
+            for route, before in self._used_this_step.items():
+                if route.feedback and before:
+                    route.feedback.restore(before)
         if scale != self._scale:
             self._wait_for_gpus()
             for feedback in self._feedbacks().values():
@@ -189,28 +198,70 @@ class State:
         backward_pass = torch._C._current_graph_task_id()
         if backward_pass != self._backward_pass or backward_pass < 0:
             self._backward_pass = backward_pass
-            self._follow_scaler()
+            self._catch_up()
 
-    @contextmanager
-    def _group(self, comm: Comm, routes: Sequence[Route]) -> Iterator[list[Call]]:
-        """A group of one call for each route, in order. Gives the list that they are added to."""
+    def _prepare(self, routes: Iterable[Route]) -> None:
+        may_skip = self._scaler is not None and self._scaler.is_enabled()
+        for route in routes:
+            route.start_residual()
+            # A rollback undoes one call, but a step that is skipped may have made several.
+            if (
+                may_skip
+                and route.feedback
+                and route in self._used_this_step
+                and not self._used_this_step[route]
+            ):
+                self._wait_for_gpus()
+                now = route.feedback.save()
+                route.feedback.rollback()
+                self._used_this_step[route] = route.feedback.save()
+                route.feedback.restore(now)
+
+    def _exchange(
+        self,
+        comm: Comm,
+        collective: str,
+        routes: Sequence[Route],
+        inputs: Iterable[torch.Tensor],
+        outputs: Iterable[torch.Tensor],
+        *op: str,
+    ) -> list[Call]:
+        """Makes one call for each route, as a group."""
+        self._prepare(routes)
         with comm.group() as request:
-            yield (calls := request._calls)
+            for route, tensor, out in zip(routes, inputs, outputs, strict=True):
+                options = self._choices.options(comm, route, collective, out.dtype, *op)
+                getattr(comm, collective)(tensor, *op, out=out, **options)
+            calls = request._calls
+        self._record(routes, calls)
+        return calls
+
+    def _repeat(self, comm: Comm, routes: Sequence[Route], calls: Sequence[Call]) -> None:
+        """Makes the calls that `_exchange()` gave again, without checking their tensors."""
+        self._prepare(routes)
+        with comm.group() as request:
+            request._calls += calls
+        self._record(routes, calls)
+
+    def _record(self, routes: Sequence[Route], calls: Sequence[Call]) -> None:
         for route, call in zip(routes, calls, strict=True):
             route.report = call.report
             self.wire_bytes += call.report.wire_bytes
-        self._used_this_step.update(routes)
-
-    def _average(
-        self, comm: Comm, routes: Sequence[Route], tensors: Iterable[torch.Tensor], op: str = "avg"
-    ) -> list[Call]:
-        with self._group(comm, routes) as calls:
-            for route, tensor in zip(routes, tensors, strict=True):
-                comm.allreduce(tensor, op, out=tensor, **route.options)
-        return calls
+            self._used_this_step.setdefault(route)
 
     def __reduce__(self) -> Any:
         raise TypeError("a slimwire.torch.State cannot be pickled or copied: save its state_dict()")
+
+
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() >= 0
+
+
+def _unmatched(name: str, has: str, lacks: str) -> ArgumentError:
+    return ArgumentError(
+        f'the {has} has a residual for "{name}", but the {lacks} has none; '
+        "give compress() the same model, codec and exact parameters as before"
+    )
 
 
 def _rescale(feedback: Feedback, scale: float, old_scale: float) -> None:

@@ -88,10 +88,21 @@ def test_hsdp_holds_its_shard_for_the_hook_s_stream_and_waits_at_the_end(rank):
     model, calls = fully_shard(Weights({"a": (5000,)}), mesh=mesh), mock.Mock()
     state = compress(model, "bfloat16", profile=SLOW)
     with (
-        mock.patch.multiple(torch.Tensor, is_cuda=True, record_stream=calls.record_stream),
+        # Only the shard is to seem on a GPU.
+        mock.patch.multiple(
+            torch.Tensor,
+            is_cuda=property(lambda self: self.shape == (5000,)),
+            record_stream=calls.record_stream,
+        ),
         mock.patch("torch.cuda.current_stream", return_value="all-reduce"),
-        mock.patch.object(state, "_average", calls.average),
+        mock.patch.object(state, "_exchange", calls.exchange),
         mock.patch("slimwire.Comm.synchronize", calls.synchronize),
     ):
         model({"a": torch.ones(5000)}).backward()
-    assert calls.mock_calls == [mock.call.record_stream("all-reduce"), mock.ANY, mock.call.synchronize()]
+    assert [call[0] for call in calls.mock_calls] == [
+        "record_stream",
+        "exchange",
+        "synchronize",
+        "synchronize",
+    ]
+    calls.record_stream.assert_called_with("all-reduce")

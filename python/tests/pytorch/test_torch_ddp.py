@@ -1,5 +1,10 @@
 import contextlib
+import copy
+import gc
+import inspect
+import io
 import threading
+import weakref
 
 import pytest
 import torch
@@ -11,6 +16,7 @@ from torch_ranks import (
     Weights,
     assert_same_bits,
     assert_same_on_all_ranks,
+    compiled,
     mlp,
     noise,
     on_ranks,
@@ -18,7 +24,7 @@ from torch_ranks import (
 )
 
 import slimwire
-from slimwire.torch import compress
+from slimwire.torch import _ddp, compress
 
 # Equal sizes, so that a residual would fit the wrong parameter.
 SHAPES = {"a": (50, 100), "b": (100, 50), "c": (5000,)}
@@ -34,8 +40,8 @@ def gradients(rank, step, names="cab"):
     return {name: noise(SHAPES[name], rank, step, ord(name)) for name in names}
 
 
-def backward(ddp, inputs, scaler=None):
-    ddp.zero_grad()
+def backward(ddp, inputs, scaler=None, set_to_none=True):
+    ddp.zero_grad(set_to_none)
     loss = ddp({name: gradient.to(ddp.device) for name, gradient in inputs.items()})
     (scaler.scale(loss) if scaler else loss).backward()
     return {name: parameter.grad for name, parameter in ddp.module.named_parameters()}
@@ -92,7 +98,7 @@ def test_each_codec_is_within_its_bound_and_all_ranks_get_the_same_bits(rank):
 
 @on_ranks(2)
 def test_auto_compresses_only_on_a_slow_link(rank):
-    for profile, codec, size in [(SLOW, "int8", 5000 + 4 * 20), (FAST, "none", 4 * 5000)]:
+    for profile, codec, size in [(SLOW, "fp8", 5000 + 4 * 20), (FAST, "none", 4 * 5000)]:
         ddp = DDP(Weights(SHAPES))
         state = compress(ddp, algorithm="gather", profile=profile)
         backward(ddp, gradients(rank, 0))
@@ -103,9 +109,7 @@ def test_auto_compresses_only_on_a_slow_link(rank):
 @on_ranks(2)
 def test_small_and_named_parameters_stay_exact(rank):
     plain, ddp = DDP(mlp()), DDP(mlp())
-    state = compress(
-        torch.compile(ddp, backend=lambda graph, inputs: graph), "sign", exact="0.w*", profile=SLOW
-    )
+    state = compress(compiled(ddp), "sign", exact="0.w*", profile=SLOW)
     for model in plain, ddp:
         model(noise((4, 70), rank)).sum().backward()
     pairs = zip(ddp.module.named_parameters(), plain.parameters(), strict=True)
@@ -196,15 +200,142 @@ def test_accumulated_steps_are_compressed_once(rank):
 
 
 @on_ranks(2)
+def test_a_skipped_step_undoes_every_exchange_that_it_made(rank):
+    ddp, scaler = DDP(Weights(SHAPES)), torch.amp.GradScaler("cpu", init_scale=8)
+    optimizer = torch.optim.SGD(ddp.parameters(), lr=1)
+    state, oracle = compress(ddp, scaler=scaler, **TOPK), Oracle()
+    oracle.step([gradients(r, 0) for r in range(2)])
+    for factors in [1], [1, 1, torch.inf], [torch.inf, 1]:
+        ddp.zero_grad()
+        for index, factor in enumerate(factors):
+            scaler.scale(ddp(gradients(rank, index)) * factor).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        oracle.check(state, rank)
+
+
+@on_ranks(2)
 def test_an_unused_parameter_keeps_its_residual(rank):
+    for set_to_none, as_view in (True, False), (False, False), (True, True), (False, True):
+        # One that was frozen from the start is not among DDP's, and one that is frozen later still is.
+        module = Weights({"never": (9,), "later": (9,)} | SHAPES)
+        module.never.requires_grad_(False)
+        ddp = DDP(module, find_unused_parameters=True, gradient_as_bucket_view=as_view, bucket_cap_mb=0.01)
+        module.later.requires_grad_(False)
+        state, oracle = compress(ddp, **TOPK), Oracle()
+        for step, used in enumerate(
+            [("abc", "abc"), ("ac", "ac"), ("abc", "ab"), ("b", "b"), ("abc", "abc")]
+        ):
+            got = backward(ddp, gradients(rank, step, used[rank]), set_to_none=set_to_none)
+            zeros = {name: torch.zeros(SHAPES[name]) for name in used[0]}
+            want = oracle.step([zeros | gradients(r, step, used[r]) for r in range(2)])
+            cleared = {name: None if set_to_none else torch.zeros(shape) for name, shape in SHAPES.items()}
+            assert_same_bits(got, {"never": None, "later": None} | cleared | want)
+            oracle.check(state, rank)
+
+
+@on_ranks(2)
+def test_an_unused_parameter_keeps_the_gradient_that_it_had(rank):
+    for as_view in False, True:
+        ddp = DDP(Weights(SHAPES), find_unused_parameters=True, gradient_as_bucket_view=as_view)
+        state = compress(ddp, **TOPK)
+        gradient, residual = backward(ddp, gradients(rank, 0))["b"].clone(), state.residuals()["b"]
+        ddp(gradients(rank, 1, "ac")).backward()
+        assert_same_bits([ddp.module.b.grad, state.residuals()["b"]], [gradient, residual])
+
+
+@on_ranks(2)
+def test_a_rank_that_has_joined_keeps_the_residual_of_an_unused_parameter(rank):
     ddp = DDP(Weights(SHAPES), find_unused_parameters=True)
     state, oracle = compress(ddp, **TOPK), Oracle()
-    for step, used in enumerate([("abc", "abc"), ("ab", "ab"), ("abc", "ab"), ("abc", "abc")]):
-        got = backward(ddp, gradients(rank, step, used[rank]))
+    uses, zeros = ["abc", "ab", "ab", "ab"], {name: torch.zeros(SHAPES[name]) for name in "ab"}
+    for step, used in enumerate(uses):
+        oracle.step([gradients(0, step, used), gradients(1, step, used) if step < 2 else zeros])
+    with ddp.join():
+        for step, used in enumerate(uses[: 4 if rank == 0 else 2]):
+            backward(ddp, gradients(rank, step, used))
+    oracle.check(state, rank)
+
+
+@on_ranks(2)
+def test_buckets_that_ddp_skips(rank):
+    for options in dict(find_unused_parameters=True), dict(static_graph=True):
+        for used in "bc", "ab":
+            ddp = DDP(Weights(SHAPES), bucket_cap_mb=0.01, skip_all_reduce_unused_params=True, **options)
+            state, oracle = compress(ddp, **TOPK), Oracle()
+            for step in range(3):
+                got = backward(ddp, gradients(rank, step, used))
+                want = oracle.step([gradients(r, step, used) for r in range(2)])
+                assert_same_bits(got, dict.fromkeys(SHAPES) | want)
+                oracle.check(state, rank)
+
+
+@on_ranks(2)
+def test_parameters_that_are_frozen_after_wrapping_train_later(rank):
+    for frozen in "a", "abc":
+        ddp = DDP(Weights(SHAPES), find_unused_parameters=True)
+        for name in frozen:
+            getattr(ddp.module, name).requires_grad_(False)
+        state, oracle = compress(ddp, **TOPK), Oracle()
+        for step, used in enumerate(["bc", "abc", "abc"]):
+            for name in used:
+                getattr(ddp.module, name).requires_grad_(True)
+            want = oracle.step([gradients(r, step, used) for r in range(2)])
+            assert_same_bits(backward(ddp, gradients(rank, step)), {"a": None} | want)
+        oracle.check(state, rank)
+
+
+@on_ranks(2)
+def test_a_copy_of_the_model_is_a_plain_one(rank):
+    ddp, file = DDP(Weights(SHAPES), find_unused_parameters=True), io.BytesIO()
+    state, oracle = compress(ddp, **TOPK), Oracle()
+    inputs = [gradients(r, 0) for r in range(2)]
+    assert_same_bits(backward(ddp, inputs[rank]), oracle.step(inputs))
+    torch.save(ddp, file)
+    assert b"slimwire" not in file.getvalue()
+    for other in copy.deepcopy(ddp), torch.load(io.BytesIO(file.getvalue()), weights_only=False):
+        mean = {name: inputs[0][name] / 2 + inputs[1][name] / 2 for name in SHAPES}
+        assert_same_bits(backward(other, inputs[rank]), mean)
+    compress(other, **TOPK)
+    assert_same_bits(backward(other, inputs[rank]), Oracle().step(inputs))
+    assert_same_bits(backward(ddp, inputs[rank]), oracle.step(inputs))
+    oracle.check(state, rank)
+
+    dropped = weakref.ref(ddp.module.a)
+    del ddp
+    gc.collect()
+    assert dropped() is None
+
+
+@pytest.mark.skipif(
+    "lazy_bucket_allocation" not in inspect.signature(DDP).parameters, reason="needs PyTorch 2.15"
+)
+@on_ranks(2)
+def test_buckets_that_ddp_frees_are_not_held(rank):
+    ddp = DDP(Weights(SHAPES), bucket_cap_mb=0.03, lazy_bucket_allocation=True)
+    state, oracle = compress(ddp, **TOPK), Oracle()
+    for step in range(3):
+        assert_same_bits(
+            backward(ddp, gradients(rank, step)), oracle.step([gradients(r, step) for r in (0, 1)])
+        )
+    oracle.check(state, rank)
+    gc.collect()
+    assert not any(type(each) is _ddp._Bucket for each in gc.get_objects())
+
+
+@pytest.mark.skipif(not hasattr(DDP, "finalize_backward"), reason="needs PyTorch 2.15")
+@on_ranks(2)
+def test_a_backward_pass_that_the_user_finalizes(rank):
+    ddp = DDP(Weights(SHAPES), find_unused_parameters=True)
+    state, oracle = compress(ddp, **TOPK), Oracle()
+    ddp.require_manual_backward_finalization = True
+    for step, used in enumerate([("abc", "abc"), ("ab", "ab"), ("abc", "ab"), ("c", "c")]):
+        backward(ddp, gradients(rank, step, used[rank]))
+        ddp.finalize_backward()
         zeros = {name: torch.zeros(SHAPES[name]) for name in used[0]}
         want = oracle.step([zeros | gradients(r, step, used[r]) for r in range(2)])
-        assert_same_bits(got, {"c": None} | want)
-        oracle.check(state, rank)
+        assert_same_bits({name: getattr(ddp.module, name).grad for name in want}, want)
+    oracle.check(state, rank)
 
 
 @on_ranks(2)
@@ -300,8 +431,6 @@ def test_bad_arguments_name_their_cause(rank):
             compress(DDP(Weights(SHAPES)), **arguments)
     with pytest.raises(slimwire.ArgumentError, match="is a Weights, but must be a DistributedDataParallel"):
         compress(Weights(SHAPES))
-    with pytest.raises(slimwire.ArgumentError, match="skip_all_reduce_unused_params"):
-        compress(DDP(Weights(SHAPES), find_unused_parameters=True, skip_all_reduce_unused_params=True))
     with torch._dynamo.config.patch(optimize_ddp="python_reducer"):
         with pytest.raises(slimwire.UnsupportedError, match="python_reducer"):
             compress(DDP(Weights(SHAPES)))

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.nn.parallel import DistributedDataParallel as DDP
-from torch_ranks import FAST, SLOW, Weights, assert_same_bits, mlp, noise, on_ranks
+from torch_ranks import FAST, SLOW, Weights, assert_same_bits, compiled, mlp, noise, on_ranks
 
 import slimwire
 from slimwire.torch import compress
@@ -103,3 +104,40 @@ def test_a_state_of_version_1_still_loads(rank):
     state = compress(DDP(Weights({"w": (4,)})), "topk", exact_below=0)
     state.load_state_dict(torch.load(Path(__file__).with_name("state-v1.pt")))
     assert_same_bits(state.residuals(), {"w": torch.tensor([1.0, -2, 0, 0])})
+
+
+@on_ranks(1)
+def test_a_state_of_version_1_loads_though_other_parameters_are_exact_now(rank):
+    """Release 0.1.0 compressed "first", though `exact` matched its other name, and left "small" exact.
+
+    Its gradient was 1 to 4096, of which the larger half was sent.
+    """
+    module = Weights({"first": (4096,), "small": (2048,), "head_bias": (2,)})
+    module.head = module.first
+    ddp = DDP(compiled(module))
+    state = compress(ddp, "topk", exact="*head*", profile=SLOW)
+    state.load_state_dict(torch.load(Path(__file__).with_name("state-v1-tied.pt")))
+    owed = torch.cat([torch.arange(1.0, 2049), torch.zeros(2048)])
+    assert_same_bits(state.residuals(), {"_orig_mod.first": owed, "_orig_mod.small": torch.zeros(2048)})
+    with torch.compiler.set_stance("force_eager"):
+        ddp({name: torch.ones(p.shape) for name, p in module.named_parameters()}).backward()
+    assert_same_bits(module.first.grad, owed + 1)
+
+
+@on_ranks(2)
+def test_a_state_fits_its_model_however_that_is_wrapped(rank):
+    run, module = Run(rank, "sign", SLOW).train(range(1)), mlp()
+    module[2] = checkpoint_wrapper(module[2])
+    wrapped = compress(DDP(compiled(module)), "sign", profile=SLOW)
+    want = run.state.residuals()
+    wrapped.load_state_dict(run.state.state_dict())
+    run.train(range(1, 2)).state.load_state_dict(wrapped.state_dict())
+    assert_same_bits(through_a_file(run.state.residuals()), want)
+
+
+@on_ranks(2)
+def test_a_profile_that_is_loaded_after_some_steps_counts(rank):
+    run = Run(rank, "none/int8", FAST).train(range(3))
+    assert run.state.reports["0.weight"].codec == "none"
+    run.state.load_state_dict(Run(rank, "none/int8", SLOW).state.state_dict())
+    assert run.train(range(3, 4)).state.reports["0.weight"].codec.startswith("int8")

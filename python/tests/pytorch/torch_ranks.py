@@ -78,6 +78,26 @@ def mlp(widths=(70, 130, 90, 3)):
     return torch.nn.Sequential(*(part for layer in layers for part in (layer, torch.nn.Tanh())))
 
 
+class Adapted(torch.nn.Module):
+    """A frozen layer with a low-rank adapter, as LoRA makes."""
+
+    def __init__(self, width, rank):
+        super().__init__()
+        self.base = torch.nn.Linear(width, width).requires_grad_(False)
+        self.down = torch.nn.Linear(width, rank, bias=False)
+        self.up = torch.nn.Linear(rank, width, bias=False)
+
+    def forward(self, x):
+        return self.base(x) + self.up(self.down(x))
+
+
+def compiled(module):
+    return torch.compile(module, backend="eager")
+
+
+compiled(torch.nn.Identity())  # Its first use imports much, which every rank would do again.
+
+
 def top(values, k):
     """`values` with all but its k largest magnitudes set to zero."""
     flat = values.flatten()

@@ -1,0 +1,141 @@
+"""All that this package knows of FSDP2's private state, in each release of PyTorch.
+
+FSDP2 lets its collectives be replaced, but keeps private which parameters their buffers hold.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed.fsdp import FSDPModule
+from torch.distributed.fsdp._fully_shard._fsdp_common import FSDPMeshInfo, HSDPMeshInfo, TrainingState
+
+from ..errors import ArgumentError, UnsupportedError
+
+
+def find_units(model: torch.nn.Module) -> list[Unit]:
+    units: dict[Any, Unit] = {}
+    for module in model.modules():
+        if not isinstance(module, FSDPModule):
+            continue
+        state: Any = module._get_fsdp_state()
+        # Before PyTorch 2.12, a module has at most one group.
+        groups = (
+            state._fsdp_param_groups if hasattr(state, "_fsdp_param_groups") else [state._fsdp_param_group]
+        )
+        if len(groups) > 1:
+            raise UnsupportedError(
+                f"{type(module).__name__} is sharded over several meshes, so FSDP keeps its collectives"
+            )
+        units |= {group: Unit(module, group) for group in groups if group is not None}
+    return list(units.values())
+
+
+class Unit:
+    """The parameters of one `fully_shard()`, which FSDP reduces together. Methods take their indices."""
+
+    def __init__(self, module: FSDPModule, group: Any) -> None:
+        name, mesh = type(module).__name__, group.mesh_info
+        if not isinstance(mesh, FSDPMeshInfo):
+            raise UnsupportedError(f"{name} is replicated but not sharded: use DDP, or a mesh of (ranks, 1)")
+        if group._all_reduce_hook is not None or "post_backward" in vars(group):
+            raise ArgumentError(f"{name} is compressed already, or has an all-reduce hook of its own")
+        self.module, self._group, self._parameters = module, group, group.fsdp_params
+        self.device: torch.device = group.device
+        self.shards: dist.ProcessGroup = mesh.shard_process_group
+        self.replicas = mesh.replicate_process_group if isinstance(mesh, HSDPMeshInfo) else None
+        self.sizes = [int(parameter.padded_sharded_param_size.numel()) for parameter in self._parameters]
+        """Of one shard of each parameter."""
+        self.reducing: Sequence[int] = ()
+        """The parameters whose gradients are in the buffer that is being reduced, in its order."""
+
+    @property
+    def divide_factor(self) -> float | None:
+        factor: float | None = self._group.gradient_divide_factor
+        return factor
+
+    def sharded(self, index: int) -> torch.Tensor:
+        """What the optimizer updates."""
+        parameter: torch.Tensor = self._parameters[index].sharded_param
+        return parameter
+
+    def registered(self, index: int) -> list[torch.Tensor]:
+        """What its modules hold for it now. A tie can be broken between `to_empty()` and the first step."""
+        info = self._parameters[index]._module_info
+        modules, names = [info.module, *info.shared_modules], [info.param_name, *info.shared_param_names]
+        return list(map(getattr, modules, names))
+
+    def drop_native_all_reduce(self) -> None:
+        """HSDP calls its hook only after its own all-reduce, which it makes unless the mesh is for plain FSDP.
+
+        The parameters keep their own description of the mesh, so placements and checkpoints do not change.
+        """
+        hybrid, plain = self._group.mesh_info, copy.copy(self._group.mesh_info)
+        plain.__class__ = FSDPMeshInfo
+        if self._group.post_forward_mesh_info == hybrid:
+            self._group.post_forward_mesh_info = plain
+        self._group.mesh_info = plain
+
+    def around_reducing(self, prepare: Callable[[], None], then: Callable[[], None]) -> None:
+        """Has `prepare` called while gradients can still be added to a reduction, and `then` after it."""
+        post_backward = self._group.post_backward
+
+        def around(*arguments: Any) -> None:
+            is_due = self._is_due()
+            if is_due:
+                prepare()
+            # From PyTorch 2.15, the buffer is sorted by the gradients' types.
+            order = getattr(self._group, "_reduce_scatter_param_indices", range(len(self.sizes)))
+            self.reducing = [index for index in order if self._gradient(index) is not None]
+            post_backward(*arguments)
+            if is_due:
+                then()
+
+        self._group.post_backward = torch.compiler.disable(around)  # type: ignore[no-untyped-call]
+
+    def _is_due(self) -> bool:
+        """FSDP also comes by for modules that did not run, and for each time that a shared module ran."""
+        group = self._group
+        is_last_use = group._training_state == TrainingState.PRE_BACKWARD and not group._post_forward_indices
+        has_any = any(self._gradient(index) is not None for index in range(len(self.sizes)))
+        return bool(group.reduce_grads and (has_any or (self.missing() and (is_last_use or self._fills))))
+
+    @property
+    def _fills(self) -> bool:
+        return getattr(self._group, "reduce_scatter_unused_params", False)
+
+    def missing(self) -> list[int]:
+        """The trainable parameters that have no gradient on this rank."""
+        gathered = (getattr(parameter, "_unsharded_param", None) for parameter in self._parameters)
+        return [
+            index
+            for index, weight in enumerate(gathered)
+            if weight is not None and weight.requires_grad and self._gradient(index) is None
+        ]
+
+    def keeps_zeros(self, index: int) -> bool:
+        """Whether zeros stay a gradient even if no rank used it: the user asked, or a hook has seen them."""
+        return self._fills or bool(self.sharded(index)._post_accumulate_grad_hooks)
+
+    def give_zeros(self, indices: Sequence[int]) -> None:
+        gradients = map(self._gradient, range(len(self.sizes)))
+        common_type = next((gradient.dtype for gradient in gradients if gradient is not None), None)
+        for parameter in (self._parameters[index] for index in indices):
+            weight = parameter.unsharded_param
+            # Before PyTorch 2.15 all need one type, which after accumulating is not the weights'.
+            if "unsharded_accumulated_grad" in vars(parameter):
+                parameter.unsharded_accumulated_grad = torch.zeros_like(weight, dtype=common_type)
+            else:
+                weight.grad = torch.zeros_like(weight, dtype=weight.grad_dtype)
+
+    def _gradient(self, index: int) -> torch.Tensor | None:
+        parameter = self._parameters[index]
+        if not hasattr(parameter, "_unsharded_param"):
+            return None
+        accumulated = parameter.unsharded_accumulated_grad
+        gradient: torch.Tensor | None = parameter.unsharded_param.grad if accumulated is None else accumulated
+        return gradient
