@@ -13,18 +13,40 @@ pip_into() {
     "$1/bin/pip" install --quiet --disable-pip-version-check --no-compile "${@:2}"
 }
 
+# torch_into VENV VERSION: most of torch's gigabytes are CUDA libraries, which a machine with the same major
+# version of the toolkit has already. So it first tries with only those that the toolkit lacks.
+torch_into() {
+    local libraries
+    pip_into "$1" --no-deps "torch==$2"
+    mapfile -t libraries < <(grep -ohE 'nvidia-(nccl|cusparselt|nvshmem)-cu[0-9]+==[^; ]+' \
+        "$1"/lib/python*/site-packages/torch-*.dist-info/METADATA)
+    pip_into "$1" --no-deps --ignore-installed nvidia-cufile==1.15.1.6 "${libraries[@]}"
+    "$1/bin/python" -c 'import torch' 2>/dev/null || pip_into "$1" "torch==$2"
+}
+
 # need_python_env: fills .tools/pyenv, and puts it on PATH.
 need_python_env() {
     local stamp=.tools/pyenv/requirements.txt
     if ! cmp -s python/requirements.txt $stamp; then
         pip_into .tools/pyenv --requirement python/requirements.txt
-        # Most of torch's gigabytes are CUDA libraries, which a machine with the toolkit has already.
-        pip_into .tools/pyenv --no-deps torch==2.13.0 nvidia-nccl-cu13==2.29.7 nvidia-cusparselt-cu13==0.8.1 \
-            nvidia-nvshmem-cu13==3.4.5 nvidia-cufile==1.15.1.6
-        .tools/pyenv/bin/python -c 'import torch' 2>/dev/null || pip_into .tools/pyenv torch==2.13.0
+        torch_into .tools/pyenv 2.13.0
         cp python/requirements.txt $stamp
     fi
     PATH=$PWD/.tools/pyenv/bin:$PATH
+}
+
+# need_torch VERSION: fills an environment with that PyTorch, and puts it on PATH. It takes its other packages
+# from .tools/pyenv.
+need_torch() {
+    local venv=.tools/torch-$1 site
+    if [[ ! -e $venv/complete ]]; then
+        python3 -m venv "$venv"
+        site=$(echo "$venv"/lib/python*/site-packages)
+        realpath .tools/pyenv/lib/python*/site-packages >"$site/pyenv.pth"
+        torch_into "$venv" "$1"
+        touch "$venv/complete"
+    fi
+    PATH=$PWD/$venv/bin:$PATH
 }
 
 # build_python_package: builds the wheel in build/python/dist, unpacks it, and puts that on PYTHONPATH.
