@@ -1,6 +1,7 @@
 /* Payloads of the scaled codecs, and the block kernels that speed them up. */
 #include "codec/dense.h"
 
+#include "codec/stream.h"
 #include "core/error.h"
 #include "core/util.h"
 
@@ -95,8 +96,34 @@ slw_dense_stream slw_dense_stream_open(const slw_kernels *kernels, const slw_den
                               {payload, payload + layout->scales, out}};
 }
 
+static slw_outflow advance(const slw_dense_stream *stream, size_t count)
+{
+    const slw_outflow *next = &stream->next;
+    return (slw_outflow){next->codes + count * stream->bits / 8,
+                         next->scales + (count >> __builtin_ctzll(stream->block)) * sizeof(float),
+                         next->out + count};
+}
+
+/* A core has separate limits on its non-temporal and its ordinary stores in flight, so it writes faster with
+ * both. The end of a large output, as much as a core's share of the cache holds, is stored in turns with its
+ * start. */
+static void write_both_ends(slw_dense_stream *stream)
+{
+    enum { TURN = 2 * SLW_DEFAULT_BLOCK };
+    size_t cached = slw_min(stream->count / 2, SLW_SMALLEST_STREAM / sizeof(float)) / TURN * TURN;
+    for (size_t done = 0; done < cached; done += TURN) {
+        slw_outflow start = advance(stream, done), end = advance(stream, stream->count - cached + done);
+        stream->kernels->stream(stream->block, &start, TURN);
+        stream->kernels->decode(stream->block, end.codes, (const slw_f32 *)end.scales, TURN, NULL, end.out);
+    }
+    stream->next = advance(stream, cached);
+    stream->count -= 2 * cached;
+}
+
 void slw_dense_stream_finish(slw_dense_stream *stream)
 {
+    if (stream->count * sizeof(float) >= SLW_SMALLEST_STREAM && stream->kernels->decode)
+        write_both_ends(stream);
     if (stream->count)
         stream->kernels->stream(stream->block, &stream->next, stream->count);
     stream->count = 0;
@@ -138,9 +165,7 @@ static size_t encode_blocks(const slw_block_kernels *fast, const slw_dense_layou
                                (slw_f32 *)(payload + layout->scales) + first,
                                residual ? residual + start : NULL, streams ? &beside->next : NULL);
     if (streams) {
-        beside->next.codes += done * beside->bits / 8;
-        beside->next.scales += block_at(layout, done) * sizeof(float);
-        beside->next.out += done;
+        beside->next = advance(beside, done);
         beside->count -= done;
     }
     return done;

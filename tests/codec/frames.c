@@ -69,6 +69,32 @@ static void every_codec_and_type_decodes_to_every_type_at_any_address(void **sta
         }
 }
 
+/* From 8 MiB on, parts of an output take different ways to memory. */
+static void large_outputs_are_whole(void **state)
+{
+    (void)state;
+    enum { LARGE = (2 << 20) + 1777 };
+    static const char *const codecs[] = {"fp8", "int4:block=64", "rot4"};
+    float *x = test_alloc(LARGE * sizeof *x), *got = test_alloc(LARGE * sizeof *got);
+    double *want = test_alloc(LARGE * sizeof *want);
+    for (size_t i = 0; i < LARGE; i++)
+        x[i] = (float)(i * i % 1009) * (float)(1 + i / 64 % 7);
+    for (size_t c = 0; c < SLW_COUNT_OF(codecs); c++) {
+        bytes frame = make_frame(codecs[c], x, LARGE, SLW_FLOAT32, NULL);
+        assert_ok(
+            slw_decode(frame.data, frame.size, memset(got, 0xff, LARGE * sizeof *got), LARGE, SLW_FLOAT32));
+        /* An fp64 output goes a tile at a time, as small ones do. */
+        assert_ok(slw_decode(frame.data, frame.size, want, LARGE, SLW_FLOAT64));
+        for (size_t i = 0; i < LARGE; i++)
+            if (got[i] != want[i])
+                test_fail("%s: value %zu is %g, not %g", codecs[c], i, got[i], want[i]);
+        free(frame.data);
+    }
+    free(x);
+    free(got);
+    free(want);
+}
+
 static void frames_are_summed_with_weights(void **state)
 {
     (void)state;
@@ -206,6 +232,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(stored_frames_decode_and_are_made_again),
         cmocka_unit_test(every_codec_and_type_decodes_to_every_type_at_any_address),
+        cmocka_unit_test(large_outputs_are_whole),
         cmocka_unit_test(frames_are_summed_with_weights),
         cmocka_unit_test(any_changed_bit_or_length_is_refused),
         cmocka_unit_test(a_right_checksum_does_not_excuse_a_malformed_frame),

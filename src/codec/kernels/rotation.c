@@ -4,6 +4,10 @@
 
 enum { BLOCK = SLW_ROT_BLOCK, VECTORS = BLOCK / LANES };
 
+/* A transform is a long chain of dependent steps. Where a block is only four vectors, a decoder takes several
+ * blocks through each step together, so that the processor has enough to do meanwhile. */
+enum { TOGETHER = LANES == 16 ? 4 : 1 };
+
 typedef uint64_t longs __attribute__((vector_size(4 * LANES)));
 
 #define UNROLLED _Pragma("GCC unroll 16")
@@ -14,19 +18,19 @@ SLW_INLINE ints flips(size_t v)
     return (ints)(((words){0} + (uint32_t)(SLW_ROT_SIGNS >> v * LANES)) >> lane_numbers() << 31);
 }
 
-SLW_INLINE void transform(floats block[VECTORS])
+SLW_INLINE void transform(floats *block, size_t blocks)
 {
     UNROLLED
     for (unsigned level = 0; level < LANE_BITS; level++) {
         floats signs = (floats)(lane_numbers() >> level << 31 | slw_float_bits(1));
         UNROLLED
-        for (size_t v = 0; v < VECTORS; v++)
+        for (size_t v = 0; v < blocks * VECTORS; v++)
             block[v] = add_signed(exchange(block[v], 1 << level), block[v], signs);
     }
     UNROLLED
     for (unsigned level = 0; level < 6 - LANE_BITS; level++) {
         UNROLLED
-        for (unsigned pair = 0; pair < VECTORS / 2; pair++) {
+        for (unsigned pair = 0; pair < blocks * VECTORS / 2; pair++) {
             unsigned stride = 1u << level, v = pair + (pair & -stride);
             floats low = block[v], high = block[v + stride];
             block[v] = low + high;
@@ -122,13 +126,14 @@ SLW_INLINE void fetch_half(const slw_f32 *half)
         slw_fetch_ahead(half + i);
 }
 
+/* Writes a block's transform to `y`, and its squares and magnitudes, each folded to one vector. */
 SLW_INLINE void measure_block(const slw_f32 *x, floats y[VECTORS], floats *energy, floats *peak)
 {
     floats block[VECTORS], squares[VECTORS];
     UNROLLED
     for (size_t v = 0; v < VECTORS; v++)
         block[v] = (floats)((ints)load(x + v * LANES) ^ flips(v));
-    transform(block);
+    transform(block, 1);
     UNROLLED
     for (size_t v = 0; v < VECTORS; v++) {
         y[v] = block[v];
@@ -197,53 +202,57 @@ SLW_INLINE void encode(slw_codec_id id, unsigned bits, const slw_f32 *x, size_t 
         encode_batch(id, bits, x + b * BLOCK, count - b, codes + b * 8 * bits, scales + b);
 }
 
-SLW_INLINE void decode_block(slw_codec_id id, unsigned bits, const uint8_t *codes, const slw_u16 *scale,
-                             floats block[VECTORS])
+typedef enum destination { STORE, ADD, STREAM } destination;
+
+/* Their scales are plain. */
+SLW_INLINE void decode_blocks(unsigned bits, destination how, const uint8_t *codes, const slw_u16 *scales,
+                              size_t blocks, const slw_f32 *base, slw_f32 *out)
 {
-    slw_fetch_ahead(codes);
-    if (__builtin_expect(!slw_rot_is_plain(*scale), 0)) {
-        float values[BLOCK];
-        slw_kernels_scalar.rotated[id].decode(codes, scale, 1, NULL, values);
-        UNROLLED
-        for (size_t v = 0; v < VECTORS; v++)
-            block[v] = load(values + v * LANES);
-        return;
+    floats values[TOGETHER * VECTORS];
+    UNROLLED
+    for (unsigned v = 0; v < blocks * VECTORS; v++)
+        values[v] = to_floats(read_codes(bits, codes + v / VECTORS * 8 * bits, v % VECTORS * LANES));
+    transform(values, blocks);
+    UNROLLED
+    for (size_t v = 0; v < blocks * VECTORS; v++) {
+        /* Each level is its code plus 1/2, and the transform of those halves is 32 at position 0. */
+        floats sums = v % VECTORS ? values[v] : values[v] + (floats){BLOCK / 2.0f};
+        ints factor = (ints){0} + (int32_t)slw_float_bits(slw_rot_plain_factor(scales[v / VECTORS]));
+        values[v] = 0.0f + sums * (floats)(factor ^ flips(v % VECTORS));
     }
     UNROLLED
-    for (unsigned v = 0; v < VECTORS; v++)
-        block[v] = to_floats(read_codes(bits, codes, v * LANES)) + 0.5f;
-    transform(block);
-    float factor = slw_rot_plain_factor(*scale);
-    UNROLLED
-    for (size_t v = 0; v < VECTORS; v++)
-        block[v] = 0.0f + (floats)((ints)block[v] ^ flips(v)) * factor;
-}
-
-SLW_INLINE void decode(slw_codec_id id, unsigned bits, const uint8_t *codes, const slw_u16 *scales,
-                       size_t count, const slw_f32 *base, slw_f32 *out)
-{
-    for (size_t b = 0; b < count; b++) {
-        floats block[VECTORS];
-        decode_block(id, bits, codes + b * 8 * bits, scales + b, block);
-        UNROLLED
-        for (size_t i = b * BLOCK, v = 0; v < VECTORS; v++, i += LANES) {
-            if (v % 4 == 0)
-                claim_group(out + i, 32);
-            if (v % 4 == 0 && base)
-                fetch_group(base + i, 32);
-            store(out + i, base ? canonical(load(base + i) + block[v]) : block[v]);
-        }
+    for (size_t v = 0; v < blocks * VECTORS; v++) {
+        size_t i = v * LANES;
+        if (i * bits % (8 * SLW_LINE) == 0)
+            slw_fetch_ahead(codes + i * bits / 8);
+        if (v % 4 == 0 && how != STREAM)
+            claim_group(out + i, 32);
+        if (v % 4 == 0 && how == ADD)
+            fetch_group(base + i, 32);
+        if (how == STREAM)
+            stream_floats(out + i, values[v]);
+        else
+            store(out + i, how == ADD ? canonical(load(base + i) + values[v]) : values[v]);
     }
 }
 
-SLW_INLINE void stream(slw_codec_id id, unsigned bits, slw_outflow flow, size_t count)
+SLW_INLINE void decode(slw_codec_id id, unsigned bits, destination how, const uint8_t *codes,
+                       const slw_u16 *scales, size_t count, const slw_f32 *base, slw_f32 *out)
 {
-    for (size_t b = 0; b < count / BLOCK; b++) {
-        floats block[VECTORS];
-        decode_block(id, bits, flow.codes + b * 8 * bits, (const slw_u16 *)flow.scales + b, block);
+    for (size_t b = 0, step; b < count; b += step) {
+        const slw_f32 *addend = how == ADD ? base + b * BLOCK : NULL;
+        bool are_plain = b + TOGETHER <= count;
         UNROLLED
-        for (size_t v = 0; v < VECTORS; v++)
-            stream_floats(flow.out + b * BLOCK + v * LANES, block[v]);
+        for (size_t i = 0; i < TOGETHER; i++)
+            are_plain = are_plain && slw_rot_is_plain(scales[b + i]);
+        step = are_plain ? TOGETHER : 1;
+        if (__builtin_expect(are_plain, 1))
+            decode_blocks(bits, how, codes + b * 8 * bits, scales + b, TOGETHER, addend, out + b * BLOCK);
+        else if (slw_rot_is_plain(scales[b]))
+            decode_blocks(bits, how, codes + b * 8 * bits, scales + b, 1, addend, out + b * BLOCK);
+        else
+            slw_kernels_scalar.rotated[id].decode(codes + b * 8 * bits, scales + b, 1, addend,
+                                                  out + b * BLOCK);
     }
 }
 
@@ -256,14 +265,15 @@ SLW_INLINE void stream(slw_codec_id id, unsigned bits, slw_outflow flow, size_t 
                               const slw_f32 *base, slw_f32 *out)                                             \
     {                                                                                                        \
         if (base)                                                                                            \
-            decode(SLW_CODEC_##ID, bits, codes, scales, count, base, out);                                   \
+            decode(SLW_CODEC_##ID, bits, ADD, codes, scales, count, base, out);                              \
         else                                                                                                 \
-            decode(SLW_CODEC_##ID, bits, codes, scales, count, NULL, out);                                   \
+            decode(SLW_CODEC_##ID, bits, STORE, codes, scales, count, NULL, out);                            \
     }                                                                                                        \
     static void stream_##name(size_t block, const slw_outflow *flow, size_t count)                           \
     {                                                                                                        \
         (void)block;                                                                                         \
-        stream(SLW_CODEC_##ID, bits, *flow, count);                                                          \
+        decode(SLW_CODEC_##ID, bits, STREAM, flow->codes, (const slw_u16 *)flow->scales, count / BLOCK,      \
+               NULL, flow->out);                                                                             \
     }                                                                                                        \
     static const slw_block_kernels blocks_##name = {.stream = stream_##name, .least_block = BLOCK};
 

@@ -8,17 +8,19 @@ SLW_INLINE uint32_t code_at(const uint8_t *codes, size_t i, unsigned bits)
 {
     return bits == 32   ? ((const slw_u32 *)codes)[i]
            : bits == 16 ? ((const slw_u16 *)codes)[i]
-                        : codes[i * bits / 8] >> i * bits % 8 & ((1u << bits) - 1);
+                        : codes[i / (8 / bits)] >> i % (8 / bits) * bits & ((1u << bits) - 1);
 }
 
 #define DEFINE_DECODER(name, value_at_i)                                                                     \
     static void decode_##name(const uint8_t *codes, size_t count, float scale, const slw_f32 *base,          \
                               slw_f32 *out)                                                                  \
     {                                                                                                        \
-        for (size_t i = 0; base && i < count; i++)                                                           \
-            out[i] = slw_canonical(0 + base[i] + scale * (value_at_i));                                      \
-        for (size_t i = 0; !base && i < count; i++)                                                          \
-            out[i] = scale * (value_at_i);                                                                   \
+        if (base)                                                                                            \
+            for (size_t i = 0; i < count; i++)                                                               \
+                out[i] = slw_canonical(0 + base[i] + scale * (value_at_i));                                  \
+        else                                                                                                 \
+            for (size_t i = 0; i < count; i++)                                                               \
+                out[i] = scale * (value_at_i);                                                               \
     }
 
 #define DEFINE_CAST(name, ID, bits, ...)                                                                     \
