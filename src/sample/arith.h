@@ -9,11 +9,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#ifdef __CUDACC__
-#define SLW_PORTABLE static inline __host__ __device__
-#else
-#define SLW_PORTABLE static inline
-#endif
+#include "core/portable.h"
 
 /* Keys are ordered as their floats are, so that a search can bisect them. */
 SLW_PORTABLE uint32_t slw_key(float value)
