@@ -9,7 +9,7 @@ import torch.distributed as dist
 
 import slimwire.torch
 
-CODECS = "none", "auto", "bfloat16", "int8", "int4", "topk_int8:ratio=0.01"
+CODECS = "none", "auto", "bfloat16", "int8", "fp8", "rot4", "rot2", "int4", "topk_int8:ratio=0.01"
 
 Method = Callable[[torch.Tensor], object]
 

@@ -14,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 import slimwire.torch
 
 HOOKS = "no hook", "fp16 hook", "bf16 hook", "powersgd 1"
-CODECS = "auto", "int8", "int4", "topk_int8:ratio=0.01"
+CODECS = "auto", "int8", "fp8", "rot4", "rot2", "int4", "topk_int8:ratio=0.01"
 
 # DDP rebuilds its buckets in the second step, and PowerSGD cannot start before the third.
 WARM_STEPS = 3
