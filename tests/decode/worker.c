@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "core/half.h"
 #include "core/util.h"
 #include "decode/team.h"
 
@@ -175,6 +176,61 @@ static void activations_go_through_the_codec(void **state)
         .ranks = 2, .options = {.vocab = 2, .width = WIDTH, .codec = "int8"}, .body = move_activations});
 }
 
+enum { BATCH = 33, MAX_WIDTH = 576, LARGEST_BATCH = BATCH * MAX_WIDTH };
+
+/* Batches that hold the same tokens, of very different sizes, each starting `shift` tokens further on. */
+static void fill_batch(float *batch, size_t width, size_t shift)
+{
+    for (size_t i = 0; i < BATCH * width; i++) {
+        size_t token = (i / width + shift) % BATCH;
+        batch[i] = ldexpf(activation((int)token, i % width), (int)token % 20);
+    }
+}
+
+static slw_status move_shifted_batches(struct member *member)
+{
+    static const size_t shifts[] = {0, 5};
+    size_t width = *(const size_t *)member->context, count = BATCH * width;
+    float own[LARGEST_BATCH] = {0}, gathered[2 * LARGEST_BATCH];
+    fill_batch(own, width, shifts[member->rank]);
+    SLW_TRY(slw_worker_allgather(member->worker, own, gathered, BATCH));
+    rank_assert(memcmp(&gathered[(size_t)member->rank * count], own, count * sizeof *own) != 0);
+    for (size_t i = 0; i < count; i++)
+        rank_assert(gathered[count + i] == gathered[(i + shifts[1] * width) % count]);
+
+    /* All but the first token, so that the batch has another size too. */
+    SLW_TRY(member->rank == 0 ? slw_worker_send(member->worker, &own[width], BATCH - 1, 1)
+                              : slw_worker_recv(member->worker, own, BATCH - 1, 0));
+    for (size_t i = 0; member->rank == 1 && i < count - width; i++)
+        rank_assert(own[i] == gathered[width + i]);
+    for (size_t i = 0; i < count; i++)
+        member->result = member->result * 31 + slw_float_bits(gathered[i]);
+    return SLW_OK;
+}
+
+static void a_token_arrives_the_same_wherever_it_sits_in_the_batch(void **state)
+{
+    (void)state;
+    static const size_t widths[] = {7, 100, MAX_WIDTH};
+    static const char *const codecs[] = {"auto",         "rot8", "bfloat16", "rot3", "int8",
+                                         "int8:block=0", "fp8",  "int4",     "sign", "topk_int8:ratio=0.3"};
+    for (size_t w = 0; w < SLW_COUNT_OF(widths); w++) {
+        uint64_t digests[SLW_COUNT_OF(codecs)];
+        for (size_t c = 0; c < SLW_COUNT_OF(codecs); c++) {
+            struct team team = {.ranks = 2,
+                                .options = {.vocab = 2, .width = widths[w], .codec = codecs[c]},
+                                .bandwidth = 1e6,
+                                .body = move_shifted_batches,
+                                .context = &widths[w]};
+            team_succeeds(&team);
+            digests[c] = team.members[0].result;
+            assert_int_equal(team.members[1].result, digests[c]);
+        }
+        /* On so slow a link, "auto" is "rot8", unless padding a token to 64 values makes that larger. */
+        assert_int_equal(digests[0], digests[widths[w] == 7 ? 2 : 1]);
+    }
+}
+
 static slw_status work_inside_a_group(struct member *member)
 {
     float own[VALUES] = {0}, got[2][VALUES];
@@ -250,6 +306,7 @@ int main(void)
         cmocka_unit_test(ranks_share_a_seed_when_none_is_given),
         cmocka_unit_test(bad_options_fail_every_rank),
         cmocka_unit_test(activations_go_through_the_codec),
+        cmocka_unit_test(a_token_arrives_the_same_wherever_it_sits_in_the_batch),
         cmocka_unit_test(a_worker_is_refused_inside_a_group_and_works_after_it),
         cmocka_unit_test(a_slow_link_shortens_drafts_and_a_codec_lengthens_them),
     };

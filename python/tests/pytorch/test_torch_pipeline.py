@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -31,7 +33,7 @@ def test_three_stages_get_the_gradients_of_one_process(rank):
 @on_ranks(2)
 def test_frozen_stages_integers_and_inference(rank):
     pipeline = Pipeline(connect(profile=SLOW))
-    values, tokens = noise((3, 1000), 0).bfloat16().T, torch.tensor([2**40 + 1, -3])
+    values, tokens = noise((1000, 3), 0).bfloat16().T, torch.tensor([2**40 + 1, -3])
     if rank == 0:
         (pipeline.send(values, 1) + pipeline.send(tokens, 1)).backward()
         with torch.no_grad():
@@ -40,9 +42,70 @@ def test_frozen_stages_integers_and_inference(rank):
         got = pipeline.recv(values.shape, 0, torch.bfloat16)
         assert_same_bits(pipeline.recv([2], 0, torch.int64), tokens)
         got.sum().backward()
-        assert 0 < (got - values).abs().max() <= values.abs().max() * (1 / 254 + 2**-8)
+        assert 0 < (got - values).float().norm() <= values.float().norm() * (0.0065 + 2**-8)
         with torch.no_grad():
             assert_same_bits(pipeline.recv(values.shape, 0, torch.bfloat16), got)
+
+
+def carry(pipeline, values, backward):
+    """What a stage gets of `values`, as activations or as their gradient. The other stage gets None."""
+    if pipeline.comm.rank == 0:
+        activations = values.clone().requires_grad_()
+        pipeline.send(activations, 1).backward()
+        return activations.grad if backward else None
+    got = pipeline.recv(values.shape, 0, values.dtype)
+    got.backward(values)
+    return None if backward else got.detach()
+
+
+@on_ranks(2)
+def test_a_token_arrives_the_same_wherever_it_sits_in_the_batch(rank):
+    comm = connect(profile=SLOW, chunk_bytes=4096)
+    codecs = "auto", "int8", "int8:block=0", "fp8", "rot8", "rot3", "int4", "sign", "topk_int8:ratio=0.3"
+    order = noise(37, 1).argsort()
+    for width, codec, backward in itertools.product((7, 100, 576, 1001), codecs, (False, True)):
+        pipeline = Pipeline(comm, codec)
+        tokens = noise((37, width), 0) * torch.logspace(-3, 3, 37)[:, None]
+        batch = torch.stack([tokens, tokens[order]])
+        got, fewer = carry(pipeline, batch, backward), carry(pipeline, tokens[5:], backward)
+        if got is not None:
+            assert not torch.equal(got, batch)
+            assert_same_bits(got[1], got[0][order])
+            assert_same_bits(fewer, got[0, 5:])
+
+
+@on_ranks(2)
+def test_auto_ends_in_rot8_unless_tokens_are_too_narrow_for_it(rank):
+    comm, choices = connect(profile=SLOW), {7: "bfloat16", 100: "rot8", 576: "rot8"}
+    for width, backward in itertools.product(choices, (False, True)):
+        tokens = noise((40, width), 0) * torch.logspace(-3, 3, 40)[:, None]
+        tokens[:, 3] *= 50
+        got, named = (carry(Pipeline(comm, codec), tokens, backward) for codec in ("auto", choices[width]))
+        if got is not None:
+            assert_same_bits(got, named)
+            assert ((got - tokens).norm(dim=1) <= 0.012 * tokens.norm(dim=1)).all()
+
+
+@on_ranks(2)
+def test_token_dims_say_what_is_encoded_together(rank):
+    comm, images = connect(profile=SLOW), noise((4, 3, 5, 7), 0)
+    for (dims, width), backward in itertools.product({1: 7, 2: 35, 3: 105, 9: 420}.items(), (False, True)):
+        got = carry(Pipeline(comm, "int8:block=0", token_dims=dims), images, backward)
+        if got is not None:
+            tokens = images.view(-1, width)
+            scales = tokens.abs().amax(1, keepdim=True) / 127
+            assert_same_bits(got.view(-1, width), (tokens / scales).round() * scales)
+    with pytest.raises(slimwire.ArgumentError, match="token_dims is 0"):
+        Pipeline(comm, token_dims=0)
+
+
+@on_ranks(2)
+def test_scalars_and_empty_batches(rank):
+    pipeline = Pipeline(connect(profile=SLOW), "rot8")
+    for shape, backward in itertools.product([(), (0, 7), (7, 0), (5, 1)], (False, True)):
+        got = carry(pipeline, noise(shape, 0), backward)
+        if got is not None:
+            torch.testing.assert_close(got, noise(shape, 0), rtol=0.01, atol=0)
 
 
 @on_ranks(3)
