@@ -1,6 +1,6 @@
 """Generates text with GPT-2 split over two ranks, and distilgpt2 as its draft model.
 
-torchrun --standalone --nproc-per-node 2 pipeline_gpt2.py --codec int8 "The meaning of life is"
+torchrun --standalone --nproc-per-node 2 pipeline_gpt2.py --codec rot8 "The meaning of life is"
 """
 
 import argparse

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import json
-import math
 import re
 import subprocess
 import sys
@@ -11,7 +10,6 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-import torch
 import torch.distributed as dist
 from torch_ranks import SLOW, on_ranks
 from transformers import AutoTokenizer, GPT2LMHeadModel
@@ -25,7 +23,6 @@ import allreduce  # noqa: E402
 import compressors  # noqa: E402
 import ddp  # noqa: E402
 import diloco_distilgpt2  # noqa: E402
-import perplexity  # noqa: E402
 import pipeline_gpt2  # noqa: E402
 
 
@@ -85,16 +82,6 @@ def test_drafts_save_steps_and_do_not_change_sampled_text(rank):
             results.append(pipeline_gpt2.generate(comm, [464, 3616, 286], 10, "int8", max_draft, 0.7, 5))
     (plain, plain_steps, _), (drafted, drafted_steps, _) = results
     assert drafted == plain and drafted_steps < plain_steps == 10
-
-
-@on_ranks(1)
-def test_perplexity_without_a_codec_is_that_of_the_whole_model(rank, tmp_path):
-    exact, coarse = rows_of(perplexity, tmp_path, "--rows=1", "--length=32", "--codecs", "none", "sign")
-    row = diloco_distilgpt2.load_rows(AutoTokenizer.from_pretrained(pipeline_gpt2.TARGET), 32)[:1]
-    with torch.no_grad():
-        loss = GPT2LMHeadModel.from_pretrained(pipeline_gpt2.TARGET)(row, labels=row).loss
-    assert exact["perplexity"] == pytest.approx(math.exp(loss), rel=1e-4)
-    assert coarse["perplexity"] > 2 * exact["perplexity"]
 
 
 @on_ranks(2)

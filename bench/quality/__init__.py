@@ -1,0 +1,1 @@
+"""What each codec costs in quality. docs/quality.md has the method and the figures."""
