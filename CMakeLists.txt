@@ -25,15 +25,13 @@ include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Libraries.cmake)
-include(cmake/Commands.cmake)
 
 slw_add_library(slimwire EXPORT slimwire)
 target_link_libraries(slimwire_objects PUBLIC slw_jansson Threads::Threads m)
 
-foreach(part src/core src/codec src/packed src/link src/comm src/sched src/sample src/decode cuda src/pmpi bench src/cli launch python)
+foreach(part src/core src/codec src/packed src/link src/comm src/sched src/sample src/decode cuda src/pmpi src/cli bench launch python)
   add_subdirectory(${part})
 endforeach()
-slw_finish_commands()
 
 if(SLW_BUILD_TESTS)
   enable_testing()

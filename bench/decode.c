@@ -205,7 +205,6 @@ static slw_status parse_arguments(struct job *job, int argc, char **argv)
                          : SLW_OK;
 }
 
-int bench_decode(int argc, char **argv);
 int bench_decode(int argc, char **argv)
 {
     struct job job = {.vocab = 128256, .batch = 8, .top_k = 50, .rounds = 5};

@@ -285,7 +285,6 @@ static slw_status parse_arguments(struct settings *settings, int argc, char **ar
                          : SLW_OK;
 }
 
-int bench_sched(int argc, char **argv);
 int bench_sched(int argc, char **argv)
 {
     struct settings settings = {.requests = 256, .draft = 8, .cases = 2000, .rounds = 9};

@@ -1,5 +1,3 @@
-file(GLOB parts CONFIGURE_DEPENDS */CMakeLists.txt)
-foreach(part ${parts})
-  get_filename_component(part ${part} DIRECTORY)
+foreach(part decode gpu mlp preload)
   add_subdirectory(${part})
 endforeach()

@@ -179,7 +179,6 @@ static slw_status run(command *self)
                                      "rows", self->rows, "verdict", self->verdict));
 }
 
-int bench_codec(int argc, char **argv);
 int bench_codec(int argc, char **argv)
 {
     command self = {.options = BENCH_OPTIONS_INIT(16 << 20, 16 << 20, 16), .rows = json_array()};

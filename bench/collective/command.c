@@ -207,7 +207,6 @@ static int bench(bench_kind kind, int argc, char **argv)
 }
 
 #define COMMAND(function, kind)                                                                              \
-    int function(int argc, char **argv);                                                                     \
     int function(int argc, char **argv)                                                                      \
     {                                                                                                        \
         return bench(kind, argc, argv);                                                                      \

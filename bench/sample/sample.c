@@ -218,7 +218,6 @@ static slw_status parse_and_measure(workload *work, int argc, char **argv)
     return measure(work);
 }
 
-int bench_sample(int argc, char **argv);
 int bench_sample(int argc, char **argv)
 {
     workload work = {.vocab = 128256, .rows = 16, .spread = 3, .options = {.timer = BENCH_TIMER_INIT}};

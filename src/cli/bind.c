@@ -12,8 +12,6 @@
 #include "core/util.h"
 #include "link/topology.h"
 
-int cli_bind(int argc, char **argv);
-
 static const char usage[] =
     "usage: mpirun|srun ... slimwire bind [OPTION]... [--] COMMAND...\n"
     "       slimwire bind --dry-run --per-node N [OPTION]...\n\n"

@@ -1,10 +1,17 @@
-/* What the commands share. A command is `int f(int argc, char **argv)`, where argv[0] is its last word. */
+/* What the commands share. */
 #ifndef SLW_CLI_CLI_H
 #define SLW_CLI_CLI_H
 
 #include <slimwire/core.h>
 
 enum { CLI_OK = 0, CLI_FAILED = 1, CLI_USAGE = 2 };
+
+/* argv[0] is the command's last word. main.c has the table of these. */
+typedef int cli_command(int argc, char **argv);
+cli_command cli_codecs, cli_encode, cli_decode, cli_inspect, cli_probe, cli_import, cli_explain, cli_topology,
+    cli_bind, cli_sample, cli_schedule;
+cli_command bench_codec, bench_allreduce, bench_reduce_scatter, bench_allgather, bench_alltoall,
+    bench_broadcast, bench_sendrecv, bench_decode, bench_sample, bench_sched;
 
 /* Prints slw_last_error() unless `status` is SLW_OK, and gives the exit status for it. */
 int cli_finish(slw_status status);

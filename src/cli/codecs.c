@@ -7,8 +7,6 @@
 #include "codec/ops.h"
 #include "core/error.h"
 
-int cli_codecs(int argc, char **argv);
-
 static const char help[] =
     "usage: slimwire codecs [CODEC]...\n\n"
     "Shows the size, error and needs of every codec, or of those that are named, such as\n"

@@ -16,9 +16,6 @@
 #include "core/error.h"
 #include "core/json.h"
 
-int cli_encode(int argc, char **argv);
-int cli_decode(int argc, char **argv);
-
 static const char encode_help[] =
     "usage: slimwire encode INPUT OUTPUT --codec CODEC [--exact PATTERN]... [--gradients]\n\n"
     "Compresses the float tensors of a .npy or .safetensors file. Small tensors, statistics and all other\n"

@@ -9,8 +9,6 @@
 #include "cli/link_table.h"
 #include "core/error.h"
 
-int cli_explain(int argc, char **argv);
-
 static const char usage[] =
     "usage: slimwire explain COLLECTIVE --size SIZE [OPTION]...\n\n"
     "Prices every way to make a call on a cluster, and marks the one that slimwire would choose.\n"

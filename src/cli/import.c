@@ -7,8 +7,6 @@
 #include "core/buffer.h"
 #include "core/error.h"
 
-int cli_import(int argc, char **argv);
-
 static const char usage[] =
     "usage: slimwire import [OPTION]... FILE...\n\n"
     "Makes a link profile from the saved output of nccl-tests, or of osu_latency, osu_bw,\n"

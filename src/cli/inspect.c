@@ -15,8 +15,6 @@
 #include "core/json.h"
 #include "core/util.h"
 
-int cli_inspect(int argc, char **argv);
-
 static const char help[] =
     "usage: slimwire inspect PATH [--codec CODEC]... [--json]\n\n"
     "For a .npy or .safetensors file, or a Hugging Face model folder, shows how many times smaller each\n"

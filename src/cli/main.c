@@ -1,4 +1,4 @@
-/* Finds the command that the first words name. The build lists the commands in commands.inc. */
+/* Finds the command that the first words name. */
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
@@ -9,24 +9,46 @@
 #include "core/cpu.h"
 #include "core/error.h"
 
-#define CLI_COMMAND(words, function, summary) int function(int argc, char **argv);
-#define CLI_MPI_COMMAND CLI_COMMAND
-#include "commands.inc"
-#undef CLI_COMMAND
-#undef CLI_MPI_COMMAND
+/* `slimwire` never links MPI. It hands the commands that need it to its neighbour `slimwire-mpi`, which is
+ * built from this file too, and has only those. */
+#ifdef CLI_WITH_MPI
+#define PLAIN(function) NULL
+#define WITH_MPI(function) function
+#define OTHER_PROGRAM "slimwire"
+#define OTHER_BUILD "the main program"
+#else
+#define PLAIN(function) function
+#define WITH_MPI(function) NULL
+#define OTHER_PROGRAM "slimwire-mpi"
+#define OTHER_BUILD "a build with MPI"
+#endif
 
 static const struct command {
-    const char *words, *summary;
-    int (*run)(int argc, char **argv);
+    const char *words;
+    cli_command *run; /* NULL if the other program has it. */
+    const char *summary;
 } commands[] = {
-#ifdef CLI_WITH_MPI
-#define CLI_COMMAND(words, function, summary)
-#define CLI_MPI_COMMAND(words, function, summary) {words, summary, function},
-#else
-#define CLI_COMMAND(words, function, summary) {words, summary, function},
-#define CLI_MPI_COMMAND(words, function, summary) {words, summary, NULL},
-#endif
-#include "commands.inc" // NOLINT(readability-duplicate-include)
+    {"codecs", PLAIN(cli_codecs), "List the codecs, with their sizes and errors"},
+    {"encode", PLAIN(cli_encode), "Compress a .npy or .safetensors file"},
+    {"decode", PLAIN(cli_decode), "Restore a compressed file"},
+    {"inspect", PLAIN(cli_inspect), "Show each codec's size and error on a file's tensors"},
+    {"probe", WITH_MPI(cli_probe), "Measure the links and codecs, and save a profile"},
+    {"import", PLAIN(cli_import), "Make a profile from the output of nccl-tests or OSU"},
+    {"explain", PLAIN(cli_explain), "Price each way to make a call on a cluster"},
+    {"topology", PLAIN(cli_topology), "Show a node's cores, GPUs and NICs"},
+    {"bind", PLAIN(cli_bind), "Run one rank on its own cores, GPU and NIC"},
+    {"sample", PLAIN(cli_sample), "Draw tokens from logits in a .npy file"},
+    {"schedule", PLAIN(cli_schedule), "Choose how many draft tokens to verify"},
+    {"bench codec", PLAIN(bench_codec), "Time the codecs on one core, against memcpy"},
+    {"bench allreduce", WITH_MPI(bench_allreduce), "Time and check a collective against MPI's own"},
+    {"bench reduce_scatter", WITH_MPI(bench_reduce_scatter), "The same, for reduce_scatter"},
+    {"bench allgather", WITH_MPI(bench_allgather), "The same, for allgather"},
+    {"bench alltoall", WITH_MPI(bench_alltoall), "The same, for alltoall"},
+    {"bench broadcast", WITH_MPI(bench_broadcast), "The same, for broadcast"},
+    {"bench sendrecv", WITH_MPI(bench_sendrecv), "The same, for sendrecv"},
+    {"bench decode", WITH_MPI(bench_decode), "Time sharded sampling against gathering the logits"},
+    {"bench sample", PLAIN(bench_sample), "Time the sampler against an argmax, sorting and llama.cpp"},
+    {"bench sched", PLAIN(bench_sched), "Time the schedulers, and compare them with the optimum"},
     {0},
 };
 
@@ -56,13 +78,13 @@ static int match(const char *words, int argc, char **argv)
     return 0;
 }
 
-static slw_status hand_to_mpi_program(const char *words, char **argv)
+static slw_status hand_over(const char *words, char **argv)
 {
     char self[PATH_MAX] = "", path[PATH_MAX + 16];
     char *slash = readlink("/proc/self/exe", self, sizeof self - 1) > 0 ? strrchr(self, '/') : NULL;
-    snprintf(path, sizeof path, "%.*sslimwire-mpi", slash ? (int)(slash - self + 1) : 0, self);
+    snprintf(path, sizeof path, "%.*s" OTHER_PROGRAM, slash ? (int)(slash - self + 1) : 0, self);
     execvp(path, argv);
-    return slw_fail(SLW_ERR_UNSUPPORTED, "\"%s\" needs a build with MPI, but %s cannot be run: %s", words,
+    return slw_fail(SLW_ERR_UNSUPPORTED, "\"%s\" needs " OTHER_BUILD ", but %s cannot be run: %s", words,
                     path, strerror(errno));
 }
 
@@ -74,7 +96,7 @@ static int dispatch(int argc, char **argv)
         int used = match(command->words, argc, argv);
         if (used)
             return command->run ? command->run(argc - used, argv + used)
-                                : cli_finish(hand_to_mpi_program(command->words, argv));
+                                : cli_finish(hand_over(command->words, argv));
     }
     const char *last = argv[argc - 1];
     if (argc == 2 && strcmp(last, "--version") == 0) {

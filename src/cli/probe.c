@@ -16,8 +16,6 @@
 #include "core/util.h"
 #include "link/profile.h"
 
-int cli_probe(int argc, char **argv);
-
 static const char usage[] =
     "usage: mpirun slimwire probe [OPTION]...\n\n"
     "Measures the links between the ranks and the speed of each codec, and shows where each codec\n"

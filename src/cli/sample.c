@@ -301,7 +301,6 @@ static slw_status parse_and_run(job *work, int argc, char **argv)
     return run(work, argv[optind]);
 }
 
-int cli_sample(int argc, char **argv);
 int cli_sample(int argc, char **argv)
 {
     job work = {.settings = SLW_SAMPLING_INIT, .draws = 1};

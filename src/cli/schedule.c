@@ -274,7 +274,6 @@ static slw_status run(struct command *command)
     return SLW_OK;
 }
 
-int cli_schedule(int argc, char **argv);
 int cli_schedule(int argc, char **argv)
 {
     struct command command = {

@@ -7,8 +7,6 @@
 #include "core/error.h"
 #include "link/units.h"
 
-int cli_topology(int argc, char **argv);
-
 static const char usage[] =
     "usage: slimwire topology [OPTION]...\n\n"
     "Shows a node's cores, GPUs and NICs. `slimwire bind --dry-run` shows where ranks go.\n\n"
