@@ -26,7 +26,8 @@ need() {
 
 need_build_packages() {
     need build-essential cmake ninja-build pkg-config libjansson-dev libcmocka-dev libhwloc-dev \
-        libopenmpi-dev openmpi-bin gfortran libopenblas-dev zlib1g-dev dataset-fashion-mnist iproute2 nftables
+        libopenmpi-dev openmpi-bin gfortran libopenblas-dev zlib1g-dev dataset-fashion-mnist iproute2 nftables \
+        vde-switch vde-wirefilter
 }
 
 need_fuzz_packages() {
