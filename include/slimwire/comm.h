@@ -74,7 +74,8 @@ SLW_API int slw_comm_nodes(const slw_comm *comm);
 /** The profile that all ranks choose by. The communicator owns it, and the next two calls change it. */
 SLW_API const struct slw_profile *slw_comm_profile(const slw_comm *comm);
 
-/** Measures the links and codecs again, for about `seconds` (0 means half a second). Collective. */
+/** Measures the links and codecs again, for about `seconds` (0 means half a second). A long link takes some
+ *  50 round trips, if that is longer. Collective. */
 SLW_API slw_status slw_comm_probe(slw_comm *comm, double seconds);
 
 /** Replaces the profile by rank 0's `profile`, as when resuming from a checkpoint. Collective. */

@@ -1,6 +1,6 @@
 #include "cli/link_table.h"
 
-#include <stdio.h>
+#include <string.h>
 
 #include "core/util.h"
 #include "link/profile.h"
@@ -28,4 +28,50 @@ void cli_print_link(const slw_profile *profile, slw_link_class link_class)
            cli_bit_rate(link.bandwidth * link.rate).text, slw_seconds_text(link.latency).text,
            slw_profile_has_link(profile, link_class) ? ""
                                                      : " (typical figures: no profile describes this link)");
+}
+
+/* Why the link's figures are only bounds, or NULL. */
+static const char *noise_in(const slw_link *link, const slw_link_evidence *evidence)
+{
+    if (evidence->bandwidth.count == 0)
+        return NULL;
+    if (evidence->lost_share > 0.25)
+        return "a rank had to share its core";
+    if (!evidence->is_confirmed)
+        return "too few bursts came near the fastest";
+    return evidence->latency.median > 2 * link->latency ? "most round trips were held up" : NULL;
+}
+
+static void print_spread(FILE *out, const char *what, slw_spread spread, slw_quantity_text (*text)(double),
+                         const char *samples)
+{
+    fprintf(out, "  %-9s from %s to %s, median %s, in %zu %s%s\n", what, text(spread.least).text,
+            text(spread.most).text, text(spread.median).text, spread.count, samples,
+            spread.count == 1 ? "" : "s");
+}
+
+bool cli_print_measured_links(FILE *out, slw_profile *profile, const slw_link_evidence *evidence)
+{
+    bool is_noisy = false;
+    for (int link_class = SLW_LINK_CLASS_COUNT - 1; link_class >= 0; link_class--) {
+        if (!slw_profile_has_link(profile, link_class))
+            continue;
+        const slw_link *link = &profile->links[link_class];
+        const char *name = slw_link_class_name(link_class), *noise = noise_in(link, &evidence[link_class]);
+        fprintf(out, "%s: %s%s usable, latency %s%s\n", name, noise ? "at least " : "",
+                cli_bit_rate(link->bandwidth * link->rate).text, noise ? "at most " : "",
+                slw_seconds_text(link->latency).text);
+        if (evidence[link_class].bandwidth.count > 0) {
+            print_spread(out, "bandwidth", evidence[link_class].bandwidth, cli_bit_rate, "burst");
+            print_spread(out, "latency", evidence[link_class].latency, slw_seconds_text, "round trip");
+        }
+        if (noise) {
+            fprintf(out, "  noisy: %s\n", noise);
+            size_t used = strlen(profile->source);
+            snprintf(profile->source + used, sizeof profile->source - used, "; %s was noisy: %s", name,
+                     noise);
+            is_noisy = true;
+        }
+    }
+    return is_noisy;
 }

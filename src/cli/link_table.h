@@ -3,9 +3,11 @@
 #define SLW_CLI_LINK_TABLE_H
 
 #include <stdbool.h>
+#include <stdio.h>
 
 #include <slimwire/link.h>
 
+#include "comm/probe/probe.h"
 #include "link/units.h"
 
 /* Each to three digits, with its unit. */
@@ -13,5 +15,9 @@ slw_quantity_text cli_bytes(double bytes);
 slw_quantity_text cli_bit_rate(double bytes_a_second);
 
 void cli_print_link(const slw_profile *profile, slw_link_class link_class);
+
+/* Each link that was probed, with the spread of its measurements. `evidence` is by class of link. A noisy
+ * link is shown as bounds, and noted in the profile's source. Gives whether there was one. */
+bool cli_print_measured_links(FILE *out, slw_profile *profile, const slw_link_evidence *evidence);
 
 #endif

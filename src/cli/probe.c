@@ -12,6 +12,7 @@
 #include "cli/link_table.h"
 #include "comm/comm.h"
 #include "comm/probe/codecs.h"
+#include "comm/probe/probe.h"
 #include "core/error.h"
 #include "core/util.h"
 #include "link/profile.h"
@@ -21,7 +22,7 @@ static const char usage[] =
     "Measures the links between the ranks and the speed of each codec, and shows where each codec\n"
     "starts to pay. Launch it as you launch the job, on an idle cluster.\n\n"
     "  -o, --output FILE  save the profile here, for SLW_PROFILE or --profile\n"
-    "  --seconds S        measure for about this long (2)\n"
+    "  --seconds S        measure for about this long (2), or longer on a long link\n"
     "  --device NAME      cpu (the default), or cuda to measure the GPUs, their links and NCCL too\n"
     "  --name TEXT        the profile's name\n";
 
@@ -88,14 +89,12 @@ static slw_status print_break_even_speed(slw_profile profile, const slw_comm *co
     return SLW_OK;
 }
 
-static slw_status report(const settings *given, const slw_comm *comm)
+static slw_status report(const settings *given, const slw_comm *comm, const slw_link_evidence *evidence)
 {
     slw_profile profile = *slw_comm_profile(comm);
     SLW_TRY(slw_profile_set_description(&profile, given->name, NULL));
     printf("Profile: %s, with %s\n", profile.source, slw_cpu_name());
-    for (int link_class = SLW_LINK_CLASS_COUNT - 1; link_class >= 0; link_class--)
-        if (slw_profile_has_link(&profile, link_class))
-            cli_print_link(&profile, link_class);
+    bool is_noisy = cli_print_measured_links(stdout, &profile, evidence);
 
     printf("\n%-22s %12s %12s %12s %14s\n", "codec", "encode GB/s", "decode GB/s", "pays from", "pays below");
     for (size_t id = SLW_CODEC_FLOAT32 + 1; id < SLW_NAMED_CODECS; id++) {
@@ -115,10 +114,19 @@ static slw_status report(const settings *given, const slw_comm *comm)
         puts(has_nccl(comm) ? "The table is for buffers on the GPUs, over NCCL."
                             : "The ranks share GPUs or lack NCCL, so the table is for host buffers. The "
                               "profile covers both.");
-    return given->output ? slw_profile_save(&profile, given->output) : SLW_OK;
+    if (given->output)
+        SLW_TRY(slw_profile_save(&profile, given->output));
+    if (is_noisy) {
+        fflush(stdout);
+        fprintf(stderr,
+                "slimwire: warning: the measurement was noisy, so the links may be faster than %s, and "
+                "compression may pay less. Probe again with a free core for each rank, on idle links.\n",
+                given->output ? "the saved profile says" : "shown");
+    }
+    return SLW_OK;
 }
 
-static slw_status measure(const settings *given, slw_comm *comm)
+static slw_status measure(const settings *given, slw_comm *comm, slw_link_evidence *evidence)
 {
     if (slw_comm_ranks(comm) == 1)
         return slw_fail(SLW_ERR_ARG, "one rank has no link to measure; run probe under mpirun");
@@ -129,7 +137,7 @@ static slw_status measure(const settings *given, slw_comm *comm)
     if (given->on_gpu)
         return slw_fail(SLW_ERR_UNSUPPORTED, "--device is \"cuda\", but this build has only cpu");
 #endif
-    return slw_comm_probe(comm, given->seconds);
+    return slw_probe_comm(comm, given->seconds, evidence);
 }
 
 static slw_status probe(const settings *given, int rank)
@@ -139,9 +147,10 @@ static slw_status probe(const settings *given, int rank)
     slw_profile_init(&empty);
     slw_comm *comm;
     SLW_TRY(slw_comm_from_mpi(MPI_COMM_WORLD, SLW_COMM_OPTIONS(.profile = &empty), &comm));
-    slw_status status = measure(given, comm);
+    slw_link_evidence evidence[SLW_LINK_CLASS_COUNT] = {0};
+    slw_status status = measure(given, comm, evidence);
     if (status == SLW_OK && rank == 0)
-        status = report(given, comm);
+        status = report(given, comm, evidence);
     slw_comm_destroy(comm);
     return status;
 }

@@ -3,7 +3,7 @@ target_sources(slimwire_objects PRIVATE
   host/bypass.c host/clearing.c host/greeting.c host/queue.c host/run.c host/task.c host/wait.c
   plan/algorithm.c plan/direct.c plan/gather.c plan/hierarchical.c plan/plan.c plan/pipeline.c plan/tree.c
   plan/twoshot.c
-  probe/codecs.c probe/links.c probe/probe.c)
+  probe/bandwidth.c probe/codecs.c probe/links.c probe/probe.c)
 
 if(SLW_HAVE_MPI)
   # With these, a plain compiler can build against the package, and not only mpicc.

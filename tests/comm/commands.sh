@@ -44,7 +44,7 @@ expect 0 'first*inter_node*' cat "$scratch/log"
 
 [[ -n $MPIEXEC ]] && command -v slimwire-mpi >/dev/null || exit 0
 saved=$scratch/cluster.json
-expect 0 '*2 ranks of 1 node*intra_node: *pays from*bfloat16*topk_int8*' \
+expect 0 '*2 ranks of 1 node*intra_node: *bandwidth from * burst*latency *from * round trips*pays from*bfloat16*topk_int8*' \
     "$MPIEXEC" -n 2 slimwire probe --seconds 0.05 --name Desk -o "$saved"
 expect 0 '*"Desk"*"intra_node"*"int8"*' cat "$saved"
 expect 0 '*measured by slimwire*' slimwire explain allreduce --size 1M --nodes 1 --per-node 2 --profile "$saved"

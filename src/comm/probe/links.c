@@ -8,23 +8,55 @@
 #include "core/util.h"
 #include "link/units.h"
 
-enum { WINDOW = 16, TINY = 64, LARGEST_MESSAGE = 1 << 20, MOST_SAMPLES = 31 };
+enum { TINY = 64, LARGEST_MESSAGE = 1 << 20, POLLS_PER_NAP = 8 };
+enum { MOST_SAMPLES = 31, FEW_ECHOES = 3, MOST_ECHOES = 256 };
+enum { NARROWEST_WINDOW = 16, WINDOW_BYTES = 32 << 20, WIDEST_WINDOW = WINDOW_BYTES / SLW_DEFAULT_CHUNK };
 
 struct ring {
     slw_comm *comm;
     int next, previous; /* -1 on a rank outside the ring. */
-    bool is_within_node;
-    slw_buffer buffer; /* One message to send, then a window to receive. */
+    bool is_within_node, naps;
+    size_t size, window; /* The largest message, and how many are in flight. */
+    slw_buffer buffer;   /* One message to send, a window to receive, and a request. */
 };
+
+/* A rank that sleeps gets a busy core back at once, where one that polls waits for its turn. */
+static slw_status wait_napping(const slw_transport *transport, void *transfer, double timeout)
+{
+    for (double begin = slw_now(); slw_now() - begin <= timeout;) {
+        for (int i = 0, done; i < POLLS_PER_NAP; i++) {
+            SLW_TRY(transport->test(transport->context, transfer, &done));
+            if (done)
+                return SLW_OK;
+        }
+        nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
+    }
+    return SLW_ERR_TIMEOUT;
+}
 
 static slw_status await(const struct ring *ring, void *transfer, int peer)
 {
     const slw_comm *comm = ring->comm;
-    slw_status status = comm->transport.wait(comm->transport.context, transfer, comm->queue.timeout);
+    slw_status status = ring->naps && comm->transport.test
+                            ? wait_napping(&comm->transport, transfer, comm->queue.timeout)
+                            : comm->transport.wait(comm->transport.context, transfer, comm->queue.timeout);
     if (status == SLW_ERR_TIMEOUT)
         return slw_fail(status, "rank %d timed out after %g s waiting for rank %d while measuring the link",
                         comm->transport.rank, comm->queue.timeout, peer);
     return status;
+}
+
+static slw_status post_send(const struct ring *ring, size_t size, int peer, void **transfer)
+{
+    const slw_transport *transport = &ring->comm->transport;
+    return transport->send(transport->context, ring->buffer.data, size, peer, SLW_TAG_DATA, transfer);
+}
+
+static slw_status post_recv(const struct ring *ring, size_t size, size_t slot, int peer, void **transfer)
+{
+    const slw_transport *transport = &ring->comm->transport;
+    char *data = (char *)ring->buffer.data + (1 + slot) * ring->size;
+    return transport->recv(transport->context, data, size, peer, SLW_TAG_DATA, transfer);
 }
 
 /* One slot's message each way. */
@@ -34,11 +66,8 @@ struct exchange {
 
 static slw_status start(const struct ring *ring, size_t size, size_t slot, struct exchange *exchange)
 {
-    const slw_transport *transport = &ring->comm->transport;
-    char *data = ring->buffer.data;
-    SLW_TRY(transport->recv(transport->context, data + (1 + slot) * size, size, ring->previous, SLW_TAG_DATA,
-                            &exchange->recv));
-    return transport->send(transport->context, data, size, ring->next, SLW_TAG_DATA, &exchange->send);
+    SLW_TRY(post_recv(ring, size, slot, ring->previous, &exchange->recv));
+    return post_send(ring, size, ring->next, &exchange->send);
 }
 
 static slw_status finish(const struct ring *ring, const struct exchange *exchange)
@@ -47,22 +76,52 @@ static slw_status finish(const struct ring *ring, const struct exchange *exchang
     return await(ring, exchange->send, ring->next);
 }
 
-/* Passes `count` messages on, with up to `window` in flight. */
-static slw_status stream(const struct ring *ring, size_t size, size_t count, size_t window, double *seconds)
+/* Passes `count` messages on, one at a time. */
+static slw_status relay(const struct ring *ring, size_t size, size_t count, double *seconds)
 {
-    struct exchange exchanges[WINDOW] = {{0}};
     double begin = slw_now();
-    for (size_t i = 0; i < count + window; i++) {
-        if (i >= window)
-            SLW_TRY(finish(ring, &exchanges[i % window]));
-        if (i < count)
-            SLW_TRY(start(ring, size, i % window, &exchanges[i % window]));
+    for (size_t i = 0; i < count; i++) {
+        struct exchange exchange;
+        SLW_TRY(start(ring, size, 0, &exchange));
+        SLW_TRY(finish(ring, &exchange));
     }
     *seconds = slw_now() - begin;
     return SLW_OK;
 }
 
-/* The median time in the transport's calls, when each message is left alone for `pause` to arrive. */
+/* Asks the previous rank for `bytes`, and sends as many when the next one asks. Nothing sets out before the
+ * clock starts, so however the ranks are scheduled, this takes at least a round trip and the bytes' time. */
+static slw_status burst(const struct ring *ring, size_t bytes, double *seconds)
+{
+    size_t count = slw_div_up(bytes, ring->size), size = slw_div_up(bytes, count);
+    size_t window = slw_min(count, ring->window);
+    struct exchange request, exchanges[WIDEST_WINDOW];
+    SLW_TRY(post_recv(ring, TINY, window, ring->next, &request.recv));
+    for (size_t i = 0; i < window; i++)
+        SLW_TRY(post_recv(ring, size, i, ring->previous, &exchanges[i].recv));
+
+    double begin = slw_now();
+    SLW_TRY(post_send(ring, TINY, ring->previous, &request.send));
+    SLW_TRY(await(ring, request.recv, ring->next));
+    for (size_t i = 0; i < window; i++)
+        SLW_TRY(post_send(ring, size, ring->next, &exchanges[i].send));
+    for (size_t i = 0, slot = 0; i < count; i++, slot = slot + 1 < window ? slot + 1 : 0) {
+        SLW_TRY(finish(ring, &exchanges[slot]));
+        if (i + window < count)
+            SLW_TRY(start(ring, size, slot, &exchanges[slot]));
+    }
+    *seconds = slw_now() - begin;
+    return await(ring, request.send, ring->previous);
+}
+
+static slw_status echo(const struct ring *ring, size_t count, double *seconds)
+{
+    for (size_t i = 0; i < count && ring->next >= 0; i++)
+        SLW_TRY(burst(ring, TINY, &seconds[i]));
+    return SLW_OK;
+}
+
+/* The usual time in the transport's calls, when each message is left alone for `pause` to arrive. */
 static slw_status work(const struct ring *ring, size_t size, size_t count, double pause, double *seconds)
 {
     double samples[MOST_SAMPLES];
@@ -76,41 +135,151 @@ static slw_status work(const struct ring *ring, size_t size, size_t count, doubl
         begin += 2 * (slw_now() - written);
         struct exchange exchange;
         SLW_TRY(start(ring, size, 0, &exchange));
-        for (double resume = slw_now() + pause; slw_now() < resume;)
-            ;
+        double paused = slw_now(), resumed = paused;
+        while (resumed < paused + pause)
+            resumed = slw_now();
         SLW_TRY(finish(ring, &exchange));
-        samples[i] = fmax(slw_now() - begin - pause, 0);
+        samples[i] = fmax(slw_now() - resumed + paused - begin, 0);
     }
     qsort(samples, count, sizeof *samples, slw_compare_doubles);
     *seconds = samples[(count - 1) / 2];
     return SLW_OK;
 }
 
-/* Gives every rank the slowest rank's time. */
-static slw_status agree(const struct ring *ring, slw_status status, double *seconds)
+/* Computes for `seconds`. Gives the longest that the rank was off its core, and the share of the time. */
+static void watch_core(double seconds, double *stall, double *lost_share)
+{
+    double begin = slw_now(), now = begin, lost = 0;
+    do {
+        double before = now;
+        now = slw_now();
+        *stall = fmax(*stall, now - before);
+        lost += now - before > 1e-4 ? now - before : 0;
+    } while (now - begin <= seconds);
+    *lost_share = lost / (now - begin);
+}
+
+/* Gives every rank the largest of each figure. */
+static slw_status agree(const struct ring *ring, slw_status status, double *figures, size_t count)
 {
     if (status != SLW_OK)
         return slw_queue_fail(&ring->comm->queue, status);
-    return slw_allreduce(seconds, seconds, 1, SLW_FLOAT64, SLW_MAX, ring->comm, NULL);
+    return slw_allreduce(figures, figures, count, SLW_FLOAT64, SLW_MAX, ring->comm, NULL);
 }
 
-/* The time for each message of a stream. Streams grow to a quarter of `budget`, so as to outlast the burst
- * that a shaper allows, and the best of the long ones counts. */
-static slw_status time_stream(const struct ring *ring, size_t size, size_t window, double budget,
-                              double latency, double *best)
+static slw_status widen(struct ring *ring, size_t window)
+{
+    if (window <= ring->window)
+        return SLW_OK;
+    ring->window = window;
+    return slw_comm_share_status(
+        ring->comm,
+        ring->next < 0 ? SLW_OK : slw_buffer_reserve_huge(&ring->buffer, (window + 2) * ring->size));
+}
+
+struct echoes {
+    slw_round_trip own, longest; /* To this rank's previous one, and in the whole ring. */
+    slw_spread latency;
+    double usual_latency, lost_share;
+};
+
+static slw_status time_echoes(struct ring *ring, double budget, struct echoes *echoes)
+{
+    double trips[MOST_ECHOES] = {0};
+    slw_status status = echo(ring, FEW_ECHOES, trips);
+    double first = slw_spread_of(trips, FEW_ECHOES).least, stall = 0, lost_share = 0;
+    SLW_TRY(agree(ring, status, &first, 1));
+    ring->naps = slw_link_is_long((slw_round_trip){.seconds = first});
+
+    /* If the round trip is really a wait for a core, watching for as long shows that wait. */
+    if (ring->next >= 0)
+        watch_core(fmax(budget / 2, first), &stall, &lost_share);
+    size_t count = (size_t)fmin(FEW_ECHOES + fmax(budget / 2 / first, FEW_ECHOES), MOST_ECHOES);
+    status = echo(ring, count - FEW_ECHOES, trips + FEW_ECHOES);
+
+    slw_spread own = slw_spread_of(trips, count);
+    enum { LEAST, QUARTILE, MEDIAN, MOST, STALL, LOST_SHARE, FIGURES };
+    double all[FIGURES] = {own.least, trips[(count - 1) / 4], own.median, own.most, stall, lost_share};
+    SLW_TRY(agree(ring, status, all, FIGURES));
+    *echoes = (struct echoes){.own = {own.least, all[STALL]},
+                              .longest = {all[LEAST], all[STALL]},
+                              .latency = {count, all[LEAST] / 2, all[MEDIAN] / 2, all[MOST] / 2},
+                              .usual_latency = all[QUARTILE] / 2,
+                              .lost_share = all[LOST_SHARE]};
+    return SLW_OK;
+}
+
+static slw_status time_burst(const struct ring *ring, slw_round_trip trip, size_t bytes, double *wire_time)
+{
+    /* Among more than two nodes, the last agreement may have reached one end much later than the other. */
+    double seconds = 0;
+    if (ring->comm->layout.nodes > 2)
+        SLW_TRY(relay(ring, TINY, 1, &seconds));
+    SLW_TRY(burst(ring, bytes, &seconds));
+    *wire_time = slw_burst_wire_time(trip, seconds);
+    return SLW_OK;
+}
+
+static slw_status time_bursts(struct ring *ring, const struct echoes *echoes, double budget,
+                              slw_bandwidth_search *search)
+{
+    /* The window covers a round trip at the speed of a fast TCP connection. */
+    SLW_TRY(widen(ring, (size_t)fmin(echoes->longest.seconds * 5e9, WINDOW_BYTES) / ring->size));
+    *search = slw_bandwidth_search_start(echoes->longest, budget);
+    while (search->bytes) {
+        double wire_time = 0;
+        slw_status status =
+            ring->next < 0 ? SLW_OK : time_burst(ring, echoes->own, search->bytes, &wire_time);
+        SLW_TRY(agree(ring, status, &wire_time, 1));
+        slw_bandwidth_search_add(search, wire_time);
+    }
+    return SLW_OK;
+}
+
+/* The node that `node` is paired with in a turn, or -1. Two turns cover a ring's links, or three if the
+ * number of nodes is odd. */
+static int partner_of(int node, int nodes, int turn)
+{
+    int before = (node + nodes - 1) % nodes, closing_turn = 1 + nodes % 2;
+    if ((node == nodes - 1 ? closing_turn : node % 2) == turn)
+        return (node + 1) % nodes;
+    return (before == nodes - 1 ? closing_turn : before % 2) == turn ? before : -1;
+}
+
+/* In a ring, a rank that waits for a far neighbour would seem to be waiting for its near one's bytes. So
+ * where some link is long, neighbours pair up in turns. */
+static slw_status time_bursts_in_pairs(struct ring *ring, double budget, slw_bandwidth_search *slowest)
+{
+    const slw_layout *layout = &ring->comm->layout;
+    int next = ring->next, previous = ring->previous, turns = 2 + layout->nodes % 2;
+    for (int turn = 0; turn < turns; turn++) {
+        int partner = partner_of(layout->node_of[ring->comm->transport.rank], layout->nodes, turn);
+        ring->next = ring->previous = next < 0 || partner < 0 ? -1 : slw_node_member(layout, partner, 0);
+        struct echoes echoes;
+        slw_bandwidth_search search;
+        SLW_TRY(time_echoes(ring, 0.1 * budget / turns, &echoes));
+        SLW_TRY(time_bursts(ring, &echoes, 0.9 * budget / turns, &search));
+        if (turn == 0 || search.bandwidth < slowest->bandwidth)
+            *slowest = search;
+    }
+    ring->next = next;
+    ring->previous = previous;
+    return SLW_OK;
+}
+
+/* The time to pass one message on. Runs grow to a quarter of `budget`, so as to outlast the burst that a
+ * shaper allows, and the best of the long ones counts. */
+static slw_status time_exchange(const struct ring *ring, size_t size, double budget, double *best)
 {
     bool best_is_long = false;
     size_t count = 1;
     double spent = 0;
     do {
         double seconds = 0;
-        SLW_TRY(agree(ring, ring->next < 0 ? SLW_OK : stream(ring, size, count, window, &seconds), &seconds));
+        SLW_TRY(agree(ring, ring->next < 0 ? SLW_OK : relay(ring, size, count, &seconds), &seconds, 1));
         seconds = fmax(seconds, 1e-9);
-        spent += seconds + 2 * latency;
-
-        /* Where the link holds more than a window, every window waits one latency, and not only the first. */
-        double stalls = latency * (double)slw_div_up(count, window);
-        double each = fmax(seconds - (seconds < 4 * stalls ? stalls : latency), seconds / 16) / (double)count;
+        spent += seconds;
+        double each = seconds / (double)count;
         bool is_long = seconds >= budget / 8;
         if (!best_is_long || (is_long && each < *best))
             *best = each;
@@ -121,12 +290,12 @@ static slw_status time_stream(const struct ring *ring, size_t size, size_t windo
 }
 
 /* The CPU time to send one message and receive another, which takes `flight` to arrive. */
-static slw_status time_work(const struct ring *ring, size_t size, double flight, double budget,
+static slw_status time_work(const struct ring *ring, size_t size, double flight, size_t fewest, double budget,
                             double *seconds)
 {
-    size_t count = (size_t)fmin(fmax(budget / (2 * flight), 1), MOST_SAMPLES);
+    size_t count = slw_max((size_t)fmin(budget / (2 * flight), MOST_SAMPLES), fewest);
     *seconds = 0;
-    return agree(ring, ring->next < 0 ? SLW_OK : work(ring, size, count, 1.5 * flight, seconds), seconds);
+    return agree(ring, ring->next < 0 ? SLW_OK : work(ring, size, count, 1.5 * flight, seconds), seconds, 1);
 }
 
 /* Fits one step to what short messages take beyond the link's latency and bandwidth. */
@@ -138,7 +307,7 @@ static slw_status time_step(const struct ring *ring, double budget, slw_link *li
     for (size_t turn = 0; turn < (size_t)SIZES * PASSES; turn++) {
         size_t i = turn % SIZES;
         double seconds;
-        SLW_TRY(time_stream(ring, sizes[i], 1, budget / (SIZES * PASSES), 0, &seconds));
+        SLW_TRY(time_exchange(ring, sizes[i], budget / (SIZES * PASSES), &seconds));
         seconds -= (double)sizes[i] / link->bandwidth;
         excess[i] = turn < SIZES ? seconds : fmin(excess[i], seconds);
     }
@@ -149,37 +318,54 @@ static slw_status time_step(const struct ring *ring, double budget, slw_link *li
     for (size_t i = 2; i < SIZES; i++)
         if (excess[i] - excess[i - 1] > excess[step] - excess[step - 1])
             step = i;
-    if (excess[step] > excess[step - 1] && excess[step] > link->latency) {
+    /* A second packet or a handshake takes a few latencies. Far more than that was a wait for a core. */
+    if (excess[step] > fmax(excess[step - 1], link->latency) && excess[step] < 32 * link->latency) {
         link->short_bytes = (uint64_t)sqrt((double)(sizes[step - 1] * sizes[step]));
         link->long_delay = slw_round_digits(excess[step] - fmax(excess[step - 1], link->latency), 3);
     }
     return SLW_OK;
 }
 
-static slw_status time_ring(const struct ring *ring, size_t size, double seconds, slw_link *link)
+static slw_status time_ring(struct ring *ring, double seconds, slw_link *link, slw_link_evidence *evidence)
 {
-    double latency, full, overhead, cpu;
-    SLW_TRY(time_stream(ring, TINY, 1, 0.06 * seconds, 0, &latency));
-    SLW_TRY(time_stream(ring, size, WINDOW, 0.6 * seconds, latency, &full));
-    SLW_TRY(time_work(ring, TINY, latency, 0.05 * seconds, &overhead));
-    SLW_TRY(time_work(ring, size, latency + full, 0.1 * seconds, &cpu));
+    struct echoes echoes;
+    slw_bandwidth_search search = {0};
+    SLW_TRY(widen(ring, NARROWEST_WINDOW));
+    SLW_TRY(time_echoes(ring, 0.1 * seconds, &echoes));
+    bool is_long = slw_link_is_long(echoes.longest);
+    if (is_long && !ring->is_within_node && ring->comm->layout.nodes > 2)
+        SLW_TRY(time_bursts_in_pairs(ring, 0.55 * seconds, &search));
+    else
+        SLW_TRY(time_bursts(ring, &echoes, 0.55 * seconds, &search));
+    *evidence = (slw_link_evidence){.latency = echoes.latency,
+                                    .bandwidth = slw_spread_of(search.rates, search.rate_count),
+                                    .is_confirmed = slw_bandwidth_is_confirmed(&search),
+                                    .lost_share = echoes.lost_share};
+
+    ring->naps = false;
+    /* On a long link, a peer may start one latency late, and the wait for it is no CPU time. */
+    double latency = echoes.usual_latency, flight = is_long ? 2 * latency : latency;
+    double size = (double)ring->size, full = size / search.bandwidth, overhead, cpu;
+    SLW_TRY(time_work(ring, TINY, flight, 1 + is_long, 0.05 * seconds, &overhead));
+    SLW_TRY(time_work(ring, ring->size, flight + full, 1 + is_long, 0.1 * seconds, &cpu));
     overhead = fmin(overhead, latency);
     /* Shared memory is no faster than the cores that copy. On a network, more than a message's time in a
-     * stream was spent waiting. */
+     * burst was spent waiting. */
     if (ring->is_within_node)
         full = fmax(full, cpu);
     cpu = fmin(cpu, full) - overhead;
     *link = (slw_link){.struct_size = sizeof *link,
                        .latency = slw_round_digits(latency, 3),
-                       .bandwidth = slw_round_digits((double)size / full, 4),
+                       .bandwidth = slw_round_digits(size / full, 4),
                        .rate = 1,
                        .overhead = slw_round_digits(overhead, 3),
-                       .cpu_bandwidth = cpu > 0 ? slw_round_digits((double)size / cpu, 3) : 0};
+                       .cpu_bandwidth = cpu > 0 ? slw_round_digits(size / cpu, 3) : 0};
     /* On a long link, a few more microseconds are not worth the round trips that it takes to find them. */
-    return latency < 1e-3 ? time_step(ring, 0.25 * seconds, link) : SLW_OK;
+    return is_long ? SLW_OK : time_step(ring, 0.25 * seconds, link);
 }
 
-slw_status slw_probe_link(slw_comm *comm, slw_link_class link_class, double seconds, slw_link *link)
+slw_status slw_probe_link(slw_comm *comm, slw_link_class link_class, double seconds, slw_link *link,
+                          slw_link_evidence *evidence)
 {
     const slw_layout *layout = &comm->layout;
     int node = layout->node_of[comm->transport.rank], local = layout->local_of[comm->transport.rank];
@@ -194,11 +380,8 @@ slw_status slw_probe_link(slw_comm *comm, slw_link_class link_class, double seco
 
     size_t size =
         link_class == SLW_LINK_INTER_NODE ? comm->cluster.chunk_bytes : comm->cluster.intra_chunk_bytes;
-    size = slw_min(slw_max(size, SLW_DEFAULT_CHUNK), LARGEST_MESSAGE);
-    slw_status status = slw_comm_share_status(
-        comm, ring.next < 0 ? SLW_OK : slw_buffer_reserve_huge(&ring.buffer, (1 + WINDOW) * size));
-    if (status == SLW_OK)
-        status = time_ring(&ring, size, seconds, link);
+    ring.size = slw_min(slw_max(size, SLW_DEFAULT_CHUNK), LARGEST_MESSAGE);
+    slw_status status = time_ring(&ring, seconds, link, evidence);
     if (comm->queue.failure != SLW_OK)
         slw_buffer_abandon(&ring.buffer);
     slw_buffer_free(&ring.buffer);

@@ -45,7 +45,7 @@ static bool recall(const slw_comm *comm, slw_profile *profile)
     return i < REMEMBERED;
 }
 
-static slw_status measure(slw_comm *comm, double seconds)
+static slw_status measure(slw_comm *comm, double seconds, slw_link_evidence *evidence)
 {
     const slw_layout *layout = &comm->layout;
     slw_profile profile;
@@ -55,11 +55,11 @@ static slw_status measure(slw_comm *comm, double seconds)
              layout->nodes == 1 ? "" : "s");
     bool has_transport = comm->transport.send != NULL;
     if (has_transport && layout->nodes > 1)
-        SLW_TRY(
-            slw_probe_link(comm, SLW_LINK_INTER_NODE, 0.4 * seconds, &profile.links[SLW_LINK_INTER_NODE]));
+        SLW_TRY(slw_probe_link(comm, SLW_LINK_INTER_NODE, 0.4 * seconds, &profile.links[SLW_LINK_INTER_NODE],
+                               &evidence[SLW_LINK_INTER_NODE]));
     if (has_transport && layout->nodes < layout->ranks)
-        SLW_TRY(
-            slw_probe_link(comm, SLW_LINK_INTRA_NODE, 0.2 * seconds, &profile.links[SLW_LINK_INTRA_NODE]));
+        SLW_TRY(slw_probe_link(comm, SLW_LINK_INTRA_NODE, 0.2 * seconds, &profile.links[SLW_LINK_INTRA_NODE],
+                               &evidence[SLW_LINK_INTRA_NODE]));
     /* One rank has no link, and no choice to make. */
     if (has_transport && layout->ranks > 1)
         SLW_TRY(slw_probe_codecs(comm, 0.3 * seconds, &profile.cpu));
@@ -78,13 +78,13 @@ slw_status slw_comm_probe_once(slw_comm *comm)
     int32_t holder = recall(comm, &profile) ? comm->transport.rank : comm->layout.ranks;
     SLW_TRY(slw_allreduce(&holder, &holder, 1, SLW_INT32, SLW_MIN, comm, NULL));
     if (holder == comm->layout.ranks)
-        return measure(comm, default_seconds);
+        return measure(comm, default_seconds, (slw_link_evidence[SLW_LINK_CLASS_COUNT]){0});
     SLW_TRY(slw_comm_share_profile(comm, &profile, holder));
     remember(comm);
     return SLW_OK;
 }
 
-static slw_status measure_as_asked(slw_comm *comm, double seconds)
+static slw_status measure_as_asked(slw_comm *comm, double seconds, slw_link_evidence *evidence)
 {
     bool is_valid = seconds >= 0 && seconds <= 3600;
     SLW_TRY(slw_comm_share_status(
@@ -92,14 +92,19 @@ static slw_status measure_as_asked(slw_comm *comm, double seconds)
                        : slw_fail(SLW_ERR_ARG, "a probe of %g s was asked for, but it takes from 0 to 3600",
                                   seconds)));
     SLW_TRY(slw_broadcast(&seconds, &seconds, 1, SLW_FLOAT64, 0, comm, NULL));
-    return measure(comm, seconds > 0 ? seconds : default_seconds);
+    return measure(comm, seconds > 0 ? seconds : default_seconds, evidence);
+}
+
+slw_status slw_probe_comm(slw_comm *comm, double seconds, slw_link_evidence evidence[SLW_LINK_CLASS_COUNT])
+{
+    SLW_TRY(slw_comm_settle(comm));
+    comm->is_silent = true;
+    slw_status status = measure_as_asked(comm, seconds, evidence);
+    comm->is_silent = false;
+    return status;
 }
 
 slw_status slw_comm_probe(slw_comm *comm, double seconds)
 {
-    SLW_TRY(slw_comm_settle(comm));
-    comm->is_silent = true;
-    slw_status status = measure_as_asked(comm, seconds);
-    comm->is_silent = false;
-    return status;
+    return slw_probe_comm(comm, seconds, (slw_link_evidence[SLW_LINK_CLASS_COUNT]){0});
 }
