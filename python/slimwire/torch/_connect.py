@@ -12,11 +12,32 @@ from torch._C._distributed_c10d import Store
 from .. import cuda
 from ..comm import Comm, CommOptions
 from ..errors import ArgumentError, Error, UnsupportedError
+from ..profile import Profile
 from ._gloo import GlooTransport, duration
 from ._meeting import meet, read, store_errors
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+
+class _GlooComm(Comm):
+    """Keeps its transport suited to the link, whenever the profile changes."""
+
+    def __init__(self, transport: GlooTransport, **options: Unpack[CommOptions]) -> None:
+        super().__init__(transport, **options)
+        self._gloo = transport
+        self._suit_transport()
+
+    def set_profile(self, profile: Profile) -> None:
+        super().set_profile(profile)
+        self._suit_transport()
+
+    def probe(self, seconds: float = 0.5) -> None:
+        super().probe(seconds)
+        self._suit_transport()
+
+    def _suit_transport(self) -> None:
+        self._gloo.suit(self.profile.link("inter_node" if self.nodes > 1 else "intra_node"))
 
 
 def connect(
@@ -42,10 +63,7 @@ def connect(
     limit = duration(timeout) if timeout and timeout > 0 else dist.constants.default_pg_timeout
     store = meet(group.get_group_store(), rank, ranks, limit)
     if device.type == "cpu":
-        transport = GlooTransport(store, rank, ranks, limit)
-        comm = Comm(transport, **options)
-        transport.suit(comm.profile.link("inter_node" if comm.nodes > 1 else "intra_node"))
-        return comm
+        return _GlooComm(GlooTransport(store, rank, ranks, limit), **options)
     unique_id = _share_unique_id(store, rank, limit)
     with torch.cuda.device(device):
         return Comm.from_unique_id(unique_id, rank, ranks, **options)

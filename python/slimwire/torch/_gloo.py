@@ -36,8 +36,8 @@ class _Lane(NamedTuple):
 # For chunks of 64 KiB and of 256 KiB.
 _SHORT, _MEDIUM = _Lane(2, 72 << 10, 16), _Lane(3, 264 << 10, 8)
 
-# Bytes a second from which a medium message would lose more by its copy than it gains.
-_FAST_LINK = 3e9 / 8
+# From these bytes a second, and under this latency, a medium message would lose more by its copy than it gains.
+_FAST_LINK, _LONG_LINK = 3e9 / 8, 1e-3
 
 
 class _Transfer(NamedTuple):
@@ -81,7 +81,8 @@ class GlooTransport(Transport[_Transfer]):
 
     def suit(self, link: Link) -> None:
         """Chooses the receives to post ahead. Senders need not know."""
-        self._lanes_ahead = [_SHORT, _MEDIUM] if link.bandwidth * link.rate < _FAST_LINK else [_SHORT]
+        pays = link.bandwidth * link.rate < _FAST_LINK or link.latency >= _LONG_LINK
+        self._lanes_ahead = [_SHORT, _MEDIUM] if pays else [_SHORT]
 
     def send(self, data: memoryview, peer: int, tag: int) -> _Transfer:
         # Only now is the peer sure to be there. Word to one that has left would fail what it had yet to deliver.
