@@ -6,14 +6,14 @@
 #include <slimwire/cuda.h>
 
 #include "bench/collective/collective.h"
-#include "cuda/executor/fabric.h"
 #include "cuda/executor/machine.h"
+#include "cuda/executor/nccl.h"
 
 static struct {
     slw_comm *comm;
-    slw_fabric baseline;
+    slw_nccl baseline;
     cudaStream_t stream;
-    slw_fabric_call *calls; /* Room for a send and a receive with each rank. */
+    slw_nccl_call *calls; /* Room for a send and a receive with each rank. */
 } gpu;
 
 static slw_status open_baseline(void)
@@ -23,16 +23,16 @@ static slw_status open_baseline(void)
     gpu.calls = calloc(2 * (size_t)ranks, sizeof *gpu.calls);
     SLW_TRY(bench_together(gpu.calls ? slw_cuda_make_stream(&gpu.stream)
                                      : slw_fail(SLW_ERR_MEMORY, "cannot allocate the baseline's calls")));
-    SLW_TRY(bench_together(rank == 0 ? slw_fabric_make_id(&id) : SLW_OK));
+    SLW_TRY(bench_together(rank == 0 ? slw_nccl_make_id(&id) : SLW_OK));
     MPI_Bcast(&id, sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
-    gpu.baseline = (slw_fabric){.rank = rank, .ranks = ranks, .is_blocking = true};
-    return slw_fabric_create(&gpu.baseline, &id);
+    gpu.baseline = (slw_nccl){.rank = rank, .ranks = ranks, .is_blocking = true};
+    return slw_nccl_create(&gpu.baseline, &id);
 }
 
 static void cuda_close(slw_comm *comm)
 {
     slw_comm_destroy(comm);
-    slw_fabric_close(&gpu.baseline, false);
+    slw_nccl_close(&gpu.baseline, false);
     if (gpu.stream)
         cudaStreamDestroy(gpu.stream);
     free(gpu.calls);
@@ -68,24 +68,24 @@ static slw_status cuda_copy(void *to, const void *from, size_t size)
 
 static slw_status run_baseline(const bench_call *call)
 {
-    static const slw_fabric_kind kinds[] = {[BENCH_ALLREDUCE] = SLW_FABRIC_ALLREDUCE,
-                                            [BENCH_REDUCE_SCATTER] = SLW_FABRIC_REDUCE_SCATTER,
-                                            [BENCH_ALLGATHER] = SLW_FABRIC_ALLGATHER,
-                                            [BENCH_BROADCAST] = SLW_FABRIC_BROADCAST};
+    static const slw_nccl_kind kinds[] = {[BENCH_ALLREDUCE] = SLW_NCCL_ALLREDUCE,
+                                          [BENCH_REDUCE_SCATTER] = SLW_NCCL_REDUCE_SCATTER,
+                                          [BENCH_ALLGATHER] = SLW_NCCL_ALLGATHER,
+                                          [BENCH_BROADCAST] = SLW_NCCL_BROADCAST};
     size_t size = call->count * slw_dtype_size(call->dtype), count = 0;
     if (call->kind == BENCH_SENDRECV) {
-        gpu.calls[count++] = slw_fabric_send(call->send, size, (call->rank + 1) % call->ranks);
-        gpu.calls[count++] = slw_fabric_recv(call->recv, size, (call->rank + call->ranks - 1) % call->ranks);
+        gpu.calls[count++] = slw_nccl_send(call->send, size, (call->rank + 1) % call->ranks);
+        gpu.calls[count++] = slw_nccl_recv(call->recv, size, (call->rank + call->ranks - 1) % call->ranks);
     } else if (call->kind == BENCH_ALLTOALL) {
         for (int peer = 0; peer < call->ranks; peer++) {
-            gpu.calls[count++] = slw_fabric_send((char *)call->send + (size_t)peer * size, size, peer);
-            gpu.calls[count++] = slw_fabric_recv((char *)call->recv + (size_t)peer * size, size, peer);
+            gpu.calls[count++] = slw_nccl_send((char *)call->send + (size_t)peer * size, size, peer);
+            gpu.calls[count++] = slw_nccl_recv((char *)call->recv + (size_t)peer * size, size, peer);
         }
     } else {
-        gpu.calls[count++] = (slw_fabric_call){kinds[call->kind], call->send, call->recv, call->count,
-                                               call->dtype,       call->op,   call->root};
+        gpu.calls[count++] = (slw_nccl_call){kinds[call->kind], call->send, call->recv, call->count,
+                                             call->dtype,       call->op,   call->root};
     }
-    return slw_fabric_launch(&gpu.baseline, gpu.calls, count, gpu.stream);
+    return slw_nccl_launch(&gpu.baseline, gpu.calls, count, gpu.stream);
 }
 
 static const char *remark(const bench_call *call)

@@ -16,7 +16,7 @@ static slw_status require_nccl(void)
 {
     int devices;
     SLW_TRY(slw_cuda_device_count(&devices));
-    return slw_fabric_load();
+    return slw_nccl_load();
 }
 
 /* If one rank checks, all must. */
@@ -33,26 +33,22 @@ static slw_status agree_on_checks(slw_comm *comm, bool *checks)
     return SLW_OK;
 }
 
-/* Either `fabric` is open, or it names the rank and `id` will open it. */
-static slw_status from_fabric(const slw_fabric *fabric, const slw_unique_id *id,
-                              const slw_comm_options *options, slw_comm **comm)
+/* A communicator of the caller's, or else the rank and the id to make one with. */
+struct way_in {
+    slw_nccl nccl;
+    const slw_unique_id *id;
+};
+
+static slw_status make_sole_device(const slw_host *host, const void *context, slw_device *device)
 {
-    slw_device device;
-    SLW_TRY(slw_executor_create(SLW_MEMORY_DEVICE, &device));
-    slw_executor *executor = device.context;
-    executor->fabric = *fabric;
-    executor->id = id;
-    slw_comm *fresh;
-    SLW_TRY(slw_comm_from_device(&device, fabric->rank, fabric->ranks, options, &fresh));
-    fresh->is_silent = true;
-    slw_status status = agree_on_checks(fresh, &executor->checks);
-    fresh->is_silent = false;
-    fresh->sequence = 0;
-    if (status == SLW_OK)
-        *comm = fresh;
-    else
-        slw_comm_destroy(fresh);
-    return status;
+    const struct way_in *way = context;
+    SLW_TRY(slw_executor_create(host, SLW_MEMORY_DEVICE, device));
+    slw_executor *executor = device->context;
+    executor->nccl = way->nccl;
+    executor->nccl.timeout = *host->timeout;
+    if (way->id)
+        SLW_TRY(slw_nccl_create(&executor->nccl, way->id));
+    return agree_on_checks(host->comm, &executor->checks);
 }
 
 slw_status slw_comm_from_nccl(struct ncclComm *nccl, const slw_comm_options *options, slw_comm **comm)
@@ -61,16 +57,17 @@ slw_status slw_comm_from_nccl(struct ncclComm *nccl, const slw_comm_options *opt
     *comm = NULL;
     SLW_TRY(require_nccl());
     SLW_REQUIRE(nccl);
-    slw_fabric fabric;
-    SLW_TRY(slw_fabric_borrow(&fabric, nccl, first_timeout));
-    SLW_RETURN_ON_DEVICE(fabric.device, from_fabric(&fabric, NULL, options, comm));
+    struct way_in way = {0};
+    SLW_TRY(slw_nccl_borrow(&way.nccl, nccl, first_timeout));
+    SLW_RETURN_ON_DEVICE(way.nccl.device, slw_services.create(way.nccl.rank, way.nccl.ranks, options,
+                                                              make_sole_device, &way, comm));
 }
 
 slw_status slw_unique_id_create(slw_unique_id *id)
 {
     SLW_REQUIRE(id);
     SLW_TRY(require_nccl());
-    return slw_fabric_make_id(id);
+    return slw_nccl_make_id(id);
 }
 
 slw_status slw_comm_from_unique_id(const slw_unique_id *id, int rank, int ranks,
@@ -84,7 +81,8 @@ slw_status slw_comm_from_unique_id(const slw_unique_id *id, int rank, int ranks,
                         "the rank is %d of %d, but there must be from 1 to %d ranks, counted from 0", rank,
                         ranks, SLW_MAX_RANKS);
     SLW_TRY(require_nccl());
-    return from_fabric(&(slw_fabric){.rank = rank, .ranks = ranks}, id, options, comm);
+    return slw_services.create(rank, ranks, options, make_sole_device,
+                               &(struct way_in){{.rank = rank, .ranks = ranks}, id}, comm);
 }
 
 /* What each rank tells the others before any of them joins NCCL. */
@@ -93,39 +91,38 @@ struct offer {
     int32_t transport, has_nccl;
 };
 
-static slw_status take_gpu(const slw_comm *comm, const slw_cuda_options *theirs, struct offer *offer)
+static slw_status take_gpu(const slw_host *host, const slw_cuda_options *theirs, struct offer *offer)
 {
     slw_cuda_options options = {0};
     SLW_TRY(slw_options_read(theirs, &options, sizeof options, "slw_cuda_options"));
     if ((unsigned)options.transport > SLW_CUDA_STAGED)
         return slw_fail(SLW_ERR_ARG, "transport %d is not an slw_cuda_transport", (int)options.transport);
-    const slw_layout *layout = &comm->layout;
-    int self = comm->transport.rank, device;
+    const slw_layout *layout = host->layout;
+    int self = slw_comm_rank(host->comm), device;
     SLW_TRY(slw_cuda_device_count(&device));
     if (!options.use_current_device) {
         SLW_TRY(slw_cuda_near_device(layout->local_of[self], slw_node_size(layout, layout->node_of[self]),
                                      &device));
         SLW_TRY_CUDA(cudaSetDevice(device), "change the current device");
     }
-    char host[256] = "", bus_id[32];
-    gethostname(host, sizeof host - 1);
+    char name[256] = "", bus_id[32];
+    gethostname(name, sizeof name - 1);
     SLW_TRY_CUDA(cudaGetDevice(&device), "tell the current device");
     SLW_TRY_CUDA(cudaDeviceGetPCIBusId(bus_id, sizeof bus_id, device), "tell where a GPU is");
     /* NCCL_HOSTID replaces the host in NCCL's own test for a shared GPU. */
-    offer->gpu = slw_hash_text(slw_hash_text(slw_hash_text(0, host), getenv("NCCL_HOSTID")), bus_id);
+    offer->gpu = slw_hash_text(slw_hash_text(slw_hash_text(0, name), getenv("NCCL_HOSTID")), bus_id);
     offer->transport = (int32_t)options.transport;
-    offer->has_nccl = options.transport != SLW_CUDA_STAGED && slw_fabric_load() == SLW_OK;
-    return options.transport == SLW_CUDA_NCCL ? slw_fabric_load() : SLW_OK;
+    offer->has_nccl = options.transport != SLW_CUDA_STAGED && slw_nccl_load() == SLW_OK;
+    return options.transport == SLW_CUDA_NCCL ? slw_nccl_load() : SLW_OK;
 }
 
 static slw_status choose_memory(slw_comm *comm, struct offer *offers, slw_memory *memory)
 {
-    const slw_layout *layout = &comm->layout;
-    int self = comm->transport.rank;
+    int self = slw_comm_rank(comm);
     SLW_TRY(slw_allgather(&offers[self], offers, sizeof *offers, SLW_UINT8, comm, NULL));
     int32_t can_join = offers[self].has_nccl;
     slw_status status = SLW_OK;
-    for (int peer = 0; peer < layout->ranks; peer++) {
+    for (int peer = 0; peer < slw_comm_ranks(comm); peer++) {
         bool shares = peer != self && offers[peer].gpu == offers[self].gpu;
         can_join &= !shares;
         if (offers[peer].transport != offers[self].transport)
@@ -146,51 +143,41 @@ static slw_status choose_memory(slw_comm *comm, struct offer *offers, slw_memory
 static slw_status join_nccl(slw_comm *comm, slw_executor *executor)
 {
     slw_unique_id id = {{0}};
-    int self = comm->transport.rank;
+    int self = slw_comm_rank(comm);
     SLW_TRY(agree_on_checks(comm, &executor->checks));
-    SLW_TRY(slw_comm_share_status(comm, self == 0 ? slw_fabric_make_id(&id) : SLW_OK));
+    SLW_TRY(slw_comm_share_status(comm, self == 0 ? slw_nccl_make_id(&id) : SLW_OK));
     SLW_TRY(slw_broadcast(&id, &id, sizeof id, SLW_UINT8, 0, comm, NULL));
-    executor->fabric =
-        (slw_fabric){.rank = self, .ranks = comm->layout.ranks, .timeout = comm->queue.timeout};
-    return slw_comm_share_status(comm, slw_fabric_create(&executor->fabric, &id));
+    executor->nccl =
+        (slw_nccl){.rank = self, .ranks = slw_comm_ranks(comm), .timeout = *executor->host->timeout};
+    return slw_comm_share_status(comm, slw_nccl_create(&executor->nccl, &id));
 }
 
-/* May leave a device to destroy, even if it fails. */
-static slw_status make_device(slw_comm *comm, const slw_cuda_options *options, slw_device *device)
+static slw_status make_added_device(const slw_host *host, const void *options, slw_device *device)
 {
+    slw_comm *comm = host->comm;
     slw_buffer offers = {0};
     slw_memory memory = SLW_MEMORY_STAGED;
-    slw_status status = slw_buffer_reserve(&offers, (size_t)comm->layout.ranks * sizeof(struct offer), 0);
+    slw_status status = slw_buffer_reserve(&offers, (size_t)slw_comm_ranks(comm) * sizeof(struct offer), 0);
     if (status == SLW_OK)
-        status = take_gpu(comm, options, (struct offer *)offers.data + comm->transport.rank);
+        status = take_gpu(host, options, (struct offer *)offers.data + slw_comm_rank(comm));
     status = slw_comm_share_status(comm, status);
     if (status == SLW_OK)
         status = choose_memory(comm, offers.data, &memory);
     slw_buffer_free(&offers);
     SLW_TRY(status);
-    SLW_TRY(slw_comm_share_status(comm, slw_executor_create(memory, device)));
+    SLW_TRY(slw_comm_share_status(comm, slw_executor_create(host, memory, device)));
     return memory == SLW_MEMORY_DEVICE ? join_nccl(comm, device->context) : SLW_OK;
 }
 
 slw_status slw_comm_attach_cuda(slw_comm *comm, const slw_cuda_options *options)
 {
-    SLW_TRY(slw_comm_settle(comm));
-    if (comm->device.context)
-        return slw_fail(SLW_ERR_ARG, "the communicator has a GPU already");
-    slw_device device = {0};
-    comm->is_silent = true;
-    slw_status status = make_device(comm, options, &device);
-    comm->is_silent = false;
-    if (status == SLW_OK)
-        return slw_comm_attach_device(comm, &device);
-    if (device.context)
-        device.destroy(device.context);
-    return status;
+    return slw_services.attach(comm, make_added_device, options);
 }
 
-static slw_status require_gpu(const slw_comm *comm)
+static slw_status find_executor(const slw_comm *comm, slw_executor **executor)
 {
-    if (!comm || !comm->device.context)
+    *executor = comm ? slw_services.device_of(comm)->context : NULL;
+    if (!*executor)
         return slw_fail(SLW_ERR_ARG, "the communicator %s",
                         comm ? "has no GPU; see slw_comm_attach_cuda()" : "is NULL");
     return SLW_OK;
@@ -200,11 +187,11 @@ slw_status slw_comm_get_cuda_info(const slw_comm *comm, slw_cuda_info *info)
 {
     SLW_REQUIRE(info);
     SLW_TRY(slw_options_check(info, "slw_cuda_info"));
-    SLW_TRY(require_gpu(comm));
-    const slw_executor *executor = comm->device.context;
+    slw_executor *executor;
+    SLW_TRY(find_executor(comm, &executor));
     slw_cuda_info full = {.device = executor->device,
                           .transport =
-                              comm->device.memory == SLW_MEMORY_DEVICE ? SLW_CUDA_NCCL : SLW_CUDA_STAGED};
+                              executor->memory == SLW_MEMORY_DEVICE ? SLW_CUDA_NCCL : SLW_CUDA_STAGED};
     slw_options_write(info, &full, sizeof full);
     return SLW_OK;
 }
@@ -216,13 +203,13 @@ static slw_status synchronize(slw_executor *executor, cudaStream_t stream)
     if (capture)
         return slw_fail(SLW_ERR_ARG,
                         "slw_comm_synchronize() cannot wait for a stream that is being captured");
-    SLW_TRY(slw_queue_drain(&executor->comm->queue));
-    return slw_timeline_synchronize(&executor->timeline, stream);
+    SLW_TRY(slw_services.drain(executor->host->queue));
+    return slw_tracker_synchronize(&executor->tracker, stream);
 }
 
 slw_status slw_comm_synchronize(slw_comm *comm, void *stream)
 {
-    SLW_TRY(require_gpu(comm));
-    slw_executor *executor = comm->device.context;
+    slw_executor *executor;
+    SLW_TRY(find_executor(comm, &executor));
     SLW_RETURN_ON_DEVICE(executor->device, synchronize(executor, stream));
 }

@@ -3,20 +3,9 @@
 
 #include <stdlib.h>
 
-#include "codec/feedback.h"
 #include "core/util.h"
-#include "cuda/executor/mirror.h"
+#include "cuda/executor/device_residual.h"
 #include "cuda/kernels/combine.h"
-
-static slw_status connect_fabric(void *context, slw_comm *comm)
-{
-    slw_executor *executor = context;
-    const slw_unique_id *id = executor->id;
-    executor->comm = executor->timeline.comm = comm;
-    executor->fabric.timeout = comm->queue.timeout;
-    executor->id = NULL;
-    return id ? slw_fabric_create(&executor->fabric, id) : SLW_OK;
-}
 
 static slw_status find_buffers(const slw_executor *executor, const slw_job *job, bool *on_gpu)
 {
@@ -38,23 +27,15 @@ static slw_status find_buffers(const slw_executor *executor, const slw_job *job,
 static slw_status locate(void *context, slw_job *job)
 {
     const slw_executor *executor = context;
-    const slw_comm *comm = executor->comm;
     /* An empty call has no buffers to tell by.
      * With NCCL it must not wait for the host, so it does nothing. */
-    bool on_gpu = comm->device.memory == SLW_MEMORY_DEVICE;
+    bool on_gpu = executor->memory == SLW_MEMORY_DEVICE;
     if (job->shape.count > 0)
         SLW_TRY(find_buffers(executor, job, &on_gpu));
-    job->is_bounced = !on_gpu && !comm->transport.send;
-    job->shape.memory = on_gpu || job->is_bounced ? comm->device.memory : SLW_MEMORY_HOST;
+    job->via_device = !on_gpu && !executor->host->has_transport;
+    job->shape.memory = on_gpu || job->via_device ? executor->memory : SLW_MEMORY_HOST;
     job->stream = on_gpu ? job->stream : NULL;
-    return on_gpu && job->feedback ? slw_mirror_check(job->feedback, executor->device) : SLW_OK;
-}
-
-static void release_feedback(const slw_job *jobs, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if (jobs[i].feedback)
-            slw_feedback_release(jobs[i].feedback);
+    return on_gpu && job->feedback ? slw_device_residual_check(job->feedback, executor->device) : SLW_OK;
 }
 
 /* Reports on the empty jobs, releases them, and gives the number of the rest. */
@@ -66,7 +47,7 @@ static size_t drop_empty(slw_job *jobs, size_t count)
             jobs[kept++] = *job;
         } else {
             slw_choice_report(&job->choice, 0, job->report);
-            release_feedback(job, 1);
+            slw_jobs_release(job, 1);
         }
     }
     return kept;
@@ -75,7 +56,7 @@ static size_t drop_empty(slw_job *jobs, size_t count)
 static slw_status check_capture(const slw_job *leader, bool has_request, unsigned long long *capture)
 {
     *capture = 0;
-    if (!leader->is_bounced)
+    if (!leader->via_device)
         SLW_TRY(slw_cuda_capture_of(leader->stream, capture));
     if (*capture && leader->shape.memory == SLW_MEMORY_STAGED)
         return slw_fail(SLW_ERR_ARG, "the communicator stages its messages through the host, so its calls "
@@ -89,26 +70,26 @@ static slw_status check_capture(const slw_job *leader, bool has_request, unsigne
 static slw_status submit_to_nccl(slw_executor *executor, slw_job *jobs, size_t *count, uint32_t sequence,
                                  slw_request **request)
 {
-    slw_timeline *timeline = &executor->timeline;
+    slw_tracker *tracker = &executor->tracker;
     const slw_job *leader = slw_jobs_leader(jobs, *count);
     unsigned long long capture;
     SLW_TRY(check_capture(leader, request != NULL, &capture));
     for (size_t i = 0; i < *count && request; i++)
-        if (jobs[i].is_bounced && jobs[i].shape.collective == SLW_SENDRECV)
+        if (jobs[i].via_device && jobs[i].shape.collective == SLW_SENDRECV)
             return slw_fail(SLW_ERR_ARG, "over NCCL alone, calls on host buffers block, so a send or receive "
                                          "has no request; put an exchange in a group");
-    SLW_TRY(slw_timeline_fail(timeline, slw_fabric_check(&executor->fabric)));
+    SLW_TRY(slw_tracker_fail(tracker, slw_nccl_check(&executor->nccl)));
     if (executor->checks && !capture)
-        SLW_TRY(slw_timeline_fail(timeline, slw_executor_check(executor, jobs, *count, sequence)));
+        SLW_TRY(slw_tracker_fail(tracker, slw_executor_check(executor, jobs, *count, sequence)));
 
     *count = drop_empty(jobs, *count);
     if (*count == 0)
         return SLW_OK;
-    if (jobs->is_bounced)
-        return slw_executor_bounce(executor, jobs, *count);
+    if (jobs->via_device)
+        return slw_executor_run_from_host(executor, jobs, *count);
     SLW_TRY(slw_executor_run(executor, jobs, *count, jobs->stream, capture));
-    return request ? slw_timeline_fail(
-                         timeline, slw_queue_lend_request(&executor->comm->queue, timeline->issued, request))
+    return request ? slw_tracker_fail(
+                         tracker, slw_services.lend_request(executor->host->queue, tracker->issued, request))
                    : SLW_OK;
 }
 
@@ -116,15 +97,15 @@ static slw_status submit_here(slw_executor *executor, slw_job *jobs, size_t coun
                               slw_request **request)
 {
     const slw_job *leader = slw_jobs_leader(jobs, count);
-    slw_queue *queue = &executor->comm->queue;
+    slw_queue *queue = executor->host->queue;
     if (leader->shape.memory == SLW_MEMORY_HOST)
-        return slw_queue_submit(queue, jobs, drop_empty(jobs, count), sequence, request);
+        return slw_services.submit(queue, jobs, drop_empty(jobs, count), sequence, request);
     bool is_staged = leader->shape.memory == SLW_MEMORY_STAGED;
     slw_status status = is_staged ? check_capture(leader, false, &(unsigned long long){0})
                                   : submit_to_nccl(executor, jobs, &count, sequence, request);
     if (is_staged && status == SLW_OK)
-        return slw_queue_submit(queue, jobs, count, sequence, request);
-    release_feedback(jobs, count);
+        return slw_services.submit(queue, jobs, count, sequence, request);
+    slw_jobs_release(jobs, count);
     return status;
 }
 
@@ -134,7 +115,7 @@ static slw_status submit(void *context, slw_job *jobs, size_t count, uint32_t se
     int previous;
     slw_status status = slw_cuda_enter(executor->device, &previous);
     if (status != SLW_OK) {
-        release_feedback(jobs, count);
+        slw_jobs_release(jobs, count);
         return status;
     }
     status = submit_here(executor, jobs, count, sequence, request);
@@ -145,7 +126,7 @@ static slw_status submit(void *context, slw_job *jobs, size_t count, uint32_t se
 static slw_status poll_ticket(void *context, uint64_t ticket, bool waits, bool *done)
 {
     slw_executor *executor = context;
-    SLW_RETURN_ON_DEVICE(executor->device, slw_timeline_poll(&executor->timeline, ticket, waits, done));
+    SLW_RETURN_ON_DEVICE(executor->device, slw_tracker_poll(&executor->tracker, ticket, waits, done));
 }
 
 static slw_status probe(void *context, double seconds, slw_profile *profile)
@@ -154,13 +135,13 @@ static slw_status probe(void *context, double seconds, slw_profile *profile)
     SLW_RETURN_ON_DEVICE(executor->device, slw_executor_probe(executor, seconds, profile));
 }
 
-static void destroy(void *context)
+static void destroy(void *context, bool failed)
 {
     slw_executor *executor = context;
     int previous = executor->device;
     slw_cuda_enter(executor->device, &previous);
-    bool is_idle = slw_timeline_close(&executor->timeline);
-    slw_fabric_close(&executor->fabric, executor->comm && executor->comm->queue.failure != SLW_OK);
+    bool is_idle = slw_tracker_close(&executor->tracker);
+    slw_nccl_close(&executor->nccl, failed);
     unsigned abandoned = slw_stagings_free(executor->stagings) ? SLW_PINNED : 0;
     slw_pool_free(&executor->pool, is_idle ? abandoned : SLW_PINNED | SLW_ON_DEVICE);
 
@@ -169,10 +150,14 @@ static void destroy(void *context)
         if (streams[i])
             cudaStreamDestroy(streams[i]);
     slw_cuda_destroy_event(executor->handover);
-    slw_executor_free_slots(executor);
+    for (size_t i = 0; i < executor->arrivals.count; i++)
+        slw_cuda_destroy_event(SLW_ITEMS(executor->arrivals, cudaEvent_t)[i]);
+    slw_buffer_free(&executor->arrivals.buffer);
+    slw_window_free(&executor->window);
+    slw_window_free(&executor->pairs);
     slw_workspace_free(&executor->work);
     slw_buffer_free(&executor->jobs);
-    slw_buffer_free(&executor->bounced_jobs);
+    slw_buffer_free(&executor->copied_jobs);
     slw_buffer_free(&executor->calls.buffer);
     slw_cuda_leave(executor->device, previous);
     free(executor);
@@ -188,7 +173,7 @@ static slw_status open_executor(slw_executor *executor)
     SLW_TRY(slw_cuda_make_stream(&executor->side_stream));
     SLW_TRY(slw_cuda_make_stream(&executor->captured_side_stream));
     SLW_TRY(slw_cuda_make_event(&executor->handover));
-    SLW_TRY(slw_timeline_open(&executor->timeline, &executor->fabric, &executor->pool));
+    SLW_TRY(slw_tracker_open(&executor->tracker, executor->host, &executor->nccl, &executor->pool));
     /* So that a captured call never lacks an area that it would leave empty. */
     slw_area *areas[] = {&executor->work.arenas, &executor->work.scratch, &executor->work.undo,
                          &executor->realigned};
@@ -197,16 +182,17 @@ static slw_status open_executor(slw_executor *executor)
     return SLW_OK;
 }
 
-slw_status slw_executor_create(slw_memory memory, slw_device *device)
+slw_status slw_executor_create(const slw_host *host, slw_memory memory, slw_device *device)
 {
-    slw_executor *executor = calloc(1, sizeof *executor);
+    slw_executor *executor = malloc(sizeof *executor);
     if (!executor)
         return slw_fail(SLW_ERR_MEMORY, "cannot allocate a communicator");
+    *executor = (slw_executor){.host = host, .memory = memory};
     slw_status status = open_executor(executor);
     if (status != SLW_OK)
-        destroy(executor);
+        destroy(executor, false);
     else
-        *device = (slw_device){executor,    memory, &slw_cuda_stager, connect_fabric, locate, submit,
-                               poll_ticket, probe,  destroy};
+        *device =
+            (slw_device){executor, memory, &slw_cuda_stager, locate, submit, poll_ticket, probe, destroy};
     return status;
 }

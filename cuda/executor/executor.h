@@ -2,19 +2,21 @@
 #ifndef SLW_CUDA_EXECUTOR_EXECUTOR_H
 #define SLW_CUDA_EXECUTOR_EXECUTOR_H
 
-#include "comm/comm.h"
+#include "comm/device.h"
+#include "comm/plan/pipeline.h"
+#include "core/error.h"
 #include "cuda/executor/machine.h"
-#include "cuda/executor/timeline.h"
+#include "cuda/executor/tracker.h"
 #include "cuda/executor/workspace.h"
 
 typedef struct slw_executor {
-    slw_comm *comm;
+    const slw_host *host;
+    slw_memory memory; /* Of its calls. */
     int device;
-    slw_fabric fabric;
-    const slw_unique_id *id; /* Set until the fabric is made from it. */
-    bool checks;             /* SLW_CHECK. */
+    slw_nccl nccl;
+    bool checks; /* SLW_CHECK. */
     slw_pool pool;
-    slw_timeline timeline;
+    slw_tracker tracker;
     cudaStream_t own_stream; /* For work that has no stream, or one that NCCL cannot take. */
 
     /* run.c. A stream that has joined a capture stays in it to its end, so captures have their own. */
@@ -22,12 +24,14 @@ typedef struct slw_executor {
     cudaEvent_t handover;
     slw_workspace work;
     slw_buffer jobs;
-    slw_array slots;
-    slw_array calls; /* The next NCCL group. */
+    slw_window window;
+    slw_array arrivals; /* For each batch in flight, an event for the messages of its latest stage. */
+    slw_window pairs;   /* Only its plans are used: one for each send or receive. */
+    slw_array calls;    /* The next NCCL group. */
 
-    slw_area realigned;             /* native.c */
-    slw_area bounce, pinned_bounce; /* bounce.c and check.c */
-    slw_buffer bounced_jobs;
+    slw_area realigned;                /* native.c */
+    slw_area device_copy, pinned_copy; /* host_buffers.c and check.c */
+    slw_buffer copied_jobs;
     slw_staging *stagings; /* staged.c */
 } slw_executor;
 
@@ -42,19 +46,18 @@ static inline size_t slw_job_recv_bytes(const slw_job *job, int ranks)
     return job->recv ? slw_shape_recv_count(&job->shape, ranks) * slw_dtype_size(job->shape.dtype) : 0;
 }
 
-/* Makes an executor on the current GPU, as `device->context`. Without a fabric, it can only stage. */
-slw_status slw_executor_create(slw_memory memory, slw_device *device);
+/* Makes an executor on the current GPU, as `device->context`. Without NCCL, it can only stage. */
+slw_status slw_executor_create(const slw_host *host, slw_memory memory, slw_device *device);
 
 /* Enqueues jobs over NCCL. Unless this gives SLW_ERR_ARG, a failure fails the communicator. */
 slw_status slw_executor_run(slw_executor *executor, slw_job *jobs, size_t job_count, cudaStream_t stream,
                             unsigned long long capture);
-void slw_executor_free_slots(slw_executor *executor);
 
 /* The same for jobs on host buffers, which pass through the GPU. Waits for them. */
-slw_status slw_executor_bounce(slw_executor *executor, slw_job *jobs, size_t job_count);
+slw_status slw_executor_run_from_host(slw_executor *executor, slw_job *jobs, size_t job_count);
 
-/* Makes room for `size` bytes in `bounce` and `pinned_bounce`. */
-slw_status slw_executor_reserve_bounce(slw_executor *executor, size_t size);
+/* Makes room for `size` bytes in `device_copy` and `pinned_copy`. */
+slw_status slw_executor_reserve_copies(slw_executor *executor, size_t size);
 
 /* Gives SLW_ERR_MISMATCH unless the peers have been given the same jobs. Waits for them. */
 slw_status slw_executor_check(slw_executor *executor, const slw_job *jobs, size_t job_count,
@@ -63,7 +66,7 @@ slw_status slw_executor_check(slw_executor *executor, const slw_job *jobs, size_
 slw_status slw_executor_probe(slw_executor *executor, double seconds, slw_profile *profile);
 
 /* Adds to the next NCCL group, and launches that. */
-slw_status slw_executor_post(slw_executor *executor, slw_fabric_call call);
+slw_status slw_executor_post(slw_executor *executor, slw_nccl_call call);
 slw_status slw_executor_flush(slw_executor *executor, cudaStream_t stream);
 
 /* Jobs that NCCL's own calls carry out. Each may need room in `realigned`, which is `spare` in the others. */

@@ -6,8 +6,8 @@
 #include "codec/envelope.h"
 #include "codec/frame.h"
 #include "core/util.h"
+#include "cuda/executor/device_residual.h"
 #include "cuda/executor/machine.h"
-#include "cuda/executor/mirror.h"
 #include "cuda/kernels/combine.h"
 
 /* Calls hold their device's lock until their work is complete. */
@@ -46,15 +46,6 @@ static slw_status reserve(struct workspace *workspace, size_t size)
     return SLW_OK;
 }
 
-/* A frame cannot fail halfway, so the residual is saved only for a rollback. */
-static slw_status begin_feedback(slw_feedback *feedback, cudaStream_t stream)
-{
-    slw_mirror_note_call(feedback);
-    const slw_mirror *mirror = slw_mirror_of(feedback);
-    slw_move begin = slw_mirror_begin(mirror, mirror->values);
-    return slw_cuda_move(&begin, mirror->previous || feedback->keep != 1, NULL, stream);
-}
-
 static slw_status run(transfer *t, int device)
 {
     bool capturing;
@@ -62,8 +53,11 @@ static slw_status run(transfer *t, int device)
     if (capturing)
         return slw_fail(SLW_ERR_ARG, "a frame is in host memory, so its call cannot be captured in a graph");
     if (t->feedback) {
-        SLW_TRY(slw_mirror_attach(t->feedback, device));
-        t->job.residual = slw_mirror_of(t->feedback)->values;
+        SLW_TRY(slw_device_residual_attach(t->feedback, device));
+        const slw_device_residual *residual = slw_device_residual_of(t->feedback);
+        t->job.residual = residual->values;
+        t->job.saved = residual->previous;
+        t->job.keep = residual->keep;
     }
     t->job.terms = &t->term;
     size_t offset = slw_round_up(t->payload_size, SLW_CUDA_ALIGNMENT),
@@ -80,7 +74,7 @@ static slw_status run(transfer *t, int device)
         t->job.output = payload;
     }
     if (t->feedback)
-        SLW_TRY(begin_feedback(t->feedback, t->stream));
+        slw_feedback_commit(t->feedback);
     SLW_TRY(slw_cuda_combine(&t->job, 1, payload + offset, scratch, t->stream));
     if (t->payload_out)
         SLW_TRY_CUDA(

@@ -22,15 +22,8 @@ __global__ void __launch_bounds__(THREADS) move(const __grid_constant__ Moves mo
         return;
     const slw_move &item = moves.items[blockIdx.y];
     float4 *to = static_cast<float4 *>(item.to), *from = static_cast<float4 *>(item.from);
-    float keep = item.keep ? *item.keep : 1;
-    for (size_t i = blockIdx.x * THREADS + threadIdx.x; i < item.size / sizeof *to;
-         i += gridDim.x * THREADS) {
-        float4 v = from[i];
-        to[i] = v;
-        if (keep != 1)
-            from[i] = {__fmul_rn(v.x, keep), __fmul_rn(v.y, keep), __fmul_rn(v.z, keep),
-                       __fmul_rn(v.w, keep)};
-    }
+    for (size_t i = blockIdx.x * THREADS + threadIdx.x; i < item.size / sizeof *to; i += gridDim.x * THREADS)
+        to[i] = from[i];
 }
 
 } // namespace

@@ -12,7 +12,6 @@ SLW_BEGIN_DECLS
 typedef struct slw_move {
     void *to, *from;
     size_t size;
-    const float *keep; /* NULL, or on the device: what to multiply the floats at `from` by, once copied. */
 } slw_move;
 
 /* If there is a `condition`, on the device, the moves happen only if it is not 0 when their turn comes. */

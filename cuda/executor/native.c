@@ -32,9 +32,9 @@ size_t slw_native_spare_size(const slw_job *job, int ranks)
 
 static slw_status post_alltoall(slw_executor *executor, const char *send, char *recv, size_t size)
 {
-    for (int peer = 0; peer < executor->fabric.ranks; peer++, send += size, recv += size) {
-        SLW_TRY(slw_executor_post(executor, slw_fabric_send(send, size, peer)));
-        SLW_TRY(slw_executor_post(executor, slw_fabric_recv(recv, size, peer)));
+    for (int peer = 0; peer < executor->nccl.ranks; peer++, send += size, recv += size) {
+        SLW_TRY(slw_executor_post(executor, slw_nccl_send(send, size, peer)));
+        SLW_TRY(slw_executor_post(executor, slw_nccl_recv(recv, size, peer)));
     }
     return SLW_OK;
 }
@@ -42,36 +42,36 @@ static slw_status post_alltoall(slw_executor *executor, const char *send, char *
 slw_status slw_native_post(slw_executor *executor, const slw_job *job, char *spare, cudaStream_t stream)
 {
     const slw_shape *shape = &job->shape;
-    int ranks = executor->fabric.ranks;
+    int ranks = executor->nccl.ranks;
     const void *send = send_copy_size(job, ranks) ? spare : job->send;
     void *recv = recv_copy_size(job, ranks) ? spare + recv_copy_offset(job, ranks) : job->recv;
     SLW_TRY(slw_cuda_copy(spare, job->send, send_copy_size(job, ranks), stream));
 
     size_t size = shape->count * slw_dtype_size(shape->dtype);
-    slw_fabric_call call = {.send = send, .recv = recv, .count = size, .dtype = SLW_UINT8};
+    slw_nccl_call call = {.send = send, .recv = recv, .count = size, .dtype = SLW_UINT8};
     switch (shape->collective) {
     case SLW_ALLREDUCE:
     case SLW_REDUCE_SCATTER:
-        call = (slw_fabric_call){shape->collective == SLW_ALLREDUCE ? SLW_FABRIC_ALLREDUCE
-                                                                    : SLW_FABRIC_REDUCE_SCATTER,
-                                 send,
-                                 recv,
-                                 shape->count,
-                                 shape->dtype,
-                                 .op = shape->op};
+        call =
+            (slw_nccl_call){shape->collective == SLW_ALLREDUCE ? SLW_NCCL_ALLREDUCE : SLW_NCCL_REDUCE_SCATTER,
+                            send,
+                            recv,
+                            shape->count,
+                            shape->dtype,
+                            .op = shape->op};
         break;
     case SLW_ALLGATHER:
-        call.kind = SLW_FABRIC_ALLGATHER;
+        call.kind = SLW_NCCL_ALLGATHER;
         break;
     case SLW_ALLTOALL:
         return post_alltoall(executor, send, recv, size);
     case SLW_BROADCAST:
-        call.kind = SLW_FABRIC_BROADCAST;
+        call.kind = SLW_NCCL_BROADCAST;
         call.send = send ? send : recv;
         call.peer = shape->root;
         break;
     case SLW_SENDRECV:
-        call = send ? slw_fabric_send(send, size, shape->target) : slw_fabric_recv(recv, size, shape->root);
+        call = send ? slw_nccl_send(send, size, shape->target) : slw_nccl_recv(recv, size, shape->root);
     }
     return slw_executor_post(executor, call);
 }

@@ -30,9 +30,9 @@ static slw_status cross_bus(struct probe *probe, cudaStream_t stream)
 
 static slw_status pass_on(struct probe *probe, cudaStream_t stream)
 {
-    slw_fabric_call calls[] = {slw_fabric_send(probe->input.data, probe->size, probe->next),
-                               slw_fabric_recv(probe->output.data, probe->size, probe->previous)};
-    return slw_fabric_launch(&probe->executor->fabric, calls, probe->next < 0 ? 0 : 2, stream);
+    slw_nccl_call calls[] = {slw_nccl_send(probe->input.data, probe->size, probe->next),
+                             slw_nccl_recv(probe->output.data, probe->size, probe->previous)};
+    return slw_nccl_launch(&probe->executor->nccl, calls, probe->next < 0 ? 0 : 2, stream);
 }
 
 static slw_status combine(struct probe *probe, cudaStream_t stream)
@@ -52,10 +52,10 @@ static slw_status time_repeats(struct probe *probe, enqueuer *enqueue, size_t re
     slw_executor *executor = probe->executor;
     double start = slw_now();
     for (size_t i = 0; i < repeats; i++)
-        SLW_TRY(slw_timeline_fail(&executor->timeline, enqueue(probe, executor->own_stream)));
-    SLW_TRY(slw_timeline_synchronize(&executor->timeline, executor->own_stream));
+        SLW_TRY(slw_tracker_fail(&executor->tracker, enqueue(probe, executor->own_stream)));
+    SLW_TRY(slw_tracker_synchronize(&executor->tracker, executor->own_stream));
     *seconds = fmax(slw_now() - start, 1e-9);
-    return slw_allreduce(seconds, seconds, 1, SLW_FLOAT64, SLW_MAX, executor->comm, NULL);
+    return slw_allreduce(seconds, seconds, 1, SLW_FLOAT64, SLW_MAX, executor->host->comm, NULL);
 }
 
 /* The first run loads kernels and connects ranks, so it does not count. */
@@ -85,7 +85,8 @@ static slw_status find_size(struct probe *probe, enqueuer *enqueue, double budge
 {
     for (probe->size = TINY;; probe->size = slw_max(4 * probe->size, SMALLEST)) {
         double seconds;
-        SLW_TRY(slw_comm_share_status(probe->executor->comm, reserve_here(probe, enqueue == cross_bus)));
+        SLW_TRY(
+            slw_comm_share_status(probe->executor->host->comm, reserve_here(probe, enqueue == cross_bus)));
         SLW_TRY(time_work(probe, enqueue, probe->size == TINY ? budget / 4 : 0, &seconds));
         if (probe->size == TINY)
             *least = seconds;
@@ -114,10 +115,10 @@ static slw_status time_link(struct probe *probe, enqueuer *enqueue, double budge
 
 static slw_status time_nccl(struct probe *probe, double budget, slw_profile *profile)
 {
-    const slw_comm *comm = probe->executor->comm;
-    const slw_layout *layout = &comm->layout;
-    int nodes = layout->nodes, node = layout->node_of[comm->transport.rank];
-    int size = slw_node_size(layout, node), local = layout->local_of[comm->transport.rank];
+    const slw_layout *layout = probe->executor->host->layout;
+    int self = probe->executor->nccl.rank;
+    int nodes = layout->nodes, node = layout->node_of[self];
+    int size = slw_node_size(layout, node), local = layout->local_of[self];
     if (nodes < layout->ranks) {
         probe->next = size > 1 ? slw_node_member(layout, node, (local + 1) % size) : -1;
         probe->previous = slw_node_member(layout, node, (local + size - 1) % size);
@@ -173,9 +174,9 @@ static slw_status time_kernels(struct probe *probe, double budget, slw_processor
 static slw_status time_all(struct probe *probe, double seconds, slw_profile *profile)
 {
     slw_executor *executor = probe->executor;
-    SLW_TRY(slw_timeline_synchronize(&executor->timeline, executor->own_stream));
+    SLW_TRY(slw_tracker_synchronize(&executor->tracker, executor->own_stream));
     SLW_TRY(time_link(probe, cross_bus, 0.15 * seconds, 1, &profile->links[SLW_LINK_HOST_DEVICE]));
-    if (executor->comm->device.memory == SLW_MEMORY_DEVICE)
+    if (executor->memory == SLW_MEMORY_DEVICE)
         SLW_TRY(time_nccl(probe, 0.3 * seconds, profile));
     return time_kernels(probe, 0.25 * seconds, &profile->gpu);
 }
@@ -184,6 +185,6 @@ slw_status slw_executor_probe(slw_executor *executor, double seconds, slw_profil
 {
     struct probe probe = {.executor = executor};
     slw_status status = time_all(&probe, seconds, profile);
-    slw_pool_free(&probe.pool, executor->timeline.has_failed ? SLW_ON_DEVICE | SLW_PINNED : 0);
+    slw_pool_free(&probe.pool, executor->tracker.has_failed ? SLW_ON_DEVICE | SLW_PINNED : 0);
     return status;
 }

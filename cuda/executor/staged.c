@@ -45,7 +45,7 @@ static slw_status begin_residuals(slw_staging *staging, slw_job *jobs, size_t jo
     staging->stream = slw_jobs_leader(jobs, job_count)->stream;
     SLW_TRY(slw_workspace_adopt_residuals(&staging->work, jobs, job_count));
     staging->is_unfinished = true;
-    return slw_workspace_save_residuals(&staging->work, staging->stream);
+    return slw_workspace_begin(&staging->work, staging->stream);
 }
 
 static slw_status begin(void *context, slw_staging **staging, slw_job *jobs, size_t job_count)
@@ -60,7 +60,7 @@ static void end(slw_staging *staging, bool succeeded)
     staging->is_unfinished = !succeeded;
     if (succeeded || slw_cuda_enter(staging->work.device, &previous) != SLW_OK)
         return;
-    slw_workspace_restore_residuals(&staging->work, NULL, staging->stream);
+    slw_workspace_undo(&staging->work, staging->stream);
     slw_cuda_leave(staging->work.device, previous);
 }
 

@@ -1,7 +1,9 @@
 #include "cuda/executor/workspace.h"
 
 #include "core/error.h"
-#include "cuda/executor/mirror.h"
+#include "core/util.h"
+#include "cuda/executor/device_residual.h"
+#include "cuda/executor/machine.h"
 #include "cuda/kernels/combine.h"
 
 static slw_status add_move(slw_array *moves, slw_move move)
@@ -35,8 +37,7 @@ slw_status slw_workspace_add(slw_workspace *work, const slw_plan *plan, int stag
     for (size_t i = 0; i < plan->copies.count; i++) {
         const slw_copy *copy = SLW_ITEMS(plan->copies, slw_copy) + i;
         if (copy->stage == stage)
-            SLW_TRY(
-                add_move(&work->copies, (slw_move){arena + copy->to, arena + copy->from, copy->size, NULL}));
+            SLW_TRY(add_move(&work->copies, (slw_move){arena + copy->to, arena + copy->from, copy->size}));
     }
     return SLW_OK;
 }
@@ -65,67 +66,74 @@ slw_status slw_workspace_launch(slw_workspace *work, cudaStream_t stream)
     const slw_combination *batch = SLW_ITEMS(work->combinations, slw_combination);
     SLW_TRY(slw_pool_reserve(work->pool, &work->scratch, slw_cuda_combine_scratch_size(batch, count),
                              SLW_ON_DEVICE));
+    /* Noting a change must not fail once it is made. */
+    size_t noted = work->changes.count * sizeof(slw_change);
+    SLW_TRY(slw_buffer_reserve(&work->changes.buffer, noted + count * sizeof(slw_change), noted));
     SLW_TRY(slw_cuda_combine(batch, count, work->scratch.data, work->scratch.capacity, stream));
+    for (size_t i = 0; i < count; i++)
+        if (batch[i].residual)
+            SLW_TRY(slw_change_note(&work->changes, &batch[i]));
     return slw_cuda_move(SLW_ITEMS(work->copies, slw_move), copies, NULL, stream);
 }
 
 static size_t undo_size(const slw_job *job)
 {
-    const slw_mirror *mirror = slw_mirror_of(job->feedback);
-    return mirror && !mirror->previous && !slw_choice_is_exact(&job->choice) ? mirror->size : 0;
+    const slw_device_residual *residual = slw_device_residual_of(job->feedback);
+    return residual && !residual->previous && !slw_choice_is_exact(&job->choice) ? residual->size : 0;
 }
 
 slw_status slw_workspace_adopt_residuals(slw_workspace *work, slw_job *jobs, size_t job_count)
 {
     size_t size = 0;
-    work->saves.count = 0;
+    work->changes.count = work->restores.count = work->resets.count = work->skips.count = 0;
     for (slw_job *job = jobs; job < jobs + job_count; job++) {
         if (!job->feedback || job->shape.count == 0)
             continue;
-        if (!slw_mirror_of(job->feedback))
+        if (!slw_device_residual_of(job->feedback))
             SLW_TRY(slw_pool_check(work->pool));
-        SLW_TRY(slw_mirror_attach(job->feedback, work->device));
+        SLW_TRY(slw_device_residual_attach(job->feedback, work->device));
         size += undo_size(job);
     }
     SLW_TRY(slw_pool_reserve(work->pool, &work->undo, size, SLW_ON_DEVICE));
 
     char *undo = work->undo.data;
     for (slw_job *job = jobs; job < jobs + job_count; undo += undo_size(job++)) {
-        slw_mirror *mirror = slw_mirror_of(job->feedback);
-        if (mirror) {
-            mirror->is_captured |= work->pool->is_frozen;
-            slw_mirror_note_call(job->feedback);
-        }
-        if (mirror && !slw_choice_is_exact(&job->choice)) {
-            job->residual = mirror->values;
-            SLW_TRY(add_move(&work->saves, slw_mirror_begin(mirror, undo)));
-        } else if (mirror && mirror->previous) {
-            /* Rolling back an exact call must change nothing. */
-            SLW_TRY(add_move(&work->saves, (slw_move){mirror->previous, mirror->values, mirror->size, NULL}));
+        slw_device_residual *residual = slw_device_residual_of(job->feedback);
+        if (!residual)
+            continue;
+        residual->is_captured |= work->pool->is_frozen;
+        slw_feedback_commit(job->feedback);
+        if (residual->previous)
+            SLW_TRY(add_move(slw_job_has_residual(job) ? &work->resets : &work->skips,
+                             (slw_move){residual->previous, residual->values, residual->size}));
+        if (slw_job_has_residual(job)) {
+            job->residual = residual->values;
+            job->saved = residual->previous ? residual->previous : (float *)undo;
+            job->keep = residual->keep;
+            SLW_TRY(add_move(&work->restores, (slw_move){job->residual, job->saved, residual->size}));
         }
     }
     return SLW_OK;
 }
 
-slw_status slw_workspace_save_residuals(const slw_workspace *work, cudaStream_t stream)
+slw_status slw_workspace_begin(const slw_workspace *work, cudaStream_t stream)
 {
-    return slw_cuda_move(SLW_ITEMS(work->saves, slw_move), work->saves.count, NULL, stream);
+    return slw_cuda_move(SLW_ITEMS(work->skips, slw_move), work->skips.count, NULL, stream);
 }
 
-slw_status slw_workspace_restore_residuals(slw_workspace *work, const int *condition, cudaStream_t stream)
+slw_status slw_workspace_undo(const slw_workspace *work, cudaStream_t stream)
 {
-    slw_move *moves = SLW_ITEMS(work->saves, slw_move);
-    size_t count = work->saves.count;
-    for (size_t i = 0; i < count; i++)
-        moves[i] = (slw_move){.to = moves[i].from, .from = moves[i].to, .size = moves[i].size};
-    work->saves.count = 0;
-    return slw_cuda_move(moves, count, condition, stream);
+    for (size_t i = 0; i < work->changes.count; i++) {
+        const slw_change *change = SLW_ITEMS(work->changes, slw_change) + i;
+        SLW_TRY(slw_cuda_copy(change->residual, change->saved, change->size, stream));
+    }
+    return slw_cuda_move(SLW_ITEMS(work->resets, slw_move), work->resets.count, NULL, stream);
 }
 
 void slw_workspace_free(slw_workspace *work)
 {
-    slw_buffer_free(&work->combinations.buffer);
-    slw_buffer_free(&work->terms.buffer);
-    slw_buffer_free(&work->copies.buffer);
-    slw_buffer_free(&work->saves.buffer);
+    slw_array *lists[] = {&work->combinations, &work->terms,  &work->copies, &work->changes,
+                          &work->restores,     &work->resets, &work->skips};
+    for (size_t i = 0; i < SLW_COUNT_OF(lists); i++)
+        slw_buffer_free(&lists[i]->buffer);
 }

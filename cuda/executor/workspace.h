@@ -13,7 +13,10 @@ typedef struct slw_workspace {
     int device;
     slw_area arenas, scratch, undo;
     slw_array combinations, terms, copies; /* What has been added since the last launch. */
-    slw_array saves;
+    slw_array changes;  /* The parts of residuals that this call's launches have saved and changed. */
+    slw_array restores; /* For each residual, the move that undoes the whole call. */
+    slw_array resets;   /* For each that has a `previous`, the move that leaves nothing to roll back. */
+    slw_array skips;    /* Those of the exact jobs, which save nothing. */
 } slw_workspace;
 
 /* Adds a stage's steps and copies to the next launch. */
@@ -23,14 +26,14 @@ slw_status slw_workspace_add(slw_workspace *work, const slw_plan *plan, int stag
 size_t slw_workspace_rehearse(slw_workspace *work);
 slw_status slw_workspace_launch(slw_workspace *work, cudaStream_t stream);
 
-/* Moves the jobs' residuals to the device, makes room to undo the call, and sets each job's `residual`. */
+/* Moves the jobs' residuals to the device, makes room to undo the call, and lends them to the jobs. */
 slw_status slw_workspace_adopt_residuals(slw_workspace *work, slw_job *jobs, size_t job_count);
 
-/* Saves those residuals, and decays them. */
-slw_status slw_workspace_save_residuals(const slw_workspace *work, cudaStream_t stream);
+/* Comes before the call's first launch. */
+slw_status slw_workspace_begin(const slw_workspace *work, cudaStream_t stream);
 
-/* Brings back what was saved. `condition` is as in slw_cuda_move(). */
-slw_status slw_workspace_restore_residuals(slw_workspace *work, const int *condition, cudaStream_t stream);
+/* Undoes a call that failed before all of its work was launched. */
+slw_status slw_workspace_undo(const slw_workspace *work, cudaStream_t stream);
 
 void slw_workspace_free(slw_workspace *work);
 

@@ -21,7 +21,7 @@ static needs measure(const slw_combination *batch, size_t count)
 {
     needs found = {0};
     slw_cuda_describe(&found.totals, batch, count);
-    found.jobs = found.totals.job_count * sizeof(slw_job);
+    found.jobs = found.totals.job_count * sizeof(slw_kernel_job);
     found.table = slw_round_up(found.jobs + found.totals.terms_at, 16);
     found.fits_in_launch = found.table <= SLW_SMALL_PAGE;
     for (int stage = 0; stage < SLW_STAGES; stage++)
@@ -118,7 +118,7 @@ static cudaError_t enqueue(const slw_combination *batch, size_t count, const nee
     slw_cuda_describe(&jobs, batch, count);
     slw_cuda_describe(&terms, batch, count);
 
-    slw_launch launch = {.table = (const slw_job *)scratch, .job_count = (uint32_t)totals->job_count};
+    slw_launch launch = {.table = (const slw_kernel_job *)scratch, .job_count = (uint32_t)totals->job_count};
     if (needed->fits_in_launch)
         return slw_cuda_launch_dense_page(&up.page.start, launch.job_count,
                                           (uint32_t)totals->blocks[SLW_STAGE_DENSE], stream);

@@ -22,7 +22,7 @@ template <typename F> SLW_DEVICE Values decode_codes(const Codes<F> &codes, floa
 }
 
 /* The values section of one span of a top-k payload. */
-SLW_DEVICE slw_array kept_array(const slw_sparse &sparse, uint64_t span)
+SLW_DEVICE slw_dense_view kept_array(const slw_sparse &sparse, uint64_t span)
 {
     static_assert(SLW_KEPT_BLOCK == 1 << 8);
     uint8_t *payload = sparse.payload + span * sparse.full.size;
@@ -30,21 +30,21 @@ SLW_DEVICE slw_array kept_array(const slw_sparse &sparse, uint64_t span)
 }
 
 /* Where the code at `offset` in a block starts, in bits. Each block starts on a new byte. */
-SLW_DEVICE uint64_t code_bit(const slw_array &array, int bits, uint64_t block, uint64_t offset)
+SLW_DEVICE uint64_t code_bit(const slw_dense_view &array, int bits, uint64_t block, uint64_t offset)
 {
     return block * ((array.block * bits + 7) & ~(uint64_t)7) + offset * bits;
 }
 
 /* The kept values from `position` on, and which of the following positions they belong to. However damaged
  * the payload was, no more bits are set in a mask than its `end`. */
-SLW_DEVICE const float *find_kept(const slw_array &array, uint64_t position, uint64_t &mask)
+SLW_DEVICE const float *find_kept(const slw_dense_view &array, uint64_t position, uint64_t &mask)
 {
     slw_presence presence = ((const slw_presence *)array.data)[position / 64];
     mask = presence.mask >> position % 64;
     return (const float *)array.scales + (presence.end - __popcll(mask));
 }
 
-template <typename F> SLW_DEVICE float load_value_as(const slw_array &array, uint64_t position)
+template <typename F> SLW_DEVICE float load_value_as(const slw_dense_view &array, uint64_t position)
 {
     if constexpr (F::IS_SCALED) {
         uint64_t block = block_of(array, position);
@@ -59,7 +59,7 @@ template <typename F> SLW_DEVICE float load_value_as(const slw_array &array, uin
 }
 
 /* The slow way, which takes any form, block and alignment. */
-SLW_DEVICE float load_value(const slw_array &array, uint64_t position)
+SLW_DEVICE float load_value(const slw_dense_view &array, uint64_t position)
 {
     if (array.form == SLW_CODEC_FLOAT64)
         return __double2float_rn(__longlong_as_double(load_scalar<uint64_t>(array.data + 8 * position)));
@@ -75,14 +75,14 @@ SLW_DEVICE float load_value(const slw_array &array, uint64_t position)
     return value;
 }
 
-template <typename F> SLW_DEVICE Values load_whole_run(const slw_array &array, uint64_t position)
+template <typename F> SLW_DEVICE Values load_whole_run(const slw_dense_view &array, uint64_t position)
 {
     uint64_t at = F::BITS >= 8 ? position * (F::BITS / 8) : position * F::BITS / 8;
     float scale = F::IS_SCALED ? ((const float *)array.scales)[block_of(array, position)] : 1;
     return decode_codes<F>(load_words<F::BITS * SLW_RUN / 8>(array.data + at), scale);
 }
 
-SLW_DEVICE Values load_expanded_run(const slw_array &array, uint64_t position)
+SLW_DEVICE Values load_expanded_run(const slw_dense_view &array, uint64_t position)
 {
     uint64_t mask;
     const float *kept = find_kept(array, position, mask);
@@ -93,7 +93,7 @@ SLW_DEVICE Values load_expanded_run(const slw_array &array, uint64_t position)
 }
 
 /* Values beyond the run's count are 0. */
-SLW_DEVICE Values load_run(const slw_array &array, const Run &run)
+SLW_DEVICE Values load_run(const slw_dense_view &array, const Run &run)
 {
     Values values = {};
     /* Only a cast has no `scales`, and only its runs may start anywhere. */

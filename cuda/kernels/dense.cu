@@ -1,26 +1,27 @@
 /* The dense stage's kernels: two that take any job, and lean ones for the commonest. */
 #include "cuda/kernels/dense.cuh"
 
-SLW_KERNEL(3) dense_kernel(slw_launch launch)
+SLW_KERNEL(2) dense_kernel(slw_launch launch)
 {
     combine_dense(find_work(launch), launch.stage);
 }
 
-SLW_KERNEL(3)
+SLW_KERNEL(2)
 dense_page_kernel(const __grid_constant__ slw_small_page table, uint32_t job_count)
 {
-    combine_dense(find_work({(const slw_job *)table.words, job_count, SLW_STAGE_DENSE}), SLW_STAGE_DENSE);
+    combine_dense(find_work({(const slw_kernel_job *)table.words, job_count, SLW_STAGE_DENSE}),
+                  SLW_STAGE_DENSE);
 }
 
 /* A direct job turns one regular term into another form, with no arithmetic but error feedback, and with any
  * scales in blocks of the default length. */
 constexpr unsigned DIRECT_BLOCK_SHIFT = 8, DIRECT_BLOCK = 1 << DIRECT_BLOCK_SHIFT;
 
-static bool is_direct(const slw_job &job, const slw_job_term *terms, unsigned from, unsigned to)
+static bool is_direct(const slw_kernel_job &job, const slw_kernel_term *terms, unsigned from, unsigned to)
 {
     if (job.term_count != 1)
         return false;
-    const slw_job_term &term = terms[0];
+    const slw_kernel_term &term = terms[0];
     return job.divisor == 1 && term.weight == 1 && term.array.is_regular && term.array.form == from &&
            job.output.form == to &&
            (!is_scaled(from) || (term.array.block == DIRECT_BLOCK && !job.residual)) &&
@@ -32,17 +33,17 @@ template <unsigned FROM, unsigned TO>
 SLW_KERNEL(4)
 dense_direct_kernel(const __grid_constant__ slw_small_page table, uint32_t job_count)
 {
-    Work work = find_work({(const slw_job *)table.words, job_count, SLW_STAGE_DENSE});
-    slw_job job = work.job;
+    Work work = find_work({(const slw_kernel_job *)table.words, job_count, SLW_STAGE_DENSE});
+    slw_kernel_job job = work.job;
     job.term_count = 1;
     job.divisor = job.reciprocal = 1;
     job.residual = is_scaled(FROM) ? nullptr : job.residual;
     job.output.form = TO;
-    job.output.block = is_scaled(TO) ? DIRECT_BLOCK : unsigned{SLW_TILE};
+    job.output.block = is_scaled(TO) ? DIRECT_BLOCK : unsigned{SLW_KERNEL_TILE};
     job.lanes_shift = is_scaled(TO) ? DIRECT_BLOCK_SHIFT - RUN_SHIFT : BLOCK_SHIFT;
     job.tiles_per_block = 1;
-    const slw_array &input = work.terms->array;
-    slw_job_term term = {
+    const slw_dense_view &input = work.terms->array;
+    slw_kernel_term term = {
         {input.data, is_scaled(FROM) ? input.scales : nullptr, DIRECT_BLOCK, FROM, DIRECT_BLOCK_SHIFT, true},
         1,
         work.terms->is_input};
@@ -70,7 +71,7 @@ static const Direct directs[] = {BOTH_WAYS(FLOAT32, FP8),     BOTH_WAYS(FLOAT16,
 /* One that suits every job of the table, or NULL. */
 static page_kernel *find_direct_kernel(const slw_small_page &table, uint32_t job_count)
 {
-    const slw_job *jobs = (const slw_job *)table.words;
+    const slw_kernel_job *jobs = (const slw_kernel_job *)table.words;
     for (const Direct &direct : directs) {
         uint32_t suited = 0;
         while (suited < job_count &&

@@ -6,16 +6,16 @@
 
 SLW_DEVICE Place place_of(const Work &work)
 {
-    const slw_job &job = work.job;
+    const slw_kernel_job &job = work.job;
     if (job.tiles_per_block > 1)
         return {work.tile / job.tiles_per_block,
-                (uint64_t)(work.tile % job.tiles_per_block) * SLW_TILE + threadIdx.x * SLW_RUN};
+                (uint64_t)(work.tile % job.tiles_per_block) * SLW_KERNEL_TILE + threadIdx.x * SLW_RUN};
     uint64_t thread = (uint64_t)work.tile * SLW_THREADS + threadIdx.x;
     return {thread >> job.lanes_shift, (threadIdx.x & ((1u << job.lanes_shift) - 1)) * SLW_RUN};
 }
 
 /* In the stages before the last, adds this tile to the measure of its block, and gives nothing. */
-SLW_DEVICE float find_scale(const slw_job &job, slw_stage stage, const Values &values, uint64_t block,
+SLW_DEVICE float find_scale(const slw_kernel_job &job, slw_stage stage, const Values &values, uint64_t block,
                             uint64_t count)
 {
     bool is_long = job.tiles_per_block > 1;
@@ -49,7 +49,7 @@ struct Share {
 
 SLW_DEVICE Share share_of(const Work &work)
 {
-    const slw_array &output = work.job.output;
+    const slw_dense_view &output = work.job.output;
     Place place;
     uint64_t start, length;
     if (rotated_bits(output.form)) {
@@ -68,9 +68,9 @@ SLW_DEVICE Share share_of(const Work &work)
 
 SLW_DEVICE void combine_dense(const Work &work, slw_stage stage)
 {
-    const slw_job &job = work.job;
+    const slw_kernel_job &job = work.job;
     auto [place, length, run] = share_of(work);
-    Values sums = sum_terms(work, run);
+    Values sums = sum_terms(work, run, stage);
     if (job.output.form == SLW_FORM_SUMS)
         return store_floats(job.output.data, run, sums);
 

@@ -10,10 +10,10 @@ enum {
     /* The longest spans that one warp, and one thread block, select from.
      * Beyond, each span has histograms. */
     WARP_SPAN = 1024,
-    BLOCK_SPAN = 8 * SLW_TILE,
+    BLOCK_SPAN = 8 * SLW_KERNEL_TILE,
     /* Every segment sums the counts of those before it, so there must not be too many. */
     MAX_SEGMENTS = 2048,
-    MIN_SEGMENT = 4 * SLW_TILE
+    MIN_SEGMENT = 4 * SLW_KERNEL_TILE
 };
 
 static void *take(slw_arena *arena, size_t count, size_t size)
@@ -23,15 +23,15 @@ static void *take(slw_arena *arena, size_t count, size_t size)
     return (void *)start; // NOLINT(performance-no-int-to-ptr): a measuring walk has no memory to point into.
 }
 
-static slw_job start_job(const slw_walk *walk, size_t count)
+static slw_kernel_job start_job(const slw_walk *walk, size_t count)
 {
-    slw_job job = {.count = count, .terms_at = walk->terms_at};
+    slw_kernel_job job = {.count = count, .terms_at = walk->terms_at};
     for (int stage = 0; stage < SLW_STAGES; stage++)
         job.first[stage] = (uint32_t)walk->blocks[stage];
     return job;
 }
 
-static void finish_job(slw_walk *walk, const slw_job *job)
+static void finish_job(slw_walk *walk, const slw_kernel_job *job)
 {
     walk->job_count++;
     if (walk->take_job)
@@ -46,10 +46,11 @@ static uint8_t log2_up(size_t value)
     return shift;
 }
 
-static slw_array dense_array(const slw_codec *codec, const slw_combination *combination, const void *data)
+static slw_dense_view dense_array(const slw_codec *codec, const slw_combination *combination,
+                                  const void *data)
 {
     const slw_codec_ops *ops = slw_codec_dense_ops(codec, combination->dtype);
-    slw_array array = {.data = (uint8_t *)data, .form = (uint8_t)ops->id, .block = SLW_TILE};
+    slw_dense_view array = {.data = (uint8_t *)data, .form = (uint8_t)ops->id, .block = SLW_KERNEL_TILE};
     if (ops->family != SLW_FAMILY_CAST) {
         slw_dense_layout layout = slw_dense_layout_of(ops, codec->block, combination->count);
         array.scales = array.data + layout.scales;
@@ -58,9 +59,9 @@ static slw_array dense_array(const slw_codec *codec, const slw_combination *comb
     return array;
 }
 
-static slw_array dense_term(const slw_term *term, const slw_combination *combination)
+static slw_dense_view dense_term(const slw_term *term, const slw_combination *combination)
 {
-    slw_array array = dense_array(term->codec, combination, term->data);
+    slw_dense_view array = dense_array(term->codec, combination, term->data);
     /* A lone block may as well have a length that needs no division. */
     if (array.block >= combination->count)
         array.block = SLW_MAX_COUNT;
@@ -108,15 +109,15 @@ static size_t cut_spans(slw_sparse *sparse, size_t length, size_t least, size_t 
     return sparse->span_count * sparse->segment_count;
 }
 
-static slw_array expand_term(slw_walk *walk, const slw_term *term, size_t count)
+static slw_dense_view expand_term(slw_walk *walk, const slw_term *term, size_t count)
 {
-    slw_job job = start_job(walk, count);
+    slw_kernel_job job = start_job(walk, count);
     slw_sparse *sparse = &job.sparse;
     *sparse = sparse_of(term->codec, count, term->data);
-    job.output = (slw_array){.data = take(&walk->cleared, slw_div_up(count, 64), sizeof(slw_presence)),
-                             .scales = take(&walk->rest, kept_in_all(sparse), sizeof(float)),
-                             .form = SLW_FORM_EXPANDED,
-                             .is_regular = true};
+    job.output = (slw_dense_view){.data = take(&walk->cleared, slw_div_up(count, 64), sizeof(slw_presence)),
+                                  .scales = take(&walk->rest, kept_in_all(sparse), sizeof(float)),
+                                  .form = SLW_FORM_EXPANDED,
+                                  .is_regular = true};
 
     size_t words =
         slw_max(sparse->full.size - sparse->full.high_at, sparse->last.size - sparse->last.high_at) / 4;
@@ -130,28 +131,29 @@ static slw_array expand_term(slw_walk *walk, const slw_term *term, size_t count)
     return job.output;
 }
 
-static void plan_dense(slw_walk *walk, slw_job *job, bool needs_units)
+static void plan_dense(slw_walk *walk, slw_kernel_job *job, bool needs_units)
 {
     size_t block = job->output.block, blocks = slw_div_up(job->count, block);
-    job->lanes_shift = log2_up(slw_div_up(slw_min(block, SLW_TILE), SLW_RUN));
-    job->tiles_per_block = (uint32_t)slw_div_up(block, SLW_TILE);
-    size_t tiles = slw_div_up(blocks << job->lanes_shift, SLW_THREADS) * slw_div_up(block, SLW_TILE);
+    job->lanes_shift = log2_up(slw_div_up(slw_min(block, SLW_KERNEL_TILE), SLW_RUN));
+    job->tiles_per_block = (uint32_t)slw_div_up(block, SLW_KERNEL_TILE);
+    size_t tiles = slw_div_up(blocks << job->lanes_shift, SLW_THREADS) * slw_div_up(block, SLW_KERNEL_TILE);
     walk->blocks[SLW_STAGE_DENSE] += tiles;
-    if (block <= SLW_TILE)
+    if (block <= SLW_KERNEL_TILE)
         return;
     job->measures = take(&walk->cleared, blocks, sizeof *job->measures);
+    job->first_read = SLW_STAGE_PEAK;
     walk->blocks[SLW_STAGE_PEAK] += tiles;
     if (needs_units)
         walk->blocks[SLW_STAGE_MAGNITUDE] += tiles;
 }
 
-static void plan_rotated(slw_walk *walk, const slw_job *job)
+static void plan_rotated(slw_walk *walk, const slw_kernel_job *job)
 {
     size_t row = job->output.block, blocks = slw_div_up(job->count, row) * slw_div_up(row, SLW_ROT_BLOCK);
-    walk->blocks[SLW_STAGE_DENSE] += slw_div_up(blocks, SLW_TILE / SLW_ROT_BLOCK);
+    walk->blocks[SLW_STAGE_DENSE] += slw_div_up(blocks, SLW_KERNEL_TILE / SLW_ROT_BLOCK);
 }
 
-static void plan_selection(slw_walk *walk, slw_job *job)
+static void plan_selection(slw_walk *walk, slw_kernel_job *job)
 {
     slw_sparse *sparse = &job->sparse;
     size_t spans = sparse->span_count, length = sparse->full.count;
@@ -162,8 +164,8 @@ static void plan_selection(slw_walk *walk, slw_job *job)
     walk->blocks[SLW_STAGE_PACK] += slw_div_up(packers, SLW_THREADS);
 
     if (length <= BLOCK_SPAN) {
-        job->output =
-            (slw_array){.data = (uint8_t *)job->candidate_sums, .block = SLW_TILE, .form = SLW_FORM_SUMS};
+        job->output = (slw_dense_view){
+            .data = (uint8_t *)job->candidate_sums, .block = SLW_KERNEL_TILE, .form = SLW_FORM_SUMS};
         plan_dense(walk, job, false);
         if (length <= WARP_SPAN)
             walk->blocks[SLW_STAGE_SELECT_IN_WARP] += slw_div_up(spans, SLW_WARPS);
@@ -171,7 +173,8 @@ static void plan_selection(slw_walk *walk, slw_job *job)
             walk->blocks[SLW_STAGE_SELECT_IN_BLOCK] += spans;
         return;
     }
-    size_t segments = cut_spans(sparse, length, MIN_SEGMENT, SLW_TILE);
+    job->first_read = SLW_STAGE_HISTOGRAM;
+    size_t segments = cut_spans(sparse, length, MIN_SEGMENT, SLW_KERNEL_TILE);
     job->candidate_offsets = take(&walk->rest, job->count, sizeof *job->candidate_offsets);
     job->segments = take(&walk->rest, segments, sizeof *job->segments);
     job->levels = take(&walk->cleared, spans * SLW_RADIX_LEVELS, sizeof *job->levels);
@@ -196,7 +199,7 @@ static bool needs_exact_stage(const slw_combination *combination)
            combination->dtype == SLW_FLOAT64 || !slw_dtype_is_float(combination->dtype);
 }
 
-static void plan_exact(slw_walk *walk, slw_job *job, const slw_combination *combination)
+static void plan_exact(slw_walk *walk, slw_kernel_job *job, const slw_combination *combination)
 {
     job->output.data = combination->output;
     job->dtype = (uint8_t)combination->dtype;
@@ -205,14 +208,14 @@ static void plan_exact(slw_walk *walk, slw_job *job, const slw_combination *comb
     job->is_copy = is_copy(combination);
     if (job->is_copy)
         job->count *= slw_dtype_size(combination->dtype);
-    walk->blocks[SLW_STAGE_EXACT] += slw_div_up(job->count, job->is_copy ? SLW_COPY_TILE : SLW_TILE);
+    walk->blocks[SLW_STAGE_EXACT] += slw_div_up(job->count, job->is_copy ? SLW_COPY_TILE : SLW_KERNEL_TILE);
 }
 
 static void describe_terms(slw_walk *walk, const slw_combination *combination, bool is_exact)
 {
     for (size_t i = 0; i < combination->term_count; i++) {
         const slw_term *from = &combination->terms[i];
-        slw_job_term term = {.weight = from->weight, .is_input = from->is_input};
+        slw_kernel_term term = {.weight = from->weight, .is_input = from->is_input};
         if (is_exact)
             term.array.data = (uint8_t *)from->data;
         else if (slw_codec_is_sparse(from->codec))
@@ -231,12 +234,18 @@ static void describe(slw_walk *walk, const slw_combination *combination)
     uint64_t terms_at = walk->terms_at;
     describe_terms(walk, combination, is_exact);
 
-    slw_job job = start_job(walk, combination->count);
+    slw_kernel_job job = start_job(walk, combination->count);
     job.terms_at = terms_at;
     job.term_count = (uint32_t)combination->term_count;
     job.divisor = (float)combination->divisor;
     job.reciprocal = combination->divisor & (combination->divisor - 1) ? 0 : 1 / job.divisor;
     job.residual = (uint8_t *)combination->residual;
+    for (size_t i = 0; i < combination->term_count; i++)
+        if (combination->terms[i].is_input) {
+            job.saved = (uint8_t *)combination->saved;
+            job.keep = combination->keep;
+        }
+    job.first_read = SLW_STAGE_DENSE;
     job.has_rounding_error = !slw_codec_is_none(combination->codec);
     if (is_exact) {
         plan_exact(walk, &job, combination);

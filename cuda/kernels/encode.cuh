@@ -83,7 +83,7 @@ struct Place {
 
 /* The last run is followed by padding up to `array.scales`, if that is set. */
 template <typename F>
-SLW_DEVICE void store_as(const slw_array &array, const Run &run, const Place &place, bool is_last,
+SLW_DEVICE void store_as(const slw_dense_view &array, const Run &run, const Place &place, bool is_last,
                          float scale, bool decodes, Values &values)
 {
     constexpr int BITS = F::BITS;
@@ -111,7 +111,7 @@ SLW_DEVICE void store_doubles(uint8_t *data, const Run &run, const Values &value
 }
 
 /* Stores the run's codes and its block's scale. If `decodes`, `values` become what a reader will get. */
-SLW_DEVICE void store_run(const slw_array &array, const Run &run, const Place &place, bool is_last,
+SLW_DEVICE void store_run(const slw_dense_view &array, const Run &run, const Place &place, bool is_last,
                           float scale, bool decodes, Values &values)
 {
     if (run.count == 0)

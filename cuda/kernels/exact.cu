@@ -94,8 +94,9 @@ struct Double {
 template <typename Type> SLW_DEVICE void reduce_tile(const Work &work)
 {
     using Bits = typename Type::Bits;
-    const slw_job &job = work.job;
-    uint64_t start = (uint64_t)work.tile * SLW_TILE, end = start + clip(start, SLW_TILE, job.count);
+    const slw_kernel_job &job = work.job;
+    uint64_t start = (uint64_t)work.tile * SLW_KERNEL_TILE,
+             end = start + clip(start, SLW_KERNEL_TILE, job.count);
 #pragma unroll 1
     for (uint64_t at = (start + threadIdx.x) * sizeof(Bits); at < end * sizeof(Bits);
          at += SLW_THREADS * sizeof(Bits)) {

@@ -37,8 +37,8 @@ SLW_DEVICE void publish(slw_presence *entry, const slw_presence &found)
 }
 
 /* Records the indices of the bits of `word`, whose first set bit is the span's kept value number `rank`. */
-SLW_DEVICE void record_word(const slw_job &job, const Segment &segment, uint64_t first_bit, uint32_t word,
-                            uint64_t rank)
+SLW_DEVICE void record_word(const slw_kernel_job &job, const Segment &segment, uint64_t first_bit,
+                            uint32_t word, uint64_t rank)
 {
     const slw_span &layout = segment.layout;
     slw_presence *entries = (slw_presence *)job.output.data, found = {};
@@ -60,7 +60,7 @@ SLW_DEVICE void record_word(const slw_job &job, const Segment &segment, uint64_t
     publish(entries + entry, found);
 }
 
-SLW_DEVICE void record_indices(const slw_job &job, const Segment &segment)
+SLW_DEVICE void record_indices(const slw_kernel_job &job, const Segment &segment)
 {
     uint64_t rank = 0;
     for (uint32_t earlier = lane(); earlier < segment.number; earlier += SLW_WARP)
@@ -74,10 +74,10 @@ SLW_DEVICE void record_indices(const slw_job &job, const Segment &segment)
     }
 }
 
-SLW_DEVICE void decode_values(const slw_job &job, const Segment &segment)
+SLW_DEVICE void decode_values(const slw_kernel_job &job, const Segment &segment)
 {
     const slw_sparse &sparse = job.sparse;
-    slw_array kept = kept_array(sparse, segment.span);
+    slw_dense_view kept = kept_array(sparse, segment.span);
     float *to = (float *)job.output.scales + segment.span * sparse.full.kept;
 #pragma unroll 1
     for (uint64_t i = segment.number * SLW_WARP + lane(); i < segment.layout.kept;
@@ -88,7 +88,7 @@ SLW_DEVICE void decode_values(const slw_job &job, const Segment &segment)
 SLW_KERNEL(3) expand_kernel(slw_launch launch)
 {
     Work work = find_work(launch);
-    const slw_job &job = work.job;
+    const slw_kernel_job &job = work.job;
     const slw_sparse &sparse = job.sparse;
     uint64_t warp = (uint64_t)work.tile * SLW_WARPS + threadIdx.x / SLW_WARP,
              span = warp / sparse.segment_count;

@@ -16,7 +16,7 @@ enum {
     SLW_THREADS = 256, /* In every thread block. */
     SLW_WARPS = SLW_THREADS / SLW_WARP,
     SLW_RUN = 16, /* The consecutive values that one thread holds. */
-    SLW_TILE = SLW_THREADS * SLW_RUN,
+    SLW_KERNEL_TILE = SLW_THREADS * SLW_RUN,
     SLW_KEPT_BLOCK = 256,                      /* Top-k's kept values share a scale in such blocks. */
     SLW_KEPT_LANES = SLW_KEPT_BLOCK / SLW_RUN, /* The threads that hold one. */
     SLW_RADIX_LEVELS = 3,                      /* Digits in a top-k key, for a whole thread block. */
@@ -56,20 +56,20 @@ enum {
 };
 
 /* Values in a dense form. */
-typedef struct slw_array {
+typedef struct slw_dense_view {
     uint8_t *data;
     uint8_t *scales;
     uint64_t block; /* As in slw_dense_layout, so under a rotated codec it may be a row. */
     uint8_t form;
     uint8_t block_shift; /* log2(block), or 0 if that is not whole. */
     bool is_regular;     /* Its alignment and block let a run be loaded in words. */
-} slw_array;
+} slw_dense_view;
 
-typedef struct slw_job_term {
-    slw_array array;
+typedef struct slw_kernel_term {
+    slw_dense_view array;
     float weight;
     bool is_input;
-} slw_job_term;
+} slw_kernel_term;
 
 /* Which of 64 positions were kept, and how many values were kept up to the last of those. */
 typedef struct slw_presence {
@@ -114,15 +114,17 @@ typedef struct slw_segment {
 } slw_segment;
 
 /* A combination, or the expansion of one sparse term into `output`. */
-typedef struct slw_job {
+typedef struct slw_kernel_job {
     uint32_t first[SLW_STAGES]; /* This job's first thread block in each launch. */
     uint64_t count;
     uint64_t terms_at; /* In bytes from the start of the table. */
     uint32_t term_count;
     float divisor;
     float reciprocal; /* Of the divisor, if that is exact. Otherwise 0. */
-    uint8_t *residual;
-    slw_array output;
+    uint8_t *residual, *saved;
+    const float *keep;
+    uint8_t first_read; /* The stage that first reads the terms. */
+    slw_dense_view output;
     bool has_rounding_error; /* False if the output is a tensor, which leaves a residual of 0. */
 
     /* Dense outputs. Either 2^lanes_shift threads hold a block, or `tiles_per_block` thread blocks do. */
@@ -143,7 +145,7 @@ typedef struct slw_job {
     uint32_t *candidate_offsets; /* From the start of the segment. NULL if every value is a candidate. */
     float *kept_sums;
     uint64_t *kept_indices;
-} slw_job;
+} slw_kernel_job;
 
 /* A kernel's parameters may take 32,764 bytes, but a launch costs more once they pass 4 KB. */
 enum { SLW_SMALL_PAGE = 4000, SLW_PAGE = 32000 };
@@ -158,7 +160,7 @@ typedef union slw_page {
 } slw_page;
 
 typedef struct slw_launch {
-    const slw_job *table; /* In device memory. */
+    const slw_kernel_job *table; /* In device memory. */
     uint32_t job_count;
     slw_stage stage;
 } slw_launch;

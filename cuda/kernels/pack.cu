@@ -39,7 +39,7 @@ SLW_DEVICE uint32_t high_word(const slw_span &layout, const uint64_t *indices, u
 }
 
 /* This thread is number `member` of the `team` that packs the span. */
-SLW_DEVICE void pack_indices(const slw_job &job, uint64_t span, uint64_t member, uint64_t team)
+SLW_DEVICE void pack_indices(const slw_kernel_job &job, uint64_t span, uint64_t member, uint64_t team)
 {
     const slw_span &layout = span_layout(job.sparse, span);
     const uint64_t *indices = job.kept_indices + span * job.sparse.full.kept;
@@ -51,7 +51,7 @@ SLW_DEVICE void pack_indices(const slw_job &job, uint64_t span, uint64_t member,
                                        : high_word(layout, indices, (at - layout.high_at) / 4));
 }
 
-SLW_DEVICE void settle_kept(const slw_job &job, uint64_t span, const Run &run, const Values &sums,
+SLW_DEVICE void settle_kept(const slw_kernel_job &job, uint64_t span, const Run &run, const Values &sums,
                             const Values &decoded)
 {
     uint32_t *slot = (uint32_t *)own_slot();
@@ -68,7 +68,7 @@ SLW_DEVICE void settle_kept(const slw_job &job, uint64_t span, const Run &run, c
 SLW_KERNEL(2) pack_kernel(slw_launch launch)
 {
     Work work = find_work(launch);
-    const slw_job &job = work.job;
+    const slw_kernel_job &job = work.job;
     const slw_sparse &sparse = job.sparse;
     uint64_t team = (sparse.full.kept + SLW_KEPT_BLOCK - 1) / SLW_KEPT_BLOCK * SLW_KEPT_LANES;
     uint64_t thread = (uint64_t)work.tile * SLW_THREADS + threadIdx.x, span = thread / team,

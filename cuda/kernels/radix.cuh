@@ -64,7 +64,7 @@ template <int TEAM> SLW_DEVICE void count_key(uint32_t key, uint32_t threshold, 
 }
 
 template <int TEAM>
-SLW_DEVICE void count_candidates(const slw_job &job, const Candidates &candidates, uint32_t threshold,
+SLW_DEVICE void count_candidates(const slw_kernel_job &job, const Candidates &candidates, uint32_t threshold,
                                  int level)
 {
     for (uint32_t i = threadIdx.x % TEAM; i < candidates.count; i += TEAM)
@@ -95,8 +95,8 @@ SLW_DEVICE slw_threshold narrow(slw_threshold from, const Count *bins, int level
 /* Appends the candidates above the threshold, and the earliest ties, to the span's kept values. Earlier
  * segments hold `above` and `tied` such keys. The others' whole sum becomes their residual. */
 template <int TEAM>
-SLW_DEVICE void keep_candidates(const slw_job &job, const Candidates &candidates, slw_threshold threshold,
-                                uint64_t above, uint64_t tied)
+SLW_DEVICE void keep_candidates(const slw_kernel_job &job, const Candidates &candidates,
+                                slw_threshold threshold, uint64_t above, uint64_t tied)
 {
     constexpr int EACH = 4;
     constexpr uint32_t ABOVE = 1, TIED = 1 << 16; /* Two counts share one scan. */

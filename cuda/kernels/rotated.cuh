@@ -8,7 +8,7 @@
 constexpr unsigned ROTATED_SHIFT = 2, ROTATED_LANES = 1 << ROTATED_SHIFT;
 static_assert(ROTATED_LANES * SLW_RUN == SLW_ROT_BLOCK);
 
-SLW_DEVICE uint64_t blocks_in_row(const slw_array &array)
+SLW_DEVICE uint64_t blocks_in_row(const slw_dense_view &array)
 {
     return (array.block + SLW_ROT_BLOCK - 1) / SLW_ROT_BLOCK;
 }
@@ -20,7 +20,7 @@ struct RotatedPlace {
     unsigned offset;
 };
 
-SLW_DEVICE RotatedPlace find_rotated(const slw_array &array, unsigned bits, uint64_t position)
+SLW_DEVICE RotatedPlace find_rotated(const slw_dense_view &array, unsigned bits, uint64_t position)
 {
     uint64_t row = block_of(array, position), within = position - row * array.block;
     uint64_t block = row * blocks_in_row(array) + within / SLW_ROT_BLOCK;
@@ -34,7 +34,7 @@ SLW_DEVICE float negated_if_odd(float value, unsigned ones)
 }
 
 /* The slow way, for any alignment. Sums of levels are exact, so their order is free. */
-SLW_DEVICE float load_rotated_value(const slw_array &array, unsigned bits, uint64_t position)
+SLW_DEVICE float load_rotated_value(const slw_dense_view &array, unsigned bits, uint64_t position)
 {
     RotatedPlace place = find_rotated(array, bits, position);
     float sum = 0;
@@ -64,7 +64,7 @@ SLW_DEVICE Values scale_rotated(Values values, unsigned offset, uint32_t scale)
 }
 
 /* The array is regular, and the position a multiple of SLW_RUN. */
-SLW_DEVICE Values load_rotated_run(const slw_array &array, unsigned bits, uint64_t position)
+SLW_DEVICE Values load_rotated_run(const slw_dense_view &array, unsigned bits, uint64_t position)
 {
     RotatedPlace place = find_rotated(array, bits, position);
     Values values = {};
@@ -117,7 +117,7 @@ SLW_DEVICE void store_octet(uint8_t *to, uint64_t octet, unsigned bits)
 
 /* Encodes this thread's run of `block`, which is stored if it `exists`. If `decodes`, `values` become what a
  * reader will get. */
-SLW_DEVICE void store_rotated(const slw_array &array, unsigned bits, uint64_t block, bool exists,
+SLW_DEVICE void store_rotated(const slw_dense_view &array, unsigned bits, uint64_t block, bool exists,
                               bool decodes, Values &values)
 {
     unsigned offset = lane() % ROTATED_LANES * SLW_RUN;

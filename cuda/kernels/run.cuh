@@ -28,7 +28,7 @@ SLW_DEVICE uint32_t peak_of(const Values &values)
     return peak;
 }
 
-SLW_DEVICE uint64_t block_of(const slw_array &array, uint64_t position)
+SLW_DEVICE uint64_t block_of(const slw_dense_view &array, uint64_t position)
 {
     return array.block_shift ? position >> array.block_shift : position / array.block;
 }

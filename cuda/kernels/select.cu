@@ -28,7 +28,7 @@ SLW_DEVICE Segment segment_of(const Work &work)
 }
 
 /* Every block decides the digit for itself, and one records it for the next stage. */
-SLW_DEVICE slw_threshold decide_digit(const slw_job &job, const Segment &segment, int level)
+SLW_DEVICE slw_threshold decide_digit(const slw_kernel_job &job, const Segment &segment, int level)
 {
     slw_threshold from = level ? segment.levels[level - 1].threshold
                                : slw_threshold{span_layout(job.sparse, segment.span).kept, 0};
@@ -47,8 +47,8 @@ SLW_DEVICE void publish_bins(slw_radix_level &level)
 }
 
 /* Adds the sums whose bits are set in `chosen` to the segment's `count` candidates. @return the new count. */
-SLW_DEVICE uint32_t set_aside(const slw_job &job, const Segment &segment, const Run &run, const Values &sums,
-                              unsigned chosen, uint32_t count)
+SLW_DEVICE uint32_t set_aside(const slw_kernel_job &job, const Segment &segment, const Run &run,
+                              const Values &sums, unsigned chosen, uint32_t count)
 {
     uint32_t total;
     uint64_t at = segment.position + count + team_scan<SLW_THREADS>((uint32_t)__popc(chosen), total);
@@ -64,15 +64,15 @@ SLW_DEVICE uint32_t set_aside(const slw_job &job, const Segment &segment, const 
 SLW_KERNEL(3) select_input_kernel(slw_launch launch)
 {
     Work work = find_work(launch);
-    const slw_job &job = work.job;
+    const slw_kernel_job &job = work.job;
     Segment segment = segment_of(work);
     int level = launch.stage == SLW_STAGE_FILTER;
     uint32_t threshold = level ? decide_digit(job, segment, 0).key : 0, count = 0;
     clear_bins<SLW_THREADS>();
 
-    for (uint64_t done = 0; done < segment.length; done += SLW_TILE) {
+    for (uint64_t done = 0; done < segment.length; done += SLW_KERNEL_TILE) {
         Run run = run_at(segment.position + done + threadIdx.x * SLW_RUN, segment.position + segment.length);
-        Values sums = sum_terms(work, run), quotients = quotients_of(job, sums);
+        Values sums = sum_terms(work, run, launch.stage), quotients = quotients_of(job, sums);
         unsigned chosen = 0;
         SLW_FOR_RUN (i) {
             uint32_t key = key_of(quotients.at[i]);
@@ -93,7 +93,7 @@ SLW_KERNEL(3) select_input_kernel(slw_launch launch)
         job.segments[work.tile].candidates = count;
 }
 
-SLW_DEVICE void tally(const slw_job &job, const Candidates &candidates, uint32_t threshold,
+SLW_DEVICE void tally(const slw_kernel_job &job, const Candidates &candidates, uint32_t threshold,
                       slw_segment &result)
 {
     uint64_t counts = 0;
@@ -109,7 +109,7 @@ SLW_DEVICE void tally(const slw_job &job, const Candidates &candidates, uint32_t
 SLW_KERNEL(4) select_candidates_kernel(slw_launch launch)
 {
     Work work = find_work(launch);
-    const slw_job &job = work.job;
+    const slw_kernel_job &job = work.job;
     Segment segment = segment_of(work);
     Candidates candidates = {job.candidate_sums + segment.position, job.candidate_offsets + segment.position,
                              job.segments[work.tile].candidates, segment.span, segment.start};
@@ -136,7 +136,7 @@ SLW_KERNEL(4) select_candidates_kernel(slw_launch launch)
 template <int TEAM> SLW_KERNEL(4) select_short_kernel(slw_launch launch)
 {
     Work work = find_work(launch);
-    const slw_job &job = work.job;
+    const slw_kernel_job &job = work.job;
     uint64_t span = (uint64_t)work.tile * (SLW_THREADS / TEAM) + threadIdx.x / TEAM;
     if (span >= job.sparse.span_count)
         return;

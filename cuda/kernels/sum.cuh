@@ -11,14 +11,33 @@ SLW_DEVICE Run run_at(uint64_t position, uint64_t end)
     return {position, count, __all_sync(ALL_LANES, count == SLW_RUN) != 0};
 }
 
-/* Sums beyond the run's count are +0. */
-SLW_DEVICE Values sum_terms(const Work &work, const Run &run)
+/* This comes before the sum, whose values would crowd the registers. The sum then finds the residual in
+ * cache. */
+SLW_DEVICE void save_and_decay(const slw_kernel_job &job, const Run &run)
 {
-    const slw_job &job = work.job;
+    float keep = job.keep ? *job.keep : 1;
+    if (!job.saved && keep == 1)
+        return;
+    Values residual = load_floats(job.residual, run);
+    if (job.saved)
+        store_floats(job.saved, run, residual);
+    if (keep == 1)
+        return;
+    SLW_FOR_RUN (i)
+        residual.at[i] = __fmul_rn(residual.at[i], keep);
+    store_floats(job.residual, run, residual);
+}
+
+/* Sums beyond the run's count are +0. */
+SLW_DEVICE Values sum_terms(const Work &work, const Run &run, slw_stage stage)
+{
+    const slw_kernel_job &job = work.job;
+    if (job.residual && stage == job.first_read && run.count)
+        save_and_decay(job, run);
     Values sums = {};
 #pragma unroll 1
     for (uint32_t t = 0; t < job.term_count && run.count; t++) {
-        const slw_job_term &term = work.terms[t];
+        const slw_kernel_term &term = work.terms[t];
         Values values = load_run(term.array, run);
         if (term.is_input && job.residual) {
             Values residual = load_floats(job.residual, run);
@@ -39,12 +58,12 @@ SLW_DEVICE Values sum_terms(const Work &work, const Run &run)
     return sums;
 }
 
-SLW_DEVICE float quotient_of(const slw_job &job, float sum)
+SLW_DEVICE float quotient_of(const slw_kernel_job &job, float sum)
 {
     return job.reciprocal != 0 ? __fmul_rn(sum, job.reciprocal) : __fdiv_rn(sum, job.divisor);
 }
 
-SLW_DEVICE Values quotients_of(const slw_job &job, const Values &sums)
+SLW_DEVICE Values quotients_of(const slw_kernel_job &job, const Values &sums)
 {
     if (job.divisor == 1)
         return sums;
@@ -59,13 +78,13 @@ SLW_DEVICE Values quotients_of(const slw_job &job, const Values &sums)
     return quotients;
 }
 
-SLW_DEVICE float error_of(const slw_job &job, float sum, float decoded)
+SLW_DEVICE float error_of(const slw_kernel_job &job, float sum, float decoded)
 {
     return __fsub_rn(sum, __fmul_rn(job.divisor, decoded));
 }
 
 /* Where an error is not finite, or its bit in `undecided` is set, the residual keeps its old value. */
-SLW_DEVICE void store_residual(const slw_job &job, const Run &run, Values errors, unsigned undecided)
+SLW_DEVICE void store_residual(const slw_kernel_job &job, const Run &run, Values errors, unsigned undecided)
 {
     if (undecided || peak_of(errors) >= SLW_INFINITY_BITS) {
         Values old = load_floats(job.residual, run);
@@ -76,7 +95,7 @@ SLW_DEVICE void store_residual(const slw_job &job, const Run &run, Values errors
 }
 
 /* Settles a position that store_residual() left undecided. */
-SLW_DEVICE void settle_residual(const slw_job &job, uint64_t position, float error)
+SLW_DEVICE void settle_residual(const slw_kernel_job &job, uint64_t position, float error)
 {
     if (job.residual && slw_is_finite(error))
         store_scalar(job.residual + 4 * position, __float_as_uint(error));

@@ -49,14 +49,14 @@ SLW_DEVICE unsigned lane()
 
 /* This thread block's job, and its number within that job. */
 struct Work {
-    const slw_job &job;
-    const slw_job_term *terms;
+    const slw_kernel_job &job;
+    const slw_kernel_term *terms;
     uint32_t tile;
 };
 
-SLW_HOST_DEVICE const slw_job_term *terms_of(const slw_job *table, const slw_job &job)
+SLW_HOST_DEVICE const slw_kernel_term *terms_of(const slw_kernel_job *table, const slw_kernel_job &job)
 {
-    return (const slw_job_term *)((const uint8_t *)table + job.terms_at);
+    return (const slw_kernel_term *)((const uint8_t *)table + job.terms_at);
 }
 
 SLW_DEVICE Work find_work(const slw_launch &launch)
@@ -69,7 +69,7 @@ SLW_DEVICE Work find_work(const slw_launch &launch)
         else
             high = middle;
     }
-    const slw_job &job = launch.table[low];
+    const slw_kernel_job &job = launch.table[low];
     return {job, terms_of(launch.table, job), blockIdx.x - job.first[launch.stage]};
 }
 

@@ -1,6 +1,6 @@
 target_sources(slimwire_objects PRIVATE
-  backlog.c cast.c combine.c envelope.c exact.c feedback.c frame_decode.c frame_encode.c frame_format.c layout.c
-  ops.c patch.c plain.c rotated.c scaled.c scratch.c sparse.c stream.c sum.c text.c topk.c traits.c
+  cast.c combine.c envelope.c exact.c feedback.c frame_decode.c frame_encode.c frame_format.c layout.c
+  ops.c plain.c rotated.c scaled.c scratch.c sparse.c stream.c sum.c text.c topk.c traits.c
   kernels/crc32c.c kernels/kernels.c kernels/scalar.c)
 
 # Compiles the vector kernels for one instruction set.

@@ -36,6 +36,7 @@ slw_codec slw_codec_float32(void);
 /* The name without keys: "int8", "topk_int8". */
 const char *slw_codec_name(const slw_codec *codec);
 
+bool slw_codec_equals(const slw_codec *a, const slw_codec *b);
 bool slw_codec_is_none(const slw_codec *codec);
 bool slw_codec_is_sparse(const slw_codec *codec);
 

@@ -1,9 +1,7 @@
 #include "codec/combine.h"
 
-#include "codec/backlog.h"
 #include "codec/dense.h"
 #include "codec/exact.h"
-#include "codec/patch.h"
 #include "codec/rotated.h"
 #include "codec/stream.h"
 #include "codec/topk.h"
@@ -48,8 +46,6 @@ static bool streams(const writer *w)
     for (size_t i = 0; i < job->term_count; i++)
         if (job->terms[i].data == job->output)
             return false;
-    if (job->bypasses_cache)
-        return w->kernels->stream && !job->crc && !job->residual;
     return slw_codec_is_none(job->codec) && !job->crc &&
            slw_stream_pays(w->kernels, slw_max(job->count, job->tensor_count) * slw_dtype_size(job->dtype));
 }
@@ -58,6 +54,7 @@ static void copy(writer *w, const uint8_t *input, size_t size)
 {
     if (streams(w)) {
         slw_stream_copy(w->kernels, w->output, input, size);
+        w->kernels->fence();
         return;
     }
     size_t step = w->job->crc ? CRC_STEP : size;
@@ -89,34 +86,19 @@ static bool is_canonical(const slw_sum *sum)
            (first->dense.ops->family != SLW_FAMILY_CAST && first->term.weight == 1);
 }
 
-/* Decodes a lone dense term straight past the cache, as far as a kernel can. Gives the values taken care of.
- */
-static size_t stream_lone_term(const writer *w)
-{
-    const slw_source *first = w->sum->sources;
-    if (first->is_sparse || first->term.weight != 1 || w->sum->divisor != 1)
-        return 0;
-    slw_dense_stream stream =
-        slw_dense_stream_open(w->kernels, &first->dense, first->term.data, (slw_f32 *)w->output);
-    bool may_wait = first->dense.ops->scale && !w->job->bypasses_cache;
-    slw_backlog_add(may_wait ? w->job->backlog : NULL, stream);
-    return stream.count;
-}
-
-/* The same for the sum of two payloads of one cast, so that the reads go on while the writes drain. */
-static size_t stream_two_casts(const writer *w)
+/* Decodes one dense term, or two of one cast, straight past the cache, as far as a kernel can. Gives the
+ * values done. */
+static size_t stream_terms(const writer *w)
 {
     const slw_sum *sum = w->sum;
-    const slw_source *a = sum->sources, *b = a + 1;
-    if (sum->source_count != 2 || a->is_sparse || b->is_sparse || a->dense.ops != b->dense.ops ||
-        a->term.weight != 1 || b->term.weight != 1 || !slw_has_exact_reciprocal(sum->divisor))
+    const slw_source *a = sum->sources, *b = sum->source_count == 2 ? a + 1 : NULL;
+    bool is_one = sum->source_count == 1 && sum->divisor == 1;
+    bool are_alike = b && !b->is_sparse && !a->is_sparse && b->term.weight == 1 &&
+                     b->dense.ops->id == a->dense.ops->id && slw_has_exact_reciprocal(sum->divisor);
+    if (!(is_one || are_alike) || a->is_sparse || a->term.weight != 1)
         return 0;
-    slw_dense_stream stream =
-        slw_dense_stream_open(w->kernels, &a->dense, a->term.data, (slw_f32 *)w->output);
-    if (!stream.count || !stream.kernels->stream_sum)
-        return 0;
-    stream.kernels->stream_sum(&stream.next, b->term.data, stream.count, sum->divisor);
-    return stream.count;
+    return slw_dense_stream(w->kernels, &a->dense, a->term.data, b ? b->term.data : NULL, sum->divisor,
+                            (slw_f32 *)w->output);
 }
 
 static void write_cast(writer *w, const slw_dense_layout *layout)
@@ -126,11 +108,7 @@ static void write_cast(writer *w, const slw_dense_layout *layout)
     bool only_stores = layout->ops->id == SLW_CODEC_FLOAT32 && !sum->residual;
     bool stores_sums = only_stores && sum->divisor == 1;
     bool sums_are_final = stores_sums && is_canonical(sum), streaming = streams(w);
-    size_t start = w->job->cleared;
-    if (start > 0)
-        slw_patch(sum, layout->ops, start, w->output);
-    else if (streaming && only_stores)
-        start = sum->source_count == 1 ? stream_lone_term(w) : stream_two_casts(w);
+    size_t start = streaming && only_stores ? stream_terms(w) : 0;
     slw_stream stream;
     slw_stream_open(&stream, w->kernels, w->output + start * width);
     for (; start < layout->count; start += SLW_TILE) {
@@ -153,14 +131,12 @@ static void write_short_blocks(writer *w, const slw_dense_layout *layout)
 {
     slw_sum *sum = w->sum;
     size_t blocks = SLW_TILE / layout->block, tile = blocks * layout->block, end = 0;
-    slw_backlog *backlog = w->job->backlog;
     for (size_t start = 0; start < layout->count; start += tile) {
         size_t count = slw_min(layout->count - start, tile);
-        slw_dense_input input = slw_sum_read_to_encode(sum, layout, start, count);
-        size_t done = slw_dense_encode_quickly(w->kernels, layout, w->output, start, count, &input,
-                                               sum->divisor, sum->residual, slw_backlog_next(backlog));
+        const slw_f32 *sums = slw_sum_read(sum, start, count, sum->partial);
+        size_t done = slw_dense_encode_quickly(w->kernels, layout, w->output, start, count, sums,
+                                               sum->divisor, sum->residual);
         if (done < count) {
-            const slw_f32 *sums = input.addend ? input.sums : input.values;
             slw_dense_encode(w->kernels, layout, w->output, start + done, count - done,
                              slw_sum_divide(sum, sums + done, count - done));
             keep_dense_error(w, layout, start + done, count - done, sums + done);
@@ -168,8 +144,6 @@ static void write_short_blocks(writer *w, const slw_dense_layout *layout)
         end += blocks * layout->block_bytes;
         wrote(w, slw_min(end, layout->code_bytes));
     }
-    if (backlog && backlog->count)
-        w->kernels->fence();
 }
 
 static float measure_long_block(slw_sum *sum, const slw_codec_ops *ops, size_t start, size_t end)
@@ -313,6 +287,8 @@ slw_status slw_combine(const slw_combination *combination, slw_buffer *scratch)
             write_sparse(&w, (uint8_t *)scratch->data + slw_sum_size(job->term_count));
         else
             write_dense(&w);
+        if (w.sum->streams_saved)
+            w.kernels->fence();
     }
     if (job->crc)
         checksum_to(&w, slw_codec_payload_size(job->codec, job->count, job->dtype));

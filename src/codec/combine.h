@@ -38,9 +38,10 @@ typedef struct slw_combination {
     uint32_t *crc;       /* NULL, or a CRC-32C to continue over the output while that is in cache. */
     size_t tensor_count; /* 0, or the count of the whole tensor that `output` is part of. A large one is not
                             left in cache. */
-    struct slw_backlog *backlog; /* If not NULL, such an output may be left to it, and others worked off. */
-    bool bypasses_cache;         /* Writes an output without blocks past the cache, and at once. */
-    size_t cleared; /* The output's first values, which are zero already: see slw_patch_suits(). */
+    /* As it first reads each part of the residual, it copies that to `saved` and multiplies it by `*keep`.
+     * Either may be NULL. On a GPU, both are device memory. */
+    float *saved;
+    const float *keep;
 } slw_combination;
 
 /* Takes any alignment, and stays within its buffers whatever bytes the payloads hold. Fails only if `scratch`

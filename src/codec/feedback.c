@@ -6,8 +6,6 @@
 
 #include "codec/envelope.h"
 #include "codec/kernels/kernels.h"
-#include "codec/residual.h"
-#include "codec/stream.h"
 #include "core/copy.h"
 #include "core/dtype.h"
 #include "core/error.h"
@@ -65,19 +63,19 @@ static slw_status check_count(const slw_feedback *feedback, size_t count, const 
 static slw_status download(slw_feedback *feedback)
 {
     SLW_TRY(check_idle(feedback));
-    return feedback->mirror.context ? feedback->mirror.download(feedback) : SLW_OK;
+    return feedback->keeper.context ? feedback->keeper.download(feedback) : SLW_OK;
 }
 
 static slw_status upload(slw_feedback *feedback)
 {
-    return feedback->mirror.context ? feedback->mirror.upload(feedback) : SLW_OK;
+    return feedback->keeper.context ? feedback->keeper.upload(feedback) : SLW_OK;
 }
 
-/* `previous` is made equal too, because a mirror may not know of `can_roll_back`. */
+/* `previous` is made equal too, because a keeper may not know of `can_roll_back`. */
 static slw_status forget_last_call(slw_feedback *feedback)
 {
     feedback->can_roll_back = false;
-    if (feedback->previous && feedback->mirror.context)
+    if (feedback->previous && feedback->keeper.context)
         memcpy(feedback->previous, feedback->values, value_bytes(feedback));
     return upload(feedback);
 }
@@ -108,8 +106,8 @@ void slw_feedback_destroy(slw_feedback *feedback)
 {
     if (!feedback)
         return;
-    if (feedback->mirror.context)
-        feedback->mirror.destroy(feedback->mirror.context);
+    if (feedback->keeper.context)
+        feedback->keeper.destroy(feedback->keeper.context);
     free(feedback->values);
     free(feedback->previous);
     free(feedback);
@@ -127,7 +125,7 @@ slw_status slw_feedback_set_decay(slw_feedback *feedback, double decay)
     if (!(decay >= 0 && decay <= 1))
         return slw_fail(SLW_ERR_ARG, "the feedback's decay is %g, but must be in [0, 1]", decay);
     feedback->keep = (float)(1 - decay);
-    return feedback->mirror.context ? feedback->mirror.upload_keep(feedback) : SLW_OK;
+    return feedback->keeper.context ? feedback->keeper.upload_keep(feedback) : SLW_OK;
 }
 
 slw_status slw_feedback_read(slw_feedback *feedback, float *values, size_t count)
@@ -213,62 +211,14 @@ slw_status slw_feedback_restore(slw_feedback *feedback, const void *checkpoint, 
     return forget_last_call(feedback);
 }
 
-slw_status slw_feedback_claim(slw_feedback *feedback, size_t count)
+slw_status slw_feedback_acquire(slw_feedback *feedback, size_t count, bool on_host)
 {
+    if (on_host && feedback->keeper.context)
+        return slw_fail(SLW_ERR_ARG,
+                        "the feedback's residual is on a GPU; to use it on the host, save it and "
+                        "restore it into a new feedback");
     SLW_TRY(check_idle(feedback));
     SLW_TRY(check_count(feedback, count, "the call's input"));
     feedback->in_use = true;
     return SLW_OK;
-}
-
-slw_status slw_feedback_acquire(slw_feedback *feedback, size_t count)
-{
-    if (feedback->mirror.context)
-        return slw_fail(SLW_ERR_ARG,
-                        "the feedback's residual is on a GPU; to use it on the host, save it and "
-                        "restore it into a new feedback");
-    return slw_feedback_claim(feedback, count);
-}
-
-void slw_feedback_release(slw_feedback *feedback)
-{
-    feedback->in_use = false;
-}
-
-/* The copy that is kept for a rollback also serves to undo a failure. */
-size_t slw_feedback_undo_size(const slw_feedback *feedback)
-{
-    return feedback->previous ? 0 : value_bytes(feedback);
-}
-
-float *slw_feedback_begin(slw_feedback *feedback, void *undo)
-{
-    SLW_DEFAULT_FLOAT_MODE();
-    void *saved = feedback->previous ? feedback->previous : undo;
-    /* The copy is seldom read, so a large one goes past the cache. */
-    if (saved && slw_stream_pays(slw_kernels_get(), value_bytes(feedback)))
-        slw_stream_copy(slw_kernels_get(), saved, (const uint8_t *)feedback->values, value_bytes(feedback));
-    else if (saved)
-        memcpy(saved, feedback->values, value_bytes(feedback));
-    if (feedback->keep != 1)
-        multiply(feedback->values, feedback->count, feedback->keep, feedback->values);
-    return feedback->values;
-}
-
-void slw_feedback_commit(slw_feedback *feedback)
-{
-    feedback->can_roll_back = feedback->previous != NULL;
-}
-
-void slw_feedback_abort(slw_feedback *feedback, void *undo)
-{
-    const void *saved = feedback->previous ? feedback->previous : undo;
-    if (saved)
-        memcpy(feedback->values, saved, value_bytes(feedback));
-    feedback->can_roll_back = false;
-}
-
-void slw_feedback_skip(slw_feedback *feedback)
-{
-    feedback->can_roll_back = false;
 }

@@ -1,23 +1,46 @@
-/* How a call borrows a residual, so that a failure leaves it as it was. */
+/* The inside of an slw_feedback, and how a call borrows its residual. */
 #ifndef SLW_CODEC_FEEDBACK_H
 #define SLW_CODEC_FEEDBACK_H
 
+#include <stdbool.h>
+
 #include <slimwire/core.h>
 
-/* Marks the feedback as in use. Fails if it already is, or if it does not hold `count` values. */
-slw_status slw_feedback_acquire(slw_feedback *feedback, size_t count);
-void slw_feedback_release(slw_feedback *feedback);
+/* While a keeper is attached, it holds the true residual. Each public function downloads before it looks, and
+ * uploads after it changes anything. Both move `values`, and `previous` if there is one. */
+typedef struct slw_residual_keeper {
+    void *context;
+    slw_status (*download)(slw_feedback *feedback); /* May set `can_roll_back`. */
+    slw_status (*upload)(slw_feedback *feedback);
+    slw_status (*upload_keep)(slw_feedback *feedback);
+    void (*destroy)(void *context);
+} slw_residual_keeper;
 
-/* The bytes that slw_feedback_begin() needs in order to undo the call. */
-size_t slw_feedback_undo_size(const slw_feedback *feedback);
+struct slw_feedback {
+    size_t count;
+    float *values;
+    float *previous;            /* The values before the last call. NULL without the option `rollback`. */
+    bool can_roll_back;         /* Whether `previous` holds them. Each call clears it first, and sets it if it
+                                   succeeds. */
+    bool in_use;                /* Set by slw_feedback_acquire(), and cleared by the call as it ends. */
+    float keep;                 /* 1 - decay. Each call first multiplies the residual by it. */
+    slw_residual_keeper keeper; /* Attached if it has a context. */
+};
 
-/* Saves the residual in `undo`, applies the decay, and returns the values for the call to update in place.
- * One of the next two functions follows. `undo` may be NULL if the call cannot fail. */
-float *slw_feedback_begin(slw_feedback *feedback, void *undo);
-void slw_feedback_commit(slw_feedback *feedback);
-void slw_feedback_abort(slw_feedback *feedback, void *undo);
+/* Fails if the feedback is in use, does not hold `count` values, or is on a GPU and wanted `on_host`. */
+slw_status slw_feedback_acquire(slw_feedback *feedback, size_t count, bool on_host);
 
-/* Comes first in every call, so that a rollback of one that never commits changes nothing. */
-void slw_feedback_skip(slw_feedback *feedback);
+/* Lets a rollback undo the call that has saved the residual in `previous`. */
+static inline void slw_feedback_commit(slw_feedback *feedback)
+{
+    feedback->can_roll_back = feedback->previous != NULL;
+}
+
+/* Takes NULL. */
+static inline void slw_feedback_release(slw_feedback *feedback)
+{
+    if (feedback)
+        feedback->in_use = false;
+}
 
 #endif

@@ -5,7 +5,6 @@
 #include "codec/frame.h"
 #include "codec/frame_format.h"
 #include "codec/kernels/kernels.h"
-#include "codec/residual.h"
 #include "codec/scratch.h"
 #include "core/dtype.h"
 #include "core/error.h"
@@ -61,7 +60,11 @@ static slw_status write_frame(slw_payload_writer *writer, const slw_frame_conten
     SLW_TRY(slw_combine_reserve(&job, scratch));
 
     slw_feedback *feedback = call->feedback;
-    job.residual = feedback ? slw_feedback_begin(feedback, NULL) : NULL;
+    if (feedback) {
+        job.residual = feedback->values;
+        job.saved = feedback->previous;
+        job.keep = &feedback->keep;
+    }
     memcpy(frame, header, sizeof header);
     slw_status status = slw_combine(&job, scratch);
     slw_envelope_seal(frame, size, crc);
@@ -104,8 +107,8 @@ slw_status slw_frame_encode(slw_payload_writer *writer, const void *src, size_t 
         *settings.request = NULL;
     if (!settings.feedback)
         return encode(writer, src, count, dtype, frame, capacity, size, &settings);
-    slw_feedback_skip(settings.feedback);
-    SLW_TRY((writer ? slw_feedback_claim : slw_feedback_acquire)(settings.feedback, count));
+    settings.feedback->can_roll_back = false;
+    SLW_TRY(slw_feedback_acquire(settings.feedback, count, !writer));
     slw_status status = encode(writer, src, count, dtype, frame, capacity, size, &settings);
     slw_feedback_release(settings.feedback);
     return status;

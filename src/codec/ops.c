@@ -69,6 +69,12 @@ slw_codec slw_codec_float32(void)
     return slw_codec_of(&slw_codecs[SLW_CODEC_FLOAT32]);
 }
 
+bool slw_codec_equals(const slw_codec *a, const slw_codec *b)
+{
+    return a->ops->id == b->ops->id && a->block == b->block && a->ratio == b->ratio &&
+           (!a->values || a->values->id == b->values->id);
+}
+
 bool slw_codec_is_none(const slw_codec *codec)
 {
     return codec->ops->family == SLW_FAMILY_TENSOR;

@@ -80,53 +80,37 @@ void slw_scaled_decode(const slw_kernels *kernels, const slw_dense_layout *layou
     }
 }
 
-slw_dense_stream slw_dense_stream_open(const slw_kernels *kernels, const slw_dense_layout *layout,
-                                       const uint8_t *payload, slw_f32 *out)
+size_t slw_dense_stream(const slw_kernels *kernels, const slw_dense_layout *layout, const uint8_t *payload,
+                        const uint8_t *other, float divisor, slw_f32 *out)
 {
+    enum { TURN = 2 * SLW_DEFAULT_BLOCK };
     slw_dense_layout blocked = *layout;
     if (layout->ops->family == SLW_FAMILY_CAST)
         blocked.block = SLW_DEFAULT_BLOCK;
     const slw_block_kernels *fast = short_cuts(kernels, &blocked);
-    if (!fast || (uintptr_t)out % 16)
-        return (slw_dense_stream){0};
-    return (slw_dense_stream){fast,
-                              blocked.block,
-                              layout->ops->bits,
-                              in_whole_blocks(&blocked, layout->count),
-                              {payload, payload + layout->scales, out}};
-}
-
-static slw_outflow advance(const slw_dense_stream *stream, size_t count)
-{
-    const slw_outflow *next = &stream->next;
-    return (slw_outflow){next->codes + count * stream->bits / 8,
-                         next->scales + (count >> __builtin_ctzll(stream->block)) * sizeof(float),
-                         next->out + count};
-}
-
-/* A core has separate limits on its non-temporal and its ordinary stores in flight, so it writes faster with
- * both. The end of a large output, as much as a core's share of the cache holds, is stored in turns with its
- * start. */
-static void write_both_ends(slw_dense_stream *stream)
-{
-    enum { TURN = 2 * SLW_DEFAULT_BLOCK };
-    size_t cached = slw_min(stream->count / 2, SLW_SMALLEST_STREAM / sizeof(float)) / TURN * TURN;
-    for (size_t done = 0; done < cached; done += TURN) {
-        slw_outflow start = advance(stream, done), end = advance(stream, stream->count - cached + done);
-        stream->kernels->stream(stream->block, &start, TURN);
-        stream->kernels->decode(stream->block, end.codes, (const slw_f32 *)end.scales, TURN, NULL, end.out);
+    if (!fast || (other && !fast->stream_sum) || (uintptr_t)out % 16)
+        return 0;
+    size_t count = in_whole_blocks(&blocked, layout->count), bits = layout->ops->bits, done = 0;
+    if (other) {
+        fast->stream_sum(payload, other, count, divisor, out);
+        return count;
     }
-    stream->next = advance(stream, cached);
-    stream->count -= 2 * cached;
-}
 
-void slw_dense_stream_finish(slw_dense_stream *stream)
-{
-    if (stream->count * sizeof(float) >= SLW_SMALLEST_STREAM && stream->kernels->decode)
-        write_both_ends(stream);
-    if (stream->count)
-        stream->kernels->stream(stream->block, &stream->next, stream->count);
-    stream->count = 0;
+    /* A core has separate limits on its non-temporal and its ordinary stores in flight, so it writes faster
+     * with both. The end of a large output, as much as a core's share of the cache holds, is stored in turns
+     * with its start. */
+    bool uses_both = fast->decode && count * sizeof(float) >= SLW_SMALLEST_STREAM;
+    size_t cached = uses_both ? slw_min(count / 2, SLW_SMALLEST_STREAM / sizeof(float)) / TURN * TURN : 0;
+    const slw_f32 *scales = (const slw_f32 *)(payload + layout->scales);
+    for (size_t end = count - cached; done < cached; done += TURN, end += TURN) {
+        fast->stream(blocked.block, payload + done * bits / 8, scales + block_at(layout, done), TURN,
+                     out + done);
+        fast->decode(blocked.block, payload + end * bits / 8, scales + block_at(layout, end), TURN, NULL,
+                     out + end);
+    }
+    fast->stream(blocked.block, payload + done * bits / 8, scales + block_at(&blocked, done),
+                 count - 2 * cached, out + done);
+    return count;
 }
 
 static float measure(const slw_kernels *kernels, const slw_codec_ops *ops, const slw_f32 *x, size_t count)
@@ -148,52 +132,24 @@ void slw_dense_encode_codes(const slw_kernels *kernels, const slw_codec_ops *ops
         memset(codes, 0, slw_div_up(count * ops->bits, 8));
 }
 
-static size_t encode_blocks(const slw_block_kernels *fast, const slw_dense_layout *layout, uint8_t *payload,
-                            size_t start, size_t count, const slw_dense_input *input, float divisor,
-                            slw_f32 *residual, slw_dense_stream *beside)
-{
-    size_t first = block_at(layout, start);
-    slw_inflow inflow = {.x = input->values, .fetch = input->fetch, .sums = input->sums};
-    if (input->addend) {
-        inflow.codes = input->addend + first * layout->block_bytes;
-        inflow.scales = (const slw_f32 *)(input->addend + layout->scales) + first;
-    }
-    if (beside && beside->count < count)
-        slw_dense_stream_finish(beside);
-    bool streams = beside && beside->count && beside->kernels == fast && beside->block == layout->block;
-    size_t done = fast->encode(layout->block, &inflow, count, divisor, payload + first * layout->block_bytes,
-                               (slw_f32 *)(payload + layout->scales) + first,
-                               residual ? residual + start : NULL, streams ? &beside->next : NULL);
-    if (streams) {
-        beside->next = advance(beside, done);
-        beside->count -= done;
-    }
-    return done;
-}
-
 size_t slw_dense_encode_quickly(const slw_kernels *kernels, const slw_dense_layout *layout, uint8_t *payload,
-                                size_t start, size_t count, const slw_dense_input *input, float divisor,
-                                slw_f32 *residual, slw_dense_stream *beside)
+                                size_t start, size_t count, const slw_f32 *sums, float divisor,
+                                slw_f32 *residual)
 {
     const slw_block_kernels *fast = short_cuts(kernels, layout);
-    size_t done = 0, summed = 0;
-    if (fast && count >= layout->block && slw_has_exact_reciprocal(divisor)) {
-        size_t whole = in_whole_blocks(layout, count);
-        done = encode_blocks(fast, layout, payload, start, whole, input, divisor, residual, beside);
-        summed = slw_min(done + layout->block, whole);
-    }
-    if (input->addend && summed < count)
-        slw_dense_decode(kernels, layout, input->addend, start + summed, count - summed,
-                         input->values + summed, input->sums + summed);
-    return done;
+    if (!fast || count < layout->block || !slw_has_exact_reciprocal(divisor))
+        return 0;
+    size_t first = block_at(layout, start);
+    return fast->encode(layout->block, sums, in_whole_blocks(layout, count), divisor,
+                        payload + first * layout->block_bytes, (slw_f32 *)(payload + layout->scales) + first,
+                        residual ? residual + start : NULL);
 }
 
 void slw_scaled_encode(const slw_kernels *kernels, const slw_dense_layout *layout, uint8_t *payload,
                        size_t start, size_t count, const slw_f32 *x)
 {
     const slw_codec_ops *ops = layout->ops;
-    slw_dense_input input = {.values = x, .fetch = x};
-    size_t done = slw_dense_encode_quickly(kernels, layout, payload, start, count, &input, 1, NULL, NULL);
+    size_t done = slw_dense_encode_quickly(kernels, layout, payload, start, count, x, 1, NULL);
     if (done == count)
         return;
     size_t block = layout->block, first = (start + done) / block;

@@ -128,11 +128,9 @@ static bool read_batch(slw_sparse_reader *reader)
     return true;
 }
 
-static inline __attribute__((always_inline)) void scatter(slw_sparse_reader *reader, size_t start,
-                                                          size_t count, float weight, bool add, slw_f32 *out,
-                                                          slw_places *places)
+void slw_sparse_scatter(slw_sparse_reader *reader, size_t start, size_t count, float weight, bool add,
+                        slw_f32 *out)
 {
-    size_t listed = places ? places->count : 0;
     do {
         size_t i = reader->taken, size = reader->size;
         for (; i < size; i++) {
@@ -140,31 +138,12 @@ static inline __attribute__((always_inline)) void scatter(slw_sparse_reader *rea
             if (offset < count) {
                 float value = weight * reader->values[i];
                 out[offset] = slw_canonical(add ? out[offset] + value : value);
-                if (places) {
-                    places->offsets[listed] = (uint16_t)offset;
-                    listed += !places->is_listed[offset];
-                    places->is_listed[offset] = true;
-                }
             } else if (reader->indices[i] >= start) {
                 break;
             }
         }
         reader->taken = i;
     } while (reader->taken == reader->size && read_batch(reader));
-    if (places)
-        places->count = listed;
-}
-
-void slw_sparse_scatter(slw_sparse_reader *reader, size_t start, size_t count, float weight, bool add,
-                        slw_f32 *out)
-{
-    scatter(reader, start, count, weight, add, out, NULL);
-}
-
-void slw_sparse_scatter_and_list(slw_sparse_reader *reader, size_t start, size_t count, float weight,
-                                 bool add, slw_f32 *out, slw_places *places)
-{
-    scatter(reader, start, count, weight, add, out, places);
 }
 
 void slw_sparse_mark(slw_sparse_reader *reader)

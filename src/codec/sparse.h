@@ -39,17 +39,6 @@ void slw_sparse_open(slw_sparse_reader *reader, const slw_kernels *kernels, cons
 void slw_sparse_scatter(slw_sparse_reader *reader, size_t start, size_t count, float weight, bool add,
                         slw_f32 *out);
 
-/* Offsets within a tile, each once and in any order. Starts zeroed. */
-typedef struct slw_places {
-    size_t count;
-    uint16_t offsets[SLW_TILE + 1];
-    bool is_listed[SLW_TILE];
-} slw_places;
-
-/* As slw_sparse_scatter(), for up to SLW_TILE values. Adds the entries' offsets to `places`. */
-void slw_sparse_scatter_and_list(slw_sparse_reader *reader, size_t start, size_t count, float weight,
-                                 bool add, slw_f32 *out, slw_places *places);
-
 /* After a rewind, whatever could be read at the time of the mark can be read again. */
 void slw_sparse_mark(slw_sparse_reader *reader);
 void slw_sparse_rewind(slw_sparse_reader *reader);

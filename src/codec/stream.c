@@ -43,6 +43,5 @@ void slw_stream_close(slw_stream *stream)
 void slw_stream_copy(const slw_kernels *kernels, uint8_t *output, const uint8_t *input, size_t size)
 {
     size_t copied = copy_lines(kernels, output, input, size);
-    kernels->fence();
     memcpy(output + copied, input + copied, size - copied);
 }

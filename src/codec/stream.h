@@ -29,7 +29,7 @@ static inline uint8_t *slw_stream_tile(slw_stream *stream)
 void slw_stream_push(slw_stream *stream, size_t size);
 void slw_stream_close(slw_stream *stream);
 
-/* As memcpy(). */
+/* As memcpy(). A fence must follow. */
 void slw_stream_copy(const slw_kernels *kernels, uint8_t *output, const uint8_t *input, size_t size);
 
 #endif

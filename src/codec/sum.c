@@ -1,5 +1,6 @@
 #include "codec/sum.h"
 
+#include "codec/stream.h"
 #include "core/util.h"
 
 static const float zeros[SLW_TILE];
@@ -20,7 +21,12 @@ void slw_sum_open(slw_sum *sum, const slw_combination *combination)
     const slw_term *terms = combination->terms;
     sum->kernels = slw_kernels_get();
     sum->residual = combination->residual;
-    sum->stored = 0;
+    sum->saved = combination->saved;
+    sum->keep = combination->keep ? *combination->keep : 1;
+    sum->streams_saved =
+        sum->saved &&
+        slw_stream_pays(sum->kernels, sizeof(float) * slw_max(combination->count, combination->tensor_count));
+    sum->prepared = sum->stored = 0;
     sum->divisor = (float)combination->divisor;
     sum->source_count = combination->term_count;
     /* The first two terms commute, and a plain one in front saves a pass. */
@@ -49,6 +55,28 @@ static const slw_f32 *add_weighted(const slw_sum *sum, const slw_f32 *values, si
     return out;
 }
 
+/* Adds the residual. The first pass over it saves and decays each part, while that is in cache. */
+static void add_residual(slw_sum *sum, const slw_f32 *values, size_t start, size_t count, slw_f32 *out)
+{
+    size_t from = sum->prepared, end = start + count;
+    /* Only top-k's sample reads ahead of that pass, and it decides no result. */
+    if (start > from) {
+        add_weighted(sum, sum->residual + start, count, sum->keep, values, out);
+        return;
+    }
+    if (from < end) {
+        slw_f32 *part = sum->residual + from;
+        size_t size = (end - from) * sizeof(float);
+        if (sum->streams_saved)
+            slw_stream_copy(sum->kernels, (uint8_t *)(sum->saved + from), (const uint8_t *)part, size);
+        else if (sum->saved)
+            memcpy(sum->saved + from, part, size);
+        add_weighted(sum, part, end - from, sum->keep, NULL, part);
+        sum->prepared = end;
+    }
+    sum->kernels->add(values, sum->residual + start, count, out);
+}
+
 static const slw_f32 *add_dense(slw_sum *sum, const slw_source *source, size_t start, size_t count,
                                 const slw_f32 *base, slw_f32 *out)
 {
@@ -65,7 +93,7 @@ static const slw_f32 *add_dense(slw_sum *sum, const slw_source *source, size_t s
         slw_dense_decode(sum->kernels, &source->dense, term->data, start, count, NULL, own);
     }
     if (has_residual) {
-        sum->kernels->add(values, sum->residual + start, count, own);
+        add_residual(sum, values, start, count, own);
         values = own;
     }
     return add_weighted(sum, values, count, term->weight, base, out);
@@ -85,57 +113,22 @@ static const slw_f32 *add_sparse(slw_sum *sum, slw_source *source, size_t start,
     return out;
 }
 
-static const slw_f32 *read_first_terms(slw_sum *sum, size_t terms, size_t start, size_t count, slw_f32 *out)
+const slw_f32 *slw_sum_read(slw_sum *sum, size_t start, size_t count, slw_f32 *out)
 {
+    if (start < sum->stored)
+        return sum->residual + start;
     /* Once no dense term is left to read, `out` is free to be written. */
-    size_t dense_count = terms;
+    size_t dense_count = sum->source_count;
     while (dense_count > 0 && sum->sources[dense_count - 1].is_sparse)
         dense_count--;
     const slw_f32 *total = NULL;
-    for (size_t i = 0; i < terms; i++) {
+    for (size_t i = 0; i < sum->source_count; i++) {
         slw_source *source = &sum->sources[i];
         slw_f32 *next = i + 1 >= dense_count ? out : sum->partial;
         total = source->is_sparse ? add_sparse(sum, source, start, count, total, next)
                                   : add_dense(sum, source, start, count, total, next);
     }
     return total ? total : memset(out, 0, count * sizeof *out);
-}
-
-const slw_f32 *slw_sum_read(slw_sum *sum, size_t start, size_t count, slw_f32 *out)
-{
-    return start < sum->stored ? sum->residual + start
-                               : read_first_terms(sum, sum->source_count, start, count, out);
-}
-
-/* `read` holds a tile from `start`. If it is a copy, gives the input's next tile, so that a kernel that waits
- * for arithmetic can fetch ahead of that. Otherwise gives `read`. */
-static const slw_f32 *upcoming(const slw_sum *sum, size_t start, const slw_f32 *read)
-{
-    for (size_t i = 0; i < sum->source_count && read == sum->partial; i++) {
-        const slw_source *source = &sum->sources[i];
-        if (source->term.is_input && !source->is_sparse && source->dense.ops->id == SLW_CODEC_FLOAT32 &&
-            start + 2 * SLW_TILE <= source->dense.count)
-            return (const slw_f32 *)source->term.data + start + SLW_TILE;
-    }
-    return read;
-}
-
-static const uint8_t *addend_for(const slw_sum *sum, const slw_dense_layout *output)
-{
-    if (sum->source_count < 2)
-        return NULL;
-    const slw_source *last = &sum->sources[sum->source_count - 1];
-    bool is_alike = !last->is_sparse && last->dense.ops == output->ops && last->dense.block == output->block;
-    return is_alike && last->term.weight == 1 ? last->term.data : NULL;
-}
-
-slw_dense_input slw_sum_read_to_encode(slw_sum *sum, const slw_dense_layout *output, size_t start,
-                                       size_t count)
-{
-    const uint8_t *addend = addend_for(sum, output);
-    const slw_f32 *values =
-        read_first_terms(sum, sum->source_count - (addend != NULL), start, count, sum->partial);
-    return (slw_dense_input){values, upcoming(sum, start, values), addend, sum->partial};
 }
 
 void slw_sum_fetch(const slw_sum *sum, size_t start, size_t count)

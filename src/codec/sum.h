@@ -20,7 +20,10 @@ typedef struct slw_sum {
     float quotient[SLW_TILE];
     const slw_kernels *kernels;
     slw_f32 *residual;
-    size_t stored; /* Before this position, the residual holds the sum. */
+    float *saved, keep;
+    bool streams_saved; /* The copy is seldom read, so a large one goes past the cache. */
+    size_t prepared;    /* Before this position, the residual is saved and decayed. */
+    size_t stored;      /* Before this position, the residual holds the sum. */
     float divisor;
     size_t source_count;
     slw_source sources[];
@@ -35,11 +38,6 @@ void slw_sum_open(slw_sum *sum, const slw_combination *combination);
 /* Gives up to SLW_TILE values of the sum: in `out`, or where they already lie. Between rewinds, ranges only
  * go forward. `out` is written last, so it may be the same range of a term. */
 const slw_f32 *slw_sum_read(slw_sum *sum, size_t start, size_t count, slw_f32 *out);
-
-/* Reads a tile for slw_dense_encode_quickly(), and leaves to that a last term which has the output's layout.
- */
-slw_dense_input slw_sum_read_to_encode(slw_sum *sum, const slw_dense_layout *output, size_t start,
-                                       size_t count);
 
 /* A hint that these few values will be read soon. */
 void slw_sum_fetch(const slw_sum *sum, size_t start, size_t count);

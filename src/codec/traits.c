@@ -15,7 +15,7 @@ static const slw_codec_ops *bounding_ops(const slw_codec *codec)
 
 static bool is_exact(const slw_codec_ops *ops, slw_dtype dtype)
 {
-    return ops->family == SLW_FAMILY_TENSOR || ops == slw_ops_of_dtype(dtype);
+    return ops->family == SLW_FAMILY_TENSOR || ops->id == slw_ops_of_dtype(dtype)->id;
 }
 
 double slw_codec_error_bound(const slw_codec *codec, slw_dtype dtype)

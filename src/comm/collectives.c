@@ -2,7 +2,6 @@
 #include <stdio.h>
 
 #include "codec/feedback.h"
-#include "codec/residual.h"
 #include "comm/comm.h"
 #include "core/options.h"
 
@@ -60,18 +59,18 @@ static slw_status prepare(slw_comm *comm, slw_job *job, const slw_call *call, bo
     if (comm->device.locate)
         SLW_TRY(comm->device.locate(comm->device.context, job));
 
-    slw_wish wish = {*shape,
-                     call->codec,
-                     call->algorithm,
-                     call->intra_codec,
-                     slw_shape_reduces(shape) && job->feedback,
-                     call->token_width};
+    slw_call_spec spec = {*shape,
+                          call->codec,
+                          call->algorithm,
+                          call->intra_codec,
+                          slw_shape_reduces(shape) && job->feedback,
+                          call->token_width};
     bool logs = !comm->is_silent && (is_pairwise ? !is_receive : self == 0);
-    SLW_TRY(slw_selector_choose(&comm->selector, &comm->cluster, &wish, logs, &job->choice));
+    SLW_TRY(slw_selector_choose(&comm->selector, &comm->cluster, &spec, logs, &job->choice));
     if (!job->feedback)
         return SLW_OK;
-    return (shape->memory == SLW_MEMORY_HOST ? slw_feedback_acquire : slw_feedback_claim)(
-        job->feedback, slw_shape_send_count(shape, ranks));
+    return slw_feedback_acquire(job->feedback, slw_shape_send_count(shape, ranks),
+                                shape->memory == SLW_MEMORY_HOST);
 }
 
 static slw_status submit(slw_comm *comm, slw_job *jobs, size_t count, slw_request **request)
@@ -113,7 +112,7 @@ static slw_status check_alike(const slw_job *a, const slw_job *b)
 {
     if (a->shape.count == 0 || b->shape.count == 0)
         return SLW_OK;
-    if (a->shape.memory != b->shape.memory || a->is_bounced != b->is_bounced)
+    if (a->shape.memory != b->shape.memory || a->via_device != b->via_device)
         return slw_fail(SLW_ERR_ARG, "a group mixes buffers on the host and on the GPU");
     if (a->shape.memory != SLW_MEMORY_HOST && a->stream != b->stream)
         return slw_fail(SLW_ERR_ARG, "a group has calls on the streams %p and %p, but runs on one", a->stream,
@@ -144,13 +143,13 @@ static slw_status run_or_record(slw_comm *comm, slw_job *job, const slw_call *th
     if (call.request)
         *call.request = NULL;
     if (call.feedback)
-        slw_feedback_skip(call.feedback);
+        call.feedback->can_roll_back = false;
     SLW_TRY(slw_queue_check(&comm->queue));
     SLW_TRY(prepare(comm, job, &call, is_receive));
     if (comm->group.depth == 0)
         return submit(comm, job, 1, call.request);
     slw_status status = record(&comm->group, job, is_receive);
-    if (status != SLW_OK && job->feedback)
+    if (status != SLW_OK)
         slw_feedback_release(job->feedback);
     return status;
 }
@@ -183,9 +182,7 @@ slw_status slw_group_start(slw_comm *comm)
 
 void slw_group_discard(slw_group *group)
 {
-    for (size_t i = 0; i < group->jobs.count; i++)
-        if (SLW_ITEMS(group->jobs, slw_job)[i].feedback)
-            slw_feedback_release(SLW_ITEMS(group->jobs, slw_job)[i].feedback);
+    slw_jobs_release(SLW_ITEMS(group->jobs, slw_job), group->jobs.count);
     group->jobs.count = 0;
 }
 

@@ -20,24 +20,6 @@ struct settings {
     uint64_t chunk_bytes, intra_chunk_bytes, chunk_is_fixed, has_profile;
 };
 
-slw_status slw_comm_share_status(slw_comm *comm, slw_status status)
-{
-    struct {
-        int32_t status;
-        char text[SLW_ERROR_CAPACITY];
-    } failure = {.status = (int32_t)status};
-    if (status != SLW_OK)
-        snprintf(failure.text, sizeof failure.text, "%s", slw_last_error());
-    int32_t first = status == SLW_OK ? comm->layout.ranks : comm->transport.rank;
-    SLW_TRY(slw_allreduce(&first, &first, 1, SLW_INT32, SLW_MIN, comm, NULL));
-    if (first == comm->layout.ranks)
-        return SLW_OK;
-    SLW_TRY(slw_broadcast(&failure, &failure, sizeof failure, SLW_UINT8, first, comm, NULL));
-    if (first == comm->transport.rank)
-        return slw_fail((slw_status)failure.status, "%s", failure.text);
-    return slw_fail((slw_status)failure.status, "on rank %d: %s", first, failure.text);
-}
-
 slw_status slw_comm_share_profile(slw_comm *comm, const slw_profile *profile, int root)
 {
     slw_profile shared;
@@ -124,13 +106,14 @@ static slw_status learn_layout(slw_comm *comm, uint64_t *nodes)
     return SLW_OK;
 }
 
-static slw_status join(slw_comm *comm, const slw_comm_options *options, uint64_t *nodes)
+static slw_status join(slw_comm *comm, const slw_comm_options *options, slw_device_maker *make,
+                       const void *context, uint64_t *nodes)
 {
     slw_profile profile = comm->profile;
     struct settings settings = {0};
     slw_status status = read_options(comm, options, &profile, &settings, &nodes[comm->transport.rank]);
-    if (comm->device.connect)
-        SLW_TRY(comm->device.connect(comm->device.context, comm));
+    if (make)
+        SLW_TRY(make(&comm->host, context, &comm->device));
     SLW_TRY(slw_comm_share_status(comm, status));
     SLW_TRY(learn_layout(comm, nodes));
     SLW_TRY(slw_broadcast(&settings, &settings, sizeof settings, SLW_UINT8, 0, comm, NULL));
@@ -142,7 +125,8 @@ static slw_status join(slw_comm *comm, const slw_comm_options *options, uint64_t
     return settings.has_profile ? slw_comm_share_profile(comm, &profile, 0) : slw_comm_probe_once(comm);
 }
 
-static slw_status set_up(slw_comm *comm, const slw_comm_options *options)
+static slw_status set_up(slw_comm *comm, const slw_comm_options *options, slw_device_maker *make,
+                         const void *context)
 {
     const slw_transport *transport = &comm->transport;
     if (transport->ranks < 1 || transport->ranks > SLW_MAX_RANKS || transport->rank < 0 ||
@@ -150,7 +134,7 @@ static slw_status set_up(slw_comm *comm, const slw_comm_options *options)
         return slw_fail(SLW_ERR_ARG,
                         "the transport has rank %d of %d, but needs from 1 to %d ranks, counted from 0",
                         transport->rank, transport->ranks, SLW_MAX_RANKS);
-    if (!comm->device.submit && (!transport->send || !transport->recv || !transport->wait))
+    if (!make && (!transport->send || !transport->recv || !transport->wait))
         return slw_fail(SLW_ERR_ARG, "a transport needs send, recv and wait functions");
     slw_profile_init(&comm->profile);
     comm->cluster =
@@ -160,12 +144,13 @@ static slw_status set_up(slw_comm *comm, const slw_comm_options *options)
                               .device = &comm->device,
                               .timeout = default_timeout,
                               .process = slw_process()};
+    comm->host = (slw_host){comm, &comm->queue, &comm->layout, &comm->queue.timeout, !make};
     SLW_TRY(slw_layout_init(&comm->layout, transport->ranks, NULL, 1));
 
     slw_buffer nodes = {0};
     SLW_TRY(slw_buffer_reserve(&nodes, (size_t)transport->ranks * sizeof(uint64_t), 0));
     comm->is_silent = true;
-    slw_status status = join(comm, options, nodes.data);
+    slw_status status = join(comm, options, make, context, nodes.data);
     comm->is_silent = false;
     comm->sequence = 0;
     slw_buffer_free(&nodes);
@@ -177,7 +162,7 @@ static void destroy(slw_comm *comm)
     slw_group_discard(&comm->group);
     bool failed = slw_queue_free(&comm->queue);
     if (comm->device.destroy)
-        comm->device.destroy(comm->device.context);
+        comm->device.destroy(comm->device.context, comm->queue.failure != SLW_OK);
     if (comm->transport.close)
         comm->transport.close(comm->transport.context, failed);
     slw_buffer_free(&comm->group.jobs.buffer);
@@ -186,9 +171,19 @@ static void destroy(slw_comm *comm)
     free(comm);
 }
 
-static slw_status set_up_or_destroy(slw_comm *fresh, const slw_comm_options *options, slw_comm **comm)
+/* The transport is closed if this fails. */
+static slw_status create(const slw_transport *transport, const slw_comm_options *options,
+                         slw_device_maker *make, const void *context, slw_comm **comm)
 {
-    slw_status status = set_up(fresh, options);
+    slw_comm *fresh = comm ? calloc(1, sizeof *fresh) : NULL;
+    if (!fresh) {
+        if (transport->close)
+            transport->close(transport->context, 0);
+        return comm ? slw_fail(SLW_ERR_MEMORY, "cannot allocate a communicator")
+                    : slw_fail(SLW_ERR_ARG, "slw_comm_from_transport: comm is NULL");
+    }
+    fresh->transport = *transport;
+    slw_status status = set_up(fresh, options, make, context);
     if (status == SLW_OK)
         *comm = fresh;
     else
@@ -204,47 +199,44 @@ slw_status slw_comm_from_transport(const slw_transport *transport, const slw_com
     SLW_REQUIRE(transport);
     slw_transport table = {0};
     SLW_TRY(slw_options_read(transport, &table, sizeof table, "slw_transport"));
-    slw_comm *fresh = comm ? calloc(1, sizeof *fresh) : NULL;
-    if (!fresh) {
-        if (table.close)
-            table.close(table.context, 0);
-        SLW_REQUIRE(comm);
-        return slw_fail(SLW_ERR_MEMORY, "cannot allocate a communicator");
-    }
-    fresh->transport = table;
-    return set_up_or_destroy(fresh, options, comm);
+    return create(&table, options, NULL, NULL, comm);
 }
 
-slw_status slw_comm_from_device(const slw_device *device, int rank, int ranks,
-                                const slw_comm_options *options, slw_comm **comm)
+static slw_status create_on_device(int rank, int ranks, const slw_comm_options *options,
+                                   slw_device_maker *make, const void *context, slw_comm **comm)
 {
-    slw_comm *fresh = calloc(1, sizeof *fresh);
-    if (!fresh) {
-        device->destroy(device->context);
-        return slw_fail(SLW_ERR_MEMORY, "cannot allocate a communicator");
-    }
-    fresh->transport = (slw_transport){.rank = rank, .ranks = ranks};
-    fresh->device = *device;
-    return set_up_or_destroy(fresh, options, comm);
+    return create(&(slw_transport){.rank = rank, .ranks = ranks}, options, make, context, comm);
 }
 
-slw_status slw_comm_attach_device(slw_comm *comm, const slw_device *device)
+static slw_status attach_device(slw_comm *comm, slw_device_maker *make, const void *context)
 {
+    SLW_TRY(slw_comm_settle(comm));
+    if (comm->device.context)
+        return slw_fail(SLW_ERR_ARG, "the communicator has a GPU already");
     uint64_t site = comm->site;
-    comm->device = *device;
-    comm->site = slw_hash_word(site, device->memory);
     comm->is_silent = true;
-    slw_status status = device->connect(device->context, comm);
+    slw_status status = make(&comm->host, context, &comm->device);
+    comm->site = slw_hash_word(site, comm->device.memory);
     if (status == SLW_OK && !comm->has_given_profile)
         status = slw_comm_probe_once(comm);
     comm->is_silent = false;
     if (status != SLW_OK) {
-        device->destroy(device->context);
+        if (comm->device.context)
+            comm->device.destroy(comm->device.context, comm->queue.failure != SLW_OK);
         comm->device = (slw_device){0};
         comm->site = site;
     }
     return status;
 }
+
+static const slw_device *device_of(const slw_comm *comm)
+{
+    return &comm->device;
+}
+
+const slw_device_services slw_services = {create_on_device, attach_device,          device_of,
+                                          slw_queue_submit, slw_queue_lend_request, slw_queue_drain,
+                                          slw_queue_fail};
 
 void slw_comm_destroy(slw_comm *comm)
 {

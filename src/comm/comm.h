@@ -25,6 +25,7 @@ struct slw_comm {
     slw_selector selector;
     slw_queue queue;
     slw_group group;
+    slw_host host;
     slw_device device; /* All NULL without a GPU. */
     uint32_t sequence;
     uint64_t site; /* Names the set of nodes and the kind of transport. */
@@ -34,9 +35,6 @@ struct slw_comm {
 
 /* Forgets the recorded calls, and releases their feedback. */
 void slw_group_discard(slw_group *group);
-
-/* Makes one rank's failure, with its message, every rank's. Collective. */
-slw_status slw_comm_share_status(slw_comm *comm, slw_status status);
 
 /* Gives every rank the profile of `root`. Collective. */
 slw_status slw_comm_share_profile(slw_comm *comm, const slw_profile *profile, int root);

@@ -18,22 +18,22 @@ static slw_status explain(const slw_profile *profile, const slw_query *query, co
                           slw_report *chosen, slw_candidate_visitor visit, void *context)
 {
     slw_cluster cluster = {profile, layout, SLW_DEFAULT_CHUNK, SLW_DEFAULT_INTRA_CHUNK, false};
-    slw_wish wish = {.shape = {.collective = query->collective,
-                               .dtype = query->dtype,
-                               .memory = query->on_device ? SLW_MEMORY_DEVICE : SLW_MEMORY_HOST,
-                               .count = query->count,
-                               .target = query->collective == SLW_SENDRECV ? layout->ranks - 1 : 0},
-                     .codec = query->codec,
-                     .algorithm = query->algorithm,
-                     .intra_codec = query->intra_codec,
-                     .token_width = query->token_width};
-    wish.has_feedback = slw_shape_reduces(&wish.shape) && query->feedback;
-    wish.shape.op = slw_shape_reduces(&wish.shape) ? query->op : SLW_SUM;
-    SLW_TRY(slw_shape_check(&wish.shape, layout->ranks));
+    slw_call_spec spec = {.shape = {.collective = query->collective,
+                                    .dtype = query->dtype,
+                                    .memory = query->on_device ? SLW_MEMORY_DEVICE : SLW_MEMORY_HOST,
+                                    .count = query->count,
+                                    .target = query->collective == SLW_SENDRECV ? layout->ranks - 1 : 0},
+                          .codec = query->codec,
+                          .algorithm = query->algorithm,
+                          .intra_codec = query->intra_codec,
+                          .token_width = query->token_width};
+    spec.has_feedback = slw_shape_reduces(&spec.shape) && query->feedback;
+    spec.shape.op = slw_shape_reduces(&spec.shape) ? query->op : SLW_SUM;
+    SLW_TRY(slw_shape_check(&spec.shape, layout->ranks));
 
     slw_plan plan = {0};
     slw_candidates candidates;
-    slw_status status = slw_select(&cluster, &wish, &plan, &candidates);
+    slw_status status = slw_select(&cluster, &spec, &plan, &candidates);
     slw_plan_free(&plan);
     SLW_TRY(status);
     for (size_t i = 0; i < candidates.count; i++) {
@@ -41,7 +41,7 @@ static slw_status explain(const slw_profile *profile, const slw_query *query, co
         slw_report report = SLW_REPORT_INIT;
         slw_choice_report(choice, choice->wire_bytes, &report);
         if (visit)
-            visit(context, &report, error_bound(&wish.shape, choice, layout), i == candidates.chosen);
+            visit(context, &report, error_bound(&spec.shape, choice, layout), i == candidates.chosen);
         if (i == candidates.chosen)
             slw_options_write(chosen, &report, sizeof report);
     }

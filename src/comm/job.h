@@ -5,6 +5,7 @@
 #include <slimwire/explain.h>
 
 #include "codec/codec.h"
+#include "codec/feedback.h"
 
 typedef struct slw_algorithm slw_algorithm;
 
@@ -46,9 +47,11 @@ typedef struct slw_job {
     const void *send;
     void *recv;
     slw_feedback *feedback;
-    float *residual; /* Set while the job runs, if it has feedback and a codec that loses anything. */
+    /* As in slw_combination. Set while the job runs, if it has feedback and a codec that loses anything. */
+    float *residual, *saved;
+    const float *keep;
     void *stream;
-    bool is_bounced; /* Its buffers are on the host, but only the device can reach the peers. */
+    bool via_device; /* Its buffers are on the host, but only the device can reach the peers. */
     slw_report *report;
     enum { SLW_LACKS_NOTHING, SLW_LACKS_SEND, SLW_LACKS_RECV } lacks; /* Half of a send to oneself. */
 
@@ -56,6 +59,11 @@ typedef struct slw_job {
     int shards;
     size_t granule, piece, chunks;
     size_t wire_bytes;
+
+    /* Set by the host's queue. */
+    slw_request *request;
+    bool has_succeeded;
+    struct slw_job *next_on_way; /* The next send or receive that waits for the same sender and receiver. */
 } slw_job;
 
 static inline bool slw_shape_reduces(const slw_shape *shape)
@@ -66,6 +74,17 @@ static inline bool slw_shape_reduces(const slw_shape *shape)
 static inline bool slw_choice_is_exact(const slw_choice *choice)
 {
     return slw_codec_is_none(&choice->codec) && slw_codec_is_none(&choice->intra);
+}
+
+static inline bool slw_job_has_residual(const slw_job *job)
+{
+    return job->feedback && !slw_choice_is_exact(&job->choice);
+}
+
+static inline void slw_jobs_release(const slw_job *jobs, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        slw_feedback_release(jobs[i].feedback);
 }
 
 const char *slw_choice_algorithm_name(const slw_choice *choice);

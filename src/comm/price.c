@@ -10,7 +10,7 @@
 #include "link/channel.h"
 #include "link/profile.h"
 
-enum { MAX_STAGES = 21, HISTORY = 128, SIMULATED_BATCHES = 512, GREETING_BYTES = 64 };
+enum { MAX_STAGES = 21, HISTORY = 2 * SLW_MAX_LAG, SIMULATED_BATCHES = 512, GREETING_BYTES = 64 };
 enum { WITHIN, BETWEEN, BUS, PATHS };
 enum { OUT, IN };
 
@@ -69,11 +69,10 @@ static struct cost cost_of(const struct simulation *sim, const slw_codec *codec)
 
 static void add_steps(const struct simulation *sim, const slw_plan *plan, struct load *loads)
 {
-    const slw_choice *choice = &sim->job->choice;
-    const slw_codec *codecs[] = {&choice->tensor, &choice->intra, &choice->partial, &choice->codec};
-    struct cost costs[SLW_COUNT_OF(codecs)];
-    for (size_t i = 0; i < SLW_COUNT_OF(codecs); i++)
-        costs[i] = cost_of(sim, codecs[i]);
+    /* A step's payloads are mostly of one codec, so its costs are looked up only when that changes. */
+    const slw_codec *tensor = &sim->job->choice.tensor;
+    struct cost tensors = cost_of(sim, tensor), payloads_cost = tensors;
+    slw_codec priced = *tensor;
     const slw_payload *payloads = SLW_ITEMS(plan->payloads, slw_payload);
     double launch = (sim->on_gpu ? &sim->cluster->profile->gpu : &sim->cluster->profile->cpu)->launch_seconds;
 
@@ -84,17 +83,18 @@ static void add_steps(const struct simulation *sim, const slw_plan *plan, struct
             bool is_result = i == step->operand_count;
             int payload = is_result ? step->result
                                     : SLW_ITEMS(plan->operands, slw_operand)[step->first_operand + i].payload;
-            size_t kind = 0;
-            while (payload != SLW_TENSOR && kind + 1 < SLW_COUNT_OF(codecs) &&
-                   codecs[kind] != payloads[payload].codec)
-                kind++;
+            if (payload != SLW_TENSOR && !slw_codec_equals(&priced, payloads[payload].codec)) {
+                priced = *payloads[payload].codec;
+                payloads_cost = cost_of(sim, &priced);
+            }
+            const struct cost *cost = payload == SLW_TENSOR ? &tensors : &payloads_cost;
             /* An encoding's speed includes reading one term, and a decoding's includes storing the result. */
             if (is_result)
-                each += payload == SLW_TENSOR ? 0 : costs[kind].encode;
+                each += payload == SLW_TENSOR ? 0 : cost->encode;
             else if (i == 0 && step->result == SLW_TENSOR)
-                each += costs[kind].decode;
+                each += cost->decode;
             else if (i > 0 || payload != SLW_TENSOR)
-                each += costs[kind].accumulate;
+                each += cost->accumulate;
         }
         /* A GPU runs all of a stage's steps in one launch. */
         struct load *load = &loads[step->stage];

@@ -9,12 +9,12 @@
 enum { SLW_MAX_CANDIDATES = SLW_ALGORITHM_COUNT * SLW_NAMED_CODECS };
 
 /* What the caller asked for. */
-typedef struct slw_wish {
+typedef struct slw_call_spec {
     slw_shape shape;
     const char *codec, *algorithm, *intra_codec;
     bool has_feedback;
     size_t token_width;
-} slw_wish;
+} slw_call_spec;
 
 /* Each codec with each algorithm, at its best chunk size, in the order of the codec list. */
 typedef struct slw_candidates {
@@ -23,7 +23,7 @@ typedef struct slw_candidates {
 } slw_candidates;
 
 /* `plan` is scratch. The cluster's chunk sizes change only the chosen candidate's chunk size and price. */
-slw_status slw_select(const slw_cluster *cluster, const slw_wish *wish, slw_plan *plan,
+slw_status slw_select(const slw_cluster *cluster, const slw_call_spec *spec, slw_plan *plan,
                       slw_candidates *candidates);
 
 /* Remembers choices, until the profile changes. Starts zeroed. */
@@ -33,7 +33,7 @@ typedef struct slw_selector {
 } slw_selector;
 
 /* If `logs`, a new choice is printed with its reason, where SLW_LOG asks for that. */
-slw_status slw_selector_choose(slw_selector *selector, const slw_cluster *cluster, const slw_wish *wish,
+slw_status slw_selector_choose(slw_selector *selector, const slw_cluster *cluster, const slw_call_spec *spec,
                                bool logs, slw_choice *choice);
 void slw_selector_forget(slw_selector *selector);
 void slw_selector_free(slw_selector *selector);

@@ -17,7 +17,8 @@ struct set {
     slw_choice choices[WAYS];
 };
 
-static void log_choice(const slw_cluster *cluster, const slw_wish *wish, const slw_candidates *candidates)
+static void log_choice(const slw_cluster *cluster, const slw_call_spec *spec,
+                       const slw_candidates *candidates)
 {
     const slw_choice *chosen = &candidates->choices[candidates->chosen],
                      *rival = &candidates->choices[candidates->fastest];
@@ -38,9 +39,9 @@ static void log_choice(const slw_cluster *cluster, const slw_wish *wish, const s
     if (rival != chosen)
         snprintf(because, sizeof because, "%s %s by %s (%s)", reason, rival->codec_text,
                  slw_choice_algorithm_name(rival), slw_seconds_text(rival->seconds).text);
-    slw_shape_describe(&wish->shape, call, sizeof call);
+    slw_shape_describe(&spec->shape, call, sizeof call);
     slw_link link =
-        slw_profile_link_or_default(cluster->profile, slw_cluster_link_class(cluster, &wish->shape));
+        slw_profile_link_or_default(cluster->profile, slw_cluster_link_class(cluster, &spec->shape));
     slw_log("%s on %d ranks at %s: %s by %s (%s predicted), because %s", call, cluster->layout->ranks,
             slw_quantity_format(slw_round_digits(link.bandwidth * link.rate, 3), SLW_UNIT_BIT_RATE).text,
             chosen->codec_text, slw_choice_algorithm_name(chosen), slw_seconds_text(chosen->seconds).text,
@@ -49,23 +50,24 @@ static void log_choice(const slw_cluster *cluster, const slw_wish *wish, const s
 
 /* Apart from the caller, to keep the candidates off the stack of a call that is answered from the cache. */
 __attribute__((noinline)) static slw_status choose_afresh(slw_selector *selector, const slw_cluster *cluster,
-                                                          const slw_wish *wish, bool logs, slw_choice *choice)
+                                                          const slw_call_spec *spec, bool logs,
+                                                          slw_choice *choice)
 {
     slw_candidates candidates;
-    SLW_TRY(slw_select(cluster, wish, &selector->plan, &candidates));
+    SLW_TRY(slw_select(cluster, spec, &selector->plan, &candidates));
     if (logs && slw_log_enabled())
-        log_choice(cluster, wish, &candidates);
+        log_choice(cluster, spec, &candidates);
     *choice = candidates.choices[candidates.chosen];
     return SLW_OK;
 }
 
-slw_status slw_selector_choose(slw_selector *selector, const slw_cluster *cluster, const slw_wish *wish,
+slw_status slw_selector_choose(slw_selector *selector, const slw_cluster *cluster, const slw_call_spec *spec,
                                bool logs, slw_choice *choice)
 {
     uint64_t key =
-        slw_hash_word(slw_shape_hash(&wish->shape), (uint64_t)wish->has_feedback << 1 | !wish->codec);
-    key = slw_hash_word(key, wish->token_width);
-    key = slw_hash_text(slw_hash_text(slw_hash_text(key, wish->codec), wish->algorithm), wish->intra_codec);
+        slw_hash_word(slw_shape_hash(&spec->shape), (uint64_t)spec->has_feedback << 1 | !spec->codec);
+    key = slw_hash_word(key, spec->token_width);
+    key = slw_hash_text(slw_hash_text(slw_hash_text(key, spec->codec), spec->algorithm), spec->intra_codec);
     SLW_TRY(slw_buffer_reserve(&selector->cache, SETS * sizeof(struct set), 0));
     struct set *set = (struct set *)selector->cache.data + key % SETS;
     for (size_t way = 0; way < WAYS && way < set->added; way++)
@@ -74,7 +76,7 @@ slw_status slw_selector_choose(slw_selector *selector, const slw_cluster *cluste
             return SLW_OK;
         }
 
-    SLW_TRY(choose_afresh(selector, cluster, wish, logs, choice));
+    SLW_TRY(choose_afresh(selector, cluster, spec, logs, choice));
     size_t way = set->added++ % WAYS;
     set->keys[way] = key;
     set->choices[way] = *choice;

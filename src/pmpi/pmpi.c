@@ -73,9 +73,9 @@ static slw_status compress(const void *send, void *recv, size_t count, MPI_Comm 
     if (!comm)
         return SLW_OK;
 
-    slw_wish wish = {{SLW_ALLREDUCE, SLW_FLOAT32, SLW_SUM, .count = count}, .codec = codec};
+    slw_call_spec spec = {{SLW_ALLREDUCE, SLW_FLOAT32, SLW_SUM, .count = count}, .codec = codec};
     slw_choice choice;
-    SLW_TRY(slw_selector_choose(&comm->selector, &comm->cluster, &wish, slw_comm_rank(comm) == 0, &choice));
+    SLW_TRY(slw_selector_choose(&comm->selector, &comm->cluster, &spec, slw_comm_rank(comm) == 0, &choice));
     if (slw_choice_is_exact(&choice))
         return SLW_OK;
     bool on_gpu = false;

@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "codec/backlog.h"
 #include "core/util.h"
 #include "reference.h"
 #include "support/test.h"
@@ -142,6 +141,9 @@ static void check_random_combination(uint64_t seed, slw_buffer *scratch)
         residual[i] = isfinite(residual[i]) ? residual[i] : 1;
     inputs in;
     uint32_t crc = 0;
+    float *before = test_alloc(3 * count * sizeof(float)), *decayed = before + count,
+          *saved = decayed + count, keep = 0.7f;
+    bool decays = seed % 5 < 2;
     slw_combination job = {count,
                            dtype,
                            SLW_SUM,
@@ -153,9 +155,15 @@ static void check_random_combination(uint64_t seed, slw_buffer *scratch)
                            NULL,
                            seed % 4 == 1 ? &crc : NULL,
                            seed % 2 ? 0 : 1 << 30,
-                           NULL,
-                           .bypasses_cache = seed % 5 < 2};
-    make_inputs(random, &job, &codec, residual, shift, &in);
+                           .saved = saved,
+                           .keep = decays ? &keep : NULL};
+    if (residual)
+        memcpy(before, residual, count * sizeof *before);
+    for (size_t i = 0; residual && i < count; i++)
+        decayed[i] = before[i] * (decays ? keep : 1);
+    make_inputs(random, &job, &codec, residual ? decayed : NULL, shift, &in);
+    /* Without an input term, the residual is never read. */
+    job.saved = in.input ? saved : NULL;
 
     float *quotient = test_alloc(count * sizeof(float)), *want_residual = test_alloc(count * sizeof(float));
     for (size_t i = 0; i < count; i++)
@@ -167,7 +175,8 @@ static void check_random_combination(uint64_t seed, slw_buffer *scratch)
         float error = in.sum[i] - (float)job.divisor * decoded[i];
         want_residual[i] = isfinite(error)                                         ? error
                            : codec.reference.id == REF_TOPK && isfinite(in.sum[i]) ? 0
-                                                                                   : residual[i];
+                           : in.input                                              ? decayed[i]
+                                                                                   : before[i];
     }
 
     memset(output, 0xa5, size + shift);
@@ -176,11 +185,13 @@ static void check_random_combination(uint64_t seed, slw_buffer *scratch)
     assert_ok(slw_combine(&job, scratch));
     expect_same(job.output, want, size, "output", seed, codec.text);
     expect_same(residual, want_residual, residual ? count * sizeof(float) : 0, "residual", seed, codec.text);
+    expect_same(saved, before, residual && in.input ? count * sizeof(float) : 0, "saved residual", seed,
+                codec.text);
     assert_int_equal(crc, job.crc ? ref_crc32c(want, size) : 0);
 
     for (size_t t = 0; t < job.term_count; t++)
         free((uint8_t *)in.terms[t].data - shift);
-    void *owned[] = {in.sum, residual, quotient, want_residual, want, output, decoded};
+    void *owned[] = {in.sum, before, residual, quotient, want_residual, want, output, decoded};
     for (size_t i = 0; i < SLW_COUNT_OF(owned); i++)
         free(owned[i]);
 }
@@ -189,56 +200,6 @@ static void random_combinations_match_the_reference(void **state)
 {
     for (uint64_t seed = 0; seed < (TEST_IS_SANITIZED ? 600 : 1500); seed++)
         check_random_combination(seed, *state);
-}
-
-/* Unlike a sum of several, a lone term keeps a -0. */
-static void kept_values_are_patched_into_a_cleared_output(void **state)
-{
-    slw_codec none = slw_codec_none();
-    for (uint64_t seed = 0; seed < 200; seed++) {
-        uint64_t bits = seed, *random = &bits;
-        size_t count = 1 + test_random(random) % 9000, shift = seed % 7;
-        ref_codec tensor = {.dtype = (slw_dtype)(seed % (SLW_FLOAT64 + 1))};
-        size_t width = slw_dtype_size(tensor.dtype);
-        both_codecs codec =
-            make_codec((ref_codec){REF_TOPK, 1 + (int)(test_random(random) % 6),
-                                   (size_t)PICK(random, 0, 0, 100), .ratio = PICK(random, 0.01, 0.3, 1)});
-        slw_term terms[MOST_TERMS];
-        slw_combination job = {count,
-                               tensor.dtype,
-                               SLW_SUM,
-                               (int)PICK(random, 1, 2, 3),
-                               terms,
-                               1 + test_random(random) % MOST_TERMS,
-                               .codec = &none,
-                               .tensor_count = seed % 3 ? 0 : 1 << 30,
-                               .cleared = slw_min(count, test_random(random) % 6 * SLW_TILE)};
-        float *sum = test_alloc(count * sizeof *sum);
-        for (size_t t = 0; t < job.term_count; t++) {
-            float *x = random_values(random, count);
-            terms[t] = (slw_term){&codec.parsed, ref_encode(&codec.reference, x, count),
-                                  (float)PICK(random, 1, 3), false};
-            float *values = ref_decode(&codec.reference, terms[t].data, count);
-            for (size_t i = 0; i < count; i++)
-                sum[i] =
-                    job.term_count == 1 ? terms[t].weight * values[i] : sum[i] + terms[t].weight * values[i];
-            free(x);
-            free(values);
-        }
-        for (size_t i = 0; i < count; i++)
-            sum[i] /= (float)job.divisor;
-
-        uint8_t *want = ref_encode(&tensor, sum, count), *output = test_alloc(count * width + shift);
-        job.output = output + shift;
-        memset(output + shift + job.cleared * width, 0xa5, (count - job.cleared) * width);
-        assert_ok(slw_combine(&job, *state));
-        expect_same(job.output, want, count * width, "output", seed, codec.text);
-        for (size_t t = 0; t < job.term_count; t++)
-            free((void *)terms[t].data);
-        free(sum);
-        free(want);
-        free(output);
-    }
 }
 
 static void combine_one(const slw_codec *from, const void *data, size_t count, const slw_codec *to,
@@ -405,30 +366,6 @@ static void a_copy_is_whole_at_every_distance(void **state)
     }
 }
 
-/* A payload is sent as soon as it is made. */
-static void a_payload_is_never_left_to_the_backlog(void **state)
-{
-    enum { COUNT = 512 };
-    _Alignas(64) float values[COUNT], got[COUNT] = {0};
-    for (size_t i = 0; i < COUNT; i++)
-        values[i] = 127;
-    both_codecs int8 = make_codec((ref_codec){.id = REF_INT8, .block = 256});
-    uint8_t *payload = ref_encode(&int8.reference, values, COUNT);
-    slw_codec none = slw_codec_none();
-    slw_backlog backlog = {0};
-    slw_combination job = {.count = COUNT,
-                           .divisor = 1,
-                           .terms = &(slw_term){&int8.parsed, payload, 1, false},
-                           .term_count = 1,
-                           .codec = &none,
-                           .output = got,
-                           .backlog = &backlog,
-                           .bypasses_cache = true};
-    assert_ok(slw_combine(&job, *state));
-    assert_memory_equal(got, values, sizeof values);
-    free(payload);
-}
-
 /* Two casts have a kernel of their own, so this tries every way to be nearly that. */
 static void two_terms_are_summed_past_the_cache(void **state)
 {
@@ -488,13 +425,11 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(random_combinations_match_the_reference, &scratch),
         cmocka_unit_test_prestate(two_terms_are_summed_past_the_cache, &scratch),
-        cmocka_unit_test_prestate(kept_values_are_patched_into_a_cleared_output, &scratch),
         cmocka_unit_test_prestate(selection_is_exact_when_the_sample_misleads, &scratch),
         cmocka_unit_test_prestate(garbage_payloads_stay_within_their_buffers, &scratch),
         cmocka_unit_test(block_codecs_need_no_more_scratch_for_more_values),
         cmocka_unit_test_prestate(tensors_are_reduced_exactly, &scratch),
         cmocka_unit_test_prestate(a_copy_is_whole_at_every_distance, &scratch),
-        cmocka_unit_test_prestate(a_payload_is_never_left_to_the_backlog, &scratch),
         cmocka_unit_test_prestate(only_a_copy_keeps_an_odd_nan, &scratch),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);

@@ -91,9 +91,7 @@ static void check_cast_stream(const slw_codec_ops *ops)
     slw_dense_layout layout = slw_dense_layout_of(ops, 0, count);
     for (size_t i = 0; i < layout.size; i++)
         inputs[1][shift + i] = (uint8_t)next();
-    slw_dense_stream stream = slw_dense_stream_open(&tables[1], &layout, inputs[1] + shift, streamed);
-    size_t done = stream.count;
-    slw_dense_stream_finish(&stream);
+    size_t done = slw_dense_stream(&tables[1], &layout, inputs[1] + shift, NULL, 1, streamed);
     tables[0].decode[ops->id](inputs[1] + shift, done, 1, NULL, want);
     for (size_t i = 0; i < done; i++)
         want[i] = slw_canonical(want[i]);
@@ -107,7 +105,7 @@ static void check_cast_stream(const slw_codec_ops *ops)
     for (size_t i = 0; i < layout.size; i++)
         inputs[0][i] = trial % 2 ? (uint8_t)next() : inputs[1][shift + i];
     float divisor = (float)(1 << next() % 3);
-    stream.kernels->stream_sum(&stream.next, inputs[0], done, divisor);
+    slw_dense_stream(&tables[1], &layout, inputs[1] + shift, inputs[0], divisor, streamed);
     tables[0].decode[ops->id](inputs[0], done, 1, want, want);
     tables[0].encode[SLW_CODEC_FLOAT32](want, done, divisor, (uint8_t *)want);
     expect(memcmp((const void *)streamed, (const void *)want, done * sizeof(float)) == 0, "stream_sum",
@@ -120,23 +118,11 @@ static void zero_a_block_at_times(slw_f32 *x, size_t block)
         x[i] = copysignf(0, x[i]);
 }
 
-/* Gives a payload of random values, and adds what it holds to `sums`. */
-static const uint8_t *add_a_payload(const slw_dense_layout *layout, float *sums)
-{
-    static uint8_t payload[ROOM];
-    static float values[MOST];
-    fill(values, next() % 4);
-    zero_a_block_at_times(values, layout->block);
-    slw_dense_encode(&tables[0], layout, payload, 0, count, values);
-    slw_dense_decode(&tables[0], layout, payload, 0, count, sums, sums);
-    return payload;
-}
-
 /* The scalar table has no block kernels, so these are held to the general path that they cut short. */
 static void check_blocks(const slw_codec_ops *ops)
 {
     static uint8_t payload[ROOM];
-    static float sums[MOST], summed[MOST], quotients[MOST], decoded[MOST];
+    static float sums[MOST], quotients[MOST], decoded[MOST];
     size_t block = SLW_DEFAULT_BLOCK >> next() % 2 * (next() % 6);
     slw_dense_layout layout = slw_dense_layout_of(ops, block, count);
     slw_f32 *x = floats(inputs[0]);
@@ -144,21 +130,16 @@ static void check_blocks(const slw_codec_ops *ops)
     fill(x, next() % 4);
     zero_a_block_at_times(x, block);
     memcpy(sums, (const void *)x, count * sizeof(float));
-    slw_dense_input input = {x, x, next() % 2 ? add_a_payload(&layout, sums) : NULL, next() % 2 ? x : summed};
     tables[0].encode[SLW_CODEC_FLOAT32](sums, count, divisor, (uint8_t *)quotients);
     slw_dense_encode(&tables[0], &layout, payload, 0, count, quotients);
     slw_dense_decode(&tables[0], &layout, payload, 0, count, NULL, decoded);
 
     static _Alignas(16) float streamed[MOST];
     slw_f32 *out = memset(streamed, 0xff, count * sizeof(float));
-    slw_dense_stream stream = slw_dense_stream_open(&tables[1], &layout, payload, out);
-    size_t stream_count = stream.count;
-    size_t done = slw_dense_encode_quickly(&tables[1], &layout, inputs[1], 0, count, &input, divisor,
-                                           floats(outputs[1]), trial % 3 ? &stream : NULL);
+    size_t stream_count = slw_dense_stream(&tables[1], &layout, payload, NULL, 1, out);
+    size_t done =
+        slw_dense_encode_quickly(&tables[1], &layout, inputs[1], 0, count, x, divisor, floats(outputs[1]));
     quick_values += done;
-    for (size_t i = 0; input.addend && i < count; i++)
-        expect(slw_float_bits(slw_canonical(input.sums[i])) == slw_float_bits(sums[i]), "the sums of blocks",
-               ops->id);
     tables[0].keep_error(sums, decoded, done, divisor, floats(outputs[0]));
     compare_outputs("the residual of blocks", ops->id, false);
     expect(memcmp(payload, inputs[1], done * ops->bits / 8) == 0 &&
@@ -170,7 +151,6 @@ static void check_blocks(const slw_codec_ops *ops)
     for (int t = 0; t < 2; t++)
         slw_dense_decode(&tables[t], &layout, payload, 0, count, base, floats(outputs[t]));
     compare_outputs("decode of blocks", ops->id, false);
-    slw_dense_stream_finish(&stream);
     expect(memcmp((const void *)out, (const void *)decoded, stream_count * sizeof(float)) == 0 &&
                (stream_count == count || isnan(out[stream_count])),
            "stream of blocks", ops->id);
@@ -199,9 +179,7 @@ static void check_rotated(const slw_codec_ops *ops)
     compare_outputs("decode", ops->id, false);
 
     static _Alignas(16) float streamed[MOST];
-    slw_dense_stream stream = slw_dense_stream_open(&tables[1], &layout, payload, streamed);
-    size_t done = base ? 0 : stream.count;
-    slw_dense_stream_finish(&stream);
+    size_t done = base ? 0 : slw_dense_stream(&tables[1], &layout, payload, NULL, 1, streamed);
     expect(memcmp((const void *)streamed, outputs[0] + shift, done * sizeof(float)) == 0, "stream", ops->id);
 }
 

@@ -1,11 +1,10 @@
 add_library(comm_trial STATIC oracle.c trial.c)
 target_link_libraries(comm_trial PUBLIC codec_support)
 
-foreach(name accuracy automatic calls clearing collectives disagreement faults selection)
+foreach(name accuracy automatic calls collectives disagreement faults selection)
   slw_add_test(comm_${name} SOURCES ${name}.c LIBRARIES comm_trial LABELS threads)
 endforeach()
 target_link_libraries(test_comm_collectives PRIVATE always_stream)
-slw_add_test(comm_bypass SOURCES bypass.c)
 slw_add_test(comm_fork SOURCES fork.c)
 slw_add_test(comm_memory SOURCES memory.c LIBRARIES comm_trial)
 target_link_options(test_comm_memory PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=free)

@@ -76,9 +76,7 @@ static void large_outputs_of_several_codecs_in_a_group(void **state)
     test_ranks(&world, stream, &world);
 }
 
-/* Within a node, one in so many rounds of long exact payloads goes past the cache, whatever the clock says.
- */
-static void bypass(slw_comm *comm, void *arg)
+static void long_exact_payloads(slw_comm *comm, void *arg)
 {
     enum { COUNT = (1 << 19) + 77 };
     int node_of[ORACLE_MAX_RANKS];
@@ -101,7 +99,7 @@ static void long_exact_payloads_within_a_node(void **state)
 {
     (void)state;
     test_world world = {.ranks = 2, .per_node = 2, .chunk_bytes = 70000};
-    test_ranks(&world, bypass, &world);
+    test_ranks(&world, long_exact_payloads, &world);
 }
 
 static struct scene {

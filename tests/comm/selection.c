@@ -113,9 +113,9 @@ static void choices_follow_the_link(void **state)
          "direct"},
         {"tokens too narrow to pad", "100 Mbit/s", "20 us",
          QUERY(SLW_SENDRECV, 576000, .nodes = 2, .codec = "auto", .token_width = 8), "bfloat16", "direct"},
-        {"a cast between two ranks is rounded once", "100 Gbit/s", "1 us",
+        {"two ranks round once where that costs nothing", "1 Gbit/s", "1 us",
          QUERY(.count = MIB_16, .nodes = 2, .codec = "bfloat16"), "bfloat16", "gather"},
-        {"but not among three", "100 Gbit/s", "1 us", QUERY(.count = MIB_16, .nodes = 3, .codec = "bfloat16"),
+        {"but not three", "1 Gbit/s", "1 us", QUERY(.count = MIB_16, .nodes = 3, .codec = "bfloat16"),
          "bfloat16", "twoshot"},
         {"a fast link", "800 Gbit/s", "1 us", QUERY(SLW_SENDRECV, MIB_16, .nodes = 2, .codec = "auto"),
          "none", "direct"},
@@ -210,92 +210,6 @@ static void a_call_reports_the_choice_of_rank_0s_profile(void **state)
         slw_profile_destroy(profiles[i]);
 }
 
-static void with_large_chunks(const slw_transport *transport, const slw_comm_options *options, void *arg)
-{
-    slw_transport roomy = *transport;
-    roomy.chunk_bytes = 4 << 20;
-    slw_comm *comm;
-    rank_ok(slw_comm_from_transport(&roomy, options, &comm));
-    rank_assert(call_with_auto(comm).chunk_bytes == *(const size_t *)arg);
-    slw_comm_destroy(comm);
-}
-
-static void a_slow_link_gets_smaller_chunks_than_its_transport_allows(void **state)
-{
-    (void)state;
-    test_transports(&(test_world){.ranks = 2, .profile = cluster("10 Mbit/s", "500 ms").json},
-                    with_large_chunks, &(size_t){64 << 10});
-    test_transports(&(test_world){.ranks = 2, .profile = cluster("10 Gbit/s", "500 ms").json},
-                    with_large_chunks, &(size_t){4 << 20});
-}
-
-static struct text gigabit(const char *latency, const char *overhead)
-{
-    struct text text;
-    snprintf(text.json, sizeof text.json,
-             "{\"version\": 1, \"links\": {\"inter_node\": {\"bandwidth\": \"1 Gbit/s\","
-             "\"latency\": \"%s\", \"overhead\": \"%s\"}}}",
-             latency, overhead);
-    return text;
-}
-
-/* 64 KiB take 524 us, and 256 KiB take 2,097 us. */
-static void chunks_stay_long_enough_to_leave_the_core_to_the_program(void **state)
-{
-    (void)state;
-    static const struct {
-        const char *overhead;
-        size_t chunk;
-    } cases[] = {{"10 us", 64 << 10}, {"60 us", 64 << 10}, {"70 us", 256 << 10}, {"250 us", 256 << 10}};
-    for (size_t i = 0; i < SLW_COUNT_OF(cases); i++) {
-        struct text text = gigabit("5 ms", cases[i].overhead);
-        size_t chunk = cases[i].chunk;
-        test_transports(&(test_world){.ranks = 2, .profile = text.json}, with_large_chunks, &chunk);
-    }
-}
-
-/* Short chunks would start the wire sooner, but 15 KiB take only 123 us. */
-static void no_gain_in_price_makes_chunks_shorter_than_that(void **state)
-{
-    (void)state;
-    static const struct {
-        const char *overhead;
-        size_t chunk;
-    } cases[] = {{"10 us", 15 << 10}, {"20 us", 60 << 10}};
-    for (size_t i = 0; i < SLW_COUNT_OF(cases); i++) {
-        struct text text = gigabit("20 us", cases[i].overhead);
-        slw_report report =
-            explain(text, SLW_QUERY(.count = 1 << 16, .nodes = 2, .codec = "int8"), NULL, NULL);
-        assert_int_equal(report.chunk_bytes, cases[i].chunk);
-    }
-}
-
-static void a_fast_link_gets_several_messages_at_once(void **state)
-{
-    (void)state;
-    static const struct {
-        const char *name, *bandwidth, *codec, *algorithm;
-        size_t count, messages;
-        int nodes;
-    } cases[] = {
-        {"exact data goes in fours", "10 Gbit/s", "float32", "gather", MIB_16, 4, 2},
-        {"so does a cast", "10 Gbit/s", "bfloat16", "gather", MIB_16, 4, 2},
-        {"six payloads in the arena allow two", "10 Gbit/s", "none", "twoshot", MIB_16, 2, 2},
-        {"sixteen allow one", "10 Gbit/s", "none", "gather", MIB_16, 1, 8},
-        {"2 MiB keeps sixteen batches", "10 Gbit/s", "none", "gather", MIB_16 / 8, 2, 2},
-        {"a slow wire is the limit anyway", "1 Gbit/s", "float32", "gather", MIB_16, 1, 2},
-        {"blocks go one by one", "10 Gbit/s", "int8", "gather", MIB_16, 1, 2},
-    };
-    for (size_t i = 0; i < SLW_COUNT_OF(cases); i++) {
-        slw_report report = explain(cluster(cases[i].bandwidth, "10 us"),
-                                    SLW_QUERY(.count = cases[i].count, .nodes = cases[i].nodes,
-                                              .codec = cases[i].codec, .algorithm = cases[i].algorithm),
-                                    NULL, NULL);
-        if (slw_div_up(report.chunk_bytes, 60 << 10) != cases[i].messages)
-            fail_msg("%s: the chunk is %zu bytes", cases[i].name, report.chunk_bytes);
-    }
-}
-
 static void save_profile(slw_comm *comm, void *arg)
 {
     char(*texts)[4096] = arg;
@@ -321,17 +235,12 @@ static void ranks_share_one_probe_for_each_set_of_nodes(void **state)
 int main(void)
 {
     unsetenv("SLW_PROFILE");
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(slow_links_are_priced_by_their_bytes),
-        cmocka_unit_test(long_links_are_priced_by_their_rounds),
-        cmocka_unit_test(a_second_packet_has_its_price),
-        cmocka_unit_test(choices_follow_the_link),
-        cmocka_unit_test(explain_shows_every_candidate_and_one_winner),
-        cmocka_unit_test(a_call_reports_the_choice_of_rank_0s_profile),
-        cmocka_unit_test(a_slow_link_gets_smaller_chunks_than_its_transport_allows),
-        cmocka_unit_test(chunks_stay_long_enough_to_leave_the_core_to_the_program),
-        cmocka_unit_test(no_gain_in_price_makes_chunks_shorter_than_that),
-        cmocka_unit_test(a_fast_link_gets_several_messages_at_once),
-        cmocka_unit_test(ranks_share_one_probe_for_each_set_of_nodes)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(slow_links_are_priced_by_their_bytes),
+                                       cmocka_unit_test(long_links_are_priced_by_their_rounds),
+                                       cmocka_unit_test(a_second_packet_has_its_price),
+                                       cmocka_unit_test(choices_follow_the_link),
+                                       cmocka_unit_test(explain_shows_every_candidate_and_one_winner),
+                                       cmocka_unit_test(a_call_reports_the_choice_of_rank_0s_profile),
+                                       cmocka_unit_test(ranks_share_one_probe_for_each_set_of_nodes)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -36,8 +36,7 @@ if(NCCL_INCLUDE_DIR)
 endif()
 
 # What the Python tests open in place of libslimwire_cuda.
-add_library(slimwire_cuda_module MODULE ${PROJECT_SOURCE_DIR}/cuda/executor/private.c
-                                        $<TARGET_OBJECTS:slimwire_cuda_emulated>)
+add_library(slimwire_cuda_module MODULE $<TARGET_OBJECTS:slimwire_cuda_emulated>)
 target_include_directories(slimwire_cuda_module PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(slimwire_cuda_module PRIVATE cuda_emulator slimwire $<TARGET_FILE:slimwire_internal> ${CMAKE_DL_LIBS})
 add_dependencies(slimwire_cuda_module slimwire_cuda_emulated slimwire_internal)

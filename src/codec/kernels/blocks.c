@@ -7,23 +7,6 @@ SLW_INLINE bool is_usual(uint32_t largest)
     return largest == 0 || (largest >= slw_float_bits(0x1p-64f) && largest < slw_float_bits(0x1p96f));
 }
 
-/* Writes the sums of the block at `start`, and gives their largest slw_magnitude_bits(). */
-SLW_INLINE uint32_t add_block(slw_codec_id id, const slw_inflow *input, size_t start, size_t block)
-{
-    const uint8_t *codes = input->codes + start * bits_of(id) / 8;
-    float scale = input->scales[start >> __builtin_ctzll(block)];
-    ints most[4] = {0};
-    for (size_t i = start; i < start + block; i += GROUP, codes += GROUP * bits_of(id) / 8) {
-        fetch_group(codes, bits_of(id));
-        FOR_VECTORS (v) {
-            floats sums = 0.0f + load(input->x + i + v * LANES) + read_codes(id, codes, v * LANES) * scale;
-            store(input->sums + i + v * LANES, sums);
-            most[v] = max_int(most[v], magnitude_bits(sums));
-        }
-    }
-    return largest_of_vectors(most);
-}
-
 SLW_INLINE float scale_of(slw_codec_id id, const slw_f32 *x, size_t block, float largest)
 {
     slw_block_stats stats = {.count = block, .largest = largest};
@@ -37,38 +20,21 @@ SLW_INLINE float scale_of(slw_codec_id id, const slw_f32 *x, size_t block, float
     __builtin_unreachable();
 }
 
-/* The scale of the block at `start`, times the divisor, or NaN if the block is not usual. */
-SLW_INLINE float measure(slw_codec_id id, const slw_inflow *input, size_t start, size_t block, float divisor)
+/* The block's scale, times the divisor, or NaN if the block is not usual. */
+SLW_INLINE float measure(slw_codec_id id, const slw_f32 *x, size_t block, float divisor)
 {
-    const slw_f32 *x = (input->codes ? input->sums : input->x) + start;
-    uint32_t bits = input->codes ? add_block(id, input, start, block) : largest_of_groups(x, block);
+    uint32_t bits = largest_of_groups(x, block);
     if (!is_usual(bits))
         return slw_bits_float(SLW_NAN_BITS);
     return bits ? scale_of(id, x, block, slw_bits_float(bits)) : scale_of(id, x, block, 0) * divisor;
 }
 
-SLW_INLINE float next_scale(slw_outflow *flow)
+SLW_INLINE void quantize_block(slw_codec_id id, const slw_f32 *x, size_t block, float scale, uint8_t *codes,
+                               slw_f32 *residual)
 {
-    flow->scales += sizeof(float);
-    return slw_canonical(((const slw_f32 *)flow->scales)[-1]);
-}
-
-SLW_INLINE void stream_group(slw_codec_id id, slw_outflow *flow, float scale)
-{
-    fetch_group(flow->codes, bits_of(id));
-    FOR_VECTORS (v)
-        stream_floats(flow->out + v * LANES, read_codes(id, flow->codes, v * LANES) * scale);
-    flow->codes += GROUP * bits_of(id) / 8;
-    flow->out += GROUP;
-}
-
-SLW_INLINE void quantize_block(slw_codec_id id, const slw_f32 *x, const slw_f32 *fetch, size_t block,
-                               float scale, uint8_t *codes, slw_f32 *residual, slw_outflow *beside)
-{
-    float its_scale = beside ? next_scale(beside) : 0;
     for (size_t i = 0; i < block; i += GROUP) {
         floats group[4], written[4];
-        fetch_group(fetch + i, 32);
+        fetch_group(x + i, 32);
         claim_group(codes + i * bits_of(id) / 8, bits_of(id));
         FOR_VECTORS (v)
             group[v] = load(x + i + v * LANES);
@@ -76,32 +42,24 @@ SLW_INLINE void quantize_block(slw_codec_id id, const slw_f32 *x, const slw_f32 
         if (residual)
             FOR_VECTORS (v)
                 store(residual + i + v * LANES, group[v] - written[v] * scale);
-        if (beside)
-            stream_group(id, beside, its_scale);
     }
 }
 
-SLW_INLINE size_t encode(size_t block, slw_codec_id id, slw_inflow input, size_t count, float divisor,
-                         uint8_t *codes, slw_f32 *scales, slw_f32 *residual, const slw_outflow *beside)
+SLW_INLINE size_t encode(size_t block, slw_codec_id id, const slw_f32 *x, size_t count, float divisor,
+                         uint8_t *codes, slw_f32 *scales, slw_f32 *residual)
 {
-    const slw_f32 *x = input.codes ? input.sums : input.x, *fetch = input.fetch;
-    slw_outflow flow = beside ? *beside : (slw_outflow){0};
     /* The scales run a block ahead, so that no block waits for its own. */
-    float next = measure(id, &input, 0, block, divisor), reciprocal = 1 / divisor;
+    float next = measure(id, x, block, divisor), reciprocal = 1 / divisor;
     size_t done = 0;
     for (; done < count && next == next; done += block, x += block, codes += block * bits_of(id) / 8) {
         float scale = next;
         if (done + block < count)
-            next = measure(id, &input, done + block, block, divisor);
+            next = measure(id, x + block, block, divisor);
         *scales++ = scale * reciprocal;
-        if (residual && beside)
-            quantize_block(id, x, fetch + done, block, scale, codes, residual + done, &flow);
-        else if (residual)
-            quantize_block(id, x, fetch + done, block, scale, codes, residual + done, NULL);
-        else if (beside)
-            quantize_block(id, x, fetch + done, block, scale, codes, NULL, &flow);
+        if (residual)
+            quantize_block(id, x, block, scale, codes, residual + done);
         else
-            quantize_block(id, x, fetch + done, block, scale, codes, NULL, NULL);
+            quantize_block(id, x, block, scale, codes, NULL);
     }
     return done;
 }
@@ -118,49 +76,46 @@ SLW_INLINE void decode(size_t block, slw_codec_id id, const uint8_t *codes, cons
     }
 }
 
-SLW_INLINE void stream(size_t block, slw_codec_id id, slw_outflow flow, size_t count)
+SLW_INLINE void stream(size_t block, slw_codec_id id, const uint8_t *codes, const slw_f32 *scales,
+                       size_t count, slw_f32 *out)
 {
     for (size_t start = 0; start < count; start += block) {
-        float scale = next_scale(&flow);
-        for (size_t i = 0; i < block; i += GROUP)
-            stream_group(id, &flow, scale);
+        float scale = slw_canonical(*scales++);
+        for (size_t i = 0; i < block; i += GROUP, codes += GROUP * bits_of(id) / 8) {
+            fetch_group(codes, bits_of(id));
+            FOR_VECTORS (v)
+                stream_floats(out + start + i + v * LANES, read_codes(id, codes, v * LANES) * scale);
+        }
     }
 }
 
-/* A cast has no scales, and its NaNs may be any. */
-SLW_INLINE void stream_cast(slw_codec_id id, slw_outflow flow, size_t count)
+/* A cast has no scales, and its NaNs may be any. `other` may be NULL. */
+SLW_INLINE void stream_cast(slw_codec_id id, const uint8_t *codes, const uint8_t *other, size_t count,
+                            float factor, slw_f32 *out)
 {
     for (size_t i = 0; i < count; i += GROUP) {
-        fetch_group(flow.codes + i * bits_of(id) / 8, bits_of(id));
-        FOR_VECTORS (v)
-            stream_floats(flow.out + i + v * LANES, canonical(read_codes(id, flow.codes, i + v * LANES)));
-    }
-}
-
-SLW_INLINE void stream_sum(slw_codec_id id, slw_outflow flow, const uint8_t *other, size_t count,
-                           float factor)
-{
-    for (size_t i = 0; i < count; i += GROUP) {
-        fetch_group(flow.codes + i * bits_of(id) / 8, bits_of(id));
-        fetch_group(other + i * bits_of(id) / 8, bits_of(id));
+        fetch_group(codes + i * bits_of(id) / 8, bits_of(id));
+        if (other)
+            fetch_group(other + i * bits_of(id) / 8, bits_of(id));
         FOR_VECTORS (v) {
-            size_t at = i + v * LANES;
-            floats sums = 0.0f + read_codes(id, flow.codes, at) + read_codes(id, other, at);
-            stream_floats(flow.out + at, canonical(factor == 1 ? sums : sums * factor));
+            floats values = read_codes(id, codes, i + v * LANES);
+            values = other ? 0.0f + values + read_codes(id, other, i + v * LANES) : values;
+            stream_floats(out + i + v * LANES, canonical(factor == 1 ? values : values * factor));
         }
     }
 }
 
 #define DEFINE_CAST(name, ID)                                                                                \
-    static void stream_##name(size_t block, const slw_outflow *flow, size_t count)                           \
+    static void stream_##name(size_t block, const uint8_t *codes, const void *scales, size_t count,          \
+                              slw_f32 *out)                                                                  \
     {                                                                                                        \
-        (void)block;                                                                                         \
-        stream_cast(SLW_CODEC_##ID, *flow, count);                                                           \
+        (void)block, (void)scales;                                                                           \
+        stream_cast(SLW_CODEC_##ID, codes, NULL, count, 1, out);                                             \
     }                                                                                                        \
-    static void stream_sum_##name(const slw_outflow *flow, const uint8_t *other, size_t count,               \
-                                  float divisor)                                                             \
+    static void stream_sum_##name(const uint8_t *codes, const uint8_t *other, size_t count, float divisor,   \
+                                  slw_f32 *out)                                                              \
     {                                                                                                        \
-        stream_sum(SLW_CODEC_##ID, *flow, other, count, 1 / divisor);                                        \
+        stream_cast(SLW_CODEC_##ID, codes, other, count, 1 / divisor, out);                                  \
     }                                                                                                        \
     static const slw_block_kernels blocks_##name = {.stream = stream_##name, .stream_sum = stream_sum_##name};
 
@@ -171,21 +126,20 @@ VECTOR_CASTS(DEFINE_CAST)
     ((block) == SLW_DEFAULT_BLOCK ? kernel(SLW_DEFAULT_BLOCK, __VA_ARGS__) : kernel(block, __VA_ARGS__))
 
 #define DEFINE_CODEC(name, ID)                                                                               \
-    static size_t encode_##name(size_t block, const slw_inflow *input, size_t count, float divisor,          \
-                                uint8_t *codes, slw_f32 *scales, slw_f32 *residual,                          \
-                                const slw_outflow *beside)                                                   \
+    static size_t encode_##name(size_t block, const slw_f32 *x, size_t count, float divisor, uint8_t *codes, \
+                                slw_f32 *scales, slw_f32 *residual)                                          \
     {                                                                                                        \
-        return SIZED(encode, block, SLW_CODEC_##ID, *input, count, divisor, codes, scales, residual,         \
-                     beside);                                                                                \
+        return SIZED(encode, block, SLW_CODEC_##ID, x, count, divisor, codes, scales, residual);             \
     }                                                                                                        \
     static void decode_##name(size_t block, const uint8_t *codes, const slw_f32 *scales, size_t count,       \
                               const slw_f32 *base, slw_f32 *out)                                             \
     {                                                                                                        \
         SIZED(decode, block, SLW_CODEC_##ID, codes, scales, count, base, out);                               \
     }                                                                                                        \
-    static void stream_##name(size_t block, const slw_outflow *flow, size_t count)                           \
+    static void stream_##name(size_t block, const uint8_t *codes, const void *scales, size_t count,          \
+                              slw_f32 *out)                                                                  \
     {                                                                                                        \
-        SIZED(stream, block, SLW_CODEC_##ID, *flow, count);                                                  \
+        SIZED(stream, block, SLW_CODEC_##ID, codes, scales, count, out);                                     \
     }                                                                                                        \
     static const slw_block_kernels blocks_##name = {encode_##name, decode_##name, stream_##name,             \
                                                     .least_block = GROUP};

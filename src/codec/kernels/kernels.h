@@ -22,22 +22,6 @@ enum {
     SLW_FILTER_SLACK = 16 /* The entries that a filter may write past those that it returns. */
 };
 
-/* Blocks to encode: x, or where there are codes, 0 + x + code * scale. Those sums are written to `sums`,
- * which may be `x`, with any NaN. */
-typedef struct slw_inflow {
-    const slw_f32 *x;
-    const slw_f32 *fetch; /* Memory is fetched ahead of this, which is `x` unless that is in cache. */
-    const uint8_t *codes;
-    const slw_f32 *scales;
-    slw_f32 *sums;
-} slw_inflow;
-
-/* Blocks to decode past the cache, to an address that is a multiple of 16. A fence must follow. */
-typedef struct slw_outflow {
-    const uint8_t *codes, *scales;
-    slw_f32 *out;
-} slw_outflow;
-
 /* What to fetch while `count` values are read: a quarter as many at each of four places, `stride` values
  * apart, of which the first is `ahead` of what is read. They may be past any buffer. */
 typedef struct slw_fetch {
@@ -48,19 +32,18 @@ typedef struct slw_fetch {
  * A cast has at most `stream` and `stream_sum`, for blocks of the default size, and a rotated codec has
  * only `stream`. */
 typedef struct slw_block_kernels {
-    /* Encodes the input over a divisor that is a power of two up to 2^30, and writes the residual if there is
-     * one. Stops at a block whose largest value is huge, tiny or not finite, having only summed that one, and
-     * gives the values encoded. Streams as many from `beside`, if there is one. The sums and those writes
-     * take little time while the input comes from memory. */
-    size_t (*encode)(size_t block, const slw_inflow *input, size_t count, float divisor, uint8_t *codes,
-                     slw_f32 *scales, slw_f32 *residual, const slw_outflow *beside);
+    /* Encodes x over a divisor that is a power of two up to 2^30, and writes the residual if there is one.
+     * Stops at a block whose largest value is huge, tiny or not finite, and gives the values encoded. */
+    size_t (*encode)(size_t block, const slw_f32 *x, size_t count, float divisor, uint8_t *codes,
+                     slw_f32 *scales, slw_f32 *residual);
     void (*decode)(size_t block, const uint8_t *codes, const slw_f32 *scales, size_t count,
                    const slw_f32 *base, slw_f32 *out);
-    void (*stream)(size_t block, const slw_outflow *flow, size_t count);
+    /* Decodes past the cache, to an address that is a multiple of 16. A fence must follow. */
+    void (*stream)(size_t block, const uint8_t *codes, const void *scales, size_t count, slw_f32 *out);
     size_t least_block;
     /* For casts: streams (0 + code + other code) / divisor, with only the canonical NaN. The divisor is a
      * power of two up to 2^30. */
-    void (*stream_sum)(const slw_outflow *flow, const uint8_t *other, size_t count, float divisor);
+    void (*stream_sum)(const uint8_t *codes, const uint8_t *other, size_t count, float divisor, slw_f32 *out);
 } slw_block_kernels;
 
 /* `count` is of whole blocks. Decoding adds to `base` as a decode kernel does, and gives only the canonical

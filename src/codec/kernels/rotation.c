@@ -269,11 +269,11 @@ SLW_INLINE void decode(slw_codec_id id, unsigned bits, destination how, const ui
         else                                                                                                 \
             decode(SLW_CODEC_##ID, bits, STORE, codes, scales, count, NULL, out);                            \
     }                                                                                                        \
-    static void stream_##name(size_t block, const slw_outflow *flow, size_t count)                           \
+    static void stream_##name(size_t block, const uint8_t *codes, const void *scales, size_t count,          \
+                              slw_f32 *out)                                                                  \
     {                                                                                                        \
         (void)block;                                                                                         \
-        decode(SLW_CODEC_##ID, bits, STREAM, flow->codes, (const slw_u16 *)flow->scales, count / BLOCK,      \
-               NULL, flow->out);                                                                             \
+        decode(SLW_CODEC_##ID, bits, STREAM, codes, scales, count / BLOCK, NULL, out);                       \
     }                                                                                                        \
     static const slw_block_kernels blocks_##name = {.stream = stream_##name, .least_block = BLOCK};
 

@@ -5,33 +5,21 @@
 #include <stdlib.h>
 
 #include "codec/feedback.h"
-#include "comm/host/task.h"
-#include "comm/host/wait.h"
 #include "core/process.h"
 #include "core/util.h"
 
 struct slw_request {
-    slw_request *next;
+    slw_request *next, *next_of_all;
     slw_queue *queue;
-    size_t tasks;
+    slw_array jobs;                           /* The collectives come first. */
+    size_t collectives, admitted, unfinished; /* Jobs. */
+    uint32_t sequence;
     uint64_t ticket;
     slw_status status;
     bool in_use;
 };
 
 static const double notice_seconds = 0.05;
-
-static void remove_task(slw_queue *queue, slw_task **link, slw_status status)
-{
-    slw_task *task = *link;
-    slw_task_end(task, status == SLW_OK);
-    task->request->tasks--;
-    if (status != SLW_OK)
-        task->request->status = status;
-    *link = task->next;
-    task->next = queue->spare_tasks;
-    queue->spare_tasks = task;
-}
 
 /* A peer that waits for our greeting gets the reason in its place. Nothing here may fail or wait for long. */
 static void send_notices(slw_queue *queue)
@@ -45,8 +33,8 @@ static void send_notices(slw_queue *queue)
     slw_greeting_make_notice(notice, queue->failure, queue->failure_text);
     for (int peer = 0; peer < transport->ranks; peer++) {
         bool expects_data = false;
-        for (const slw_task *task = queue->head; task; task = task->next)
-            expects_data |= task->runner && slw_run_has_greeted(&task->runner->run, peer);
+        for (const slw_run *run = queue->runs; run; run = run->next)
+            expects_data |= slw_run_has_greeted(run, peer);
         for (int tag = expects_data ? SLW_TAG_READY : SLW_TAG_DATA;
              peer != transport->rank && tag <= SLW_TAG_READY; tag++)
             sent += transport->send(transport->context, notice, notice->size, peer, tag, &handles[sent]) ==
@@ -60,6 +48,27 @@ static void send_notices(slw_queue *queue)
                 break;
 }
 
+static void retire(slw_queue *queue, slw_run **link)
+{
+    slw_run *run = *link;
+    *link = run->next;
+    run->next = queue->spare_runs;
+    queue->spare_runs = run;
+}
+
+static void end_everything(slw_queue *queue, slw_status status)
+{
+    for (; queue->runs; retire(queue, &queue->runs))
+        if (queue->runs->is_unfinished)
+            slw_run_end(queue->runs, false);
+    for (slw_request *request = queue->all_requests; request; request = request->next_of_all)
+        if (request->unfinished > 0) {
+            request->status = status;
+            request->unfinished = 0;
+        }
+    queue->first = NULL;
+}
+
 slw_status slw_queue_fail(slw_queue *queue, slw_status status)
 {
     if (queue->failure == SLW_OK) {
@@ -68,8 +77,7 @@ slw_status slw_queue_fail(slw_queue *queue, slw_status status)
         if (queue->transport->send)
             send_notices(queue);
     }
-    while (queue->head)
-        remove_task(queue, &queue->head, queue->failure);
+    end_everything(queue, queue->failure);
     return slw_fail(queue->failure, "%s", queue->failure_text);
 }
 
@@ -95,53 +103,83 @@ slw_status slw_queue_check(const slw_queue *queue)
     return SLW_OK;
 }
 
-static bool same_way(const slw_shape *a, const slw_shape *b)
+static bool is_pairwise(const slw_job *job)
 {
-    return a->root == b->root && a->target == b->target;
+    return job->shape.collective == SLW_SENDRECV;
 }
 
-/* A collective runs alone. Sends and receives run side by side, but for those along the same way. */
-static bool may_start(const slw_queue *queue, const slw_task *task)
+/* A send or receive waits behind an earlier one along the same way. Anything else gets a run at once. */
+static slw_status admit(slw_queue *queue, slw_job *jobs, size_t count, uint32_t sequence)
 {
-    const slw_shape *shape = slw_task_shape(task);
-    for (const slw_task *earlier = queue->head; earlier != task; earlier = earlier->next)
-        if (shape->collective != SLW_SENDRECV || same_way(slw_task_shape(earlier), shape))
-            return false;
-    return true;
-}
-
-static slw_status start(slw_queue *queue, slw_task *task)
-{
-    slw_runner **link = &queue->runners;
-    while (*link && (*link)->is_busy)
-        link = &(*link)->next;
-    if (!*link) {
-        *link = calloc(1, sizeof **link);
-        if (!*link)
-            return slw_fail(SLW_ERR_MEMORY, "cannot allocate the state of a call");
-        (*link)->run.transport = queue->transport;
-        (*link)->run.cluster = queue->cluster;
-        (*link)->run.device = queue->device;
+    slw_run **link = &queue->runs;
+    for (; *link; link = &(*link)->next) {
+        slw_job **last = &(*link)->last_on_way;
+        if ((*last)->shape.root == jobs->shape.root && (*last)->shape.target == jobs->shape.target) {
+            *last = (*last)->next_on_way = jobs;
+            return SLW_OK;
+        }
     }
-    return slw_task_start(task, *link);
+    if (!queue->spare_runs) {
+        if (!(queue->spare_runs = malloc(sizeof(slw_run))))
+            return slw_fail(SLW_ERR_MEMORY, "cannot allocate the state of a call");
+        *queue->spare_runs =
+            (slw_run){.transport = queue->transport, .cluster = queue->cluster, .device = queue->device};
+    }
+    slw_run *run = queue->spare_runs;
+    SLW_TRY(slw_run_start(run, jobs, count, sequence));
+    queue->spare_runs = run->next;
+    run->next = NULL;
+    run->last_on_way = jobs;
+    run->turn = 0;
+    *link = run;
+    return SLW_OK;
 }
 
-/* Runs each task that can run, until it has finished or needs a transfer. */
+/* Collectives run alone, and sends and receives side by side. */
+static slw_status admit_all(slw_queue *queue)
+{
+    for (slw_request *request; (request = queue->first);) {
+        slw_job *jobs = SLW_ITEMS(request->jobs, slw_job) + request->admitted;
+        if (queue->runs && !(is_pairwise(jobs) && is_pairwise(queue->runs->jobs)))
+            break;
+        size_t count = is_pairwise(jobs) ? 1 : request->collectives;
+        SLW_TRY(admit(queue, jobs, count, is_pairwise(jobs) ? 0 : request->sequence));
+        request->admitted += count;
+        if (request->admitted == request->jobs.count)
+            queue->first = request->next;
+    }
+    return SLW_OK;
+}
+
+/* Gives the run to the next job along its way, if there is one. */
+static slw_status finish(slw_queue *queue, slw_run **link)
+{
+    slw_run *run = *link;
+    slw_job *next = run->jobs->next_on_way;
+    slw_run_end(run, true);
+    for (size_t i = 0; i < run->job_count; i++)
+        run->jobs[i].has_succeeded = true;
+    run->jobs->request->unfinished -= run->job_count;
+    run->turn++;
+    if (!next)
+        retire(queue, link);
+    return next ? slw_run_start(run, next, 1, 0) : SLW_OK;
+}
+
+/* Takes each call that can run until it has finished or needs a transfer. */
 static slw_status advance(slw_queue *queue)
 {
-    for (slw_task **link = &queue->head; *link;) {
-        slw_task *task = *link;
-        if (!task->runner && may_start(queue, task))
-            SLW_TRY(start(queue, task));
-        if (task->runner && (!task->needed || task->needed->is_done))
-            SLW_TRY(slw_task_advance(task));
-        if (task->runner && !task->needed)
-            remove_task(queue, link, SLW_OK);
-        else if (slw_task_shape(task)->collective != SLW_SENDRECV)
-            break;
-        else
-            link = &task->next;
-    }
+    do {
+        SLW_TRY(admit_all(queue));
+        for (slw_run **link = &queue->runs; *link;) {
+            if (!(*link)->needed || (*link)->needed->is_done)
+                SLW_TRY(slw_run_advance(*link));
+            if ((*link)->needed)
+                link = &(*link)->next;
+            else
+                SLW_TRY(finish(queue, link));
+        }
+    } while (queue->first && !queue->runs);
     return SLW_OK;
 }
 
@@ -151,11 +189,10 @@ static slw_status work(slw_queue *queue, const slw_request *request, bool waits)
 {
     for (;;) {
         SLW_TRY(advance(queue));
-        if (!queue->head || (request && request->tasks == 0))
+        if (!queue->runs || (request && request->unfinished == 0))
             return SLW_OK;
-        bool is_alone = !queue->head->next || slw_task_shape(queue->head)->collective != SLW_SENDRECV,
-             moved = false;
-        if (waits && (is_alone || !queue->transport->test)) {
+        bool moved = false;
+        if (waits && (!queue->runs->next || !queue->transport->test)) {
             SLW_TRY(slw_queue_wait_for_one(queue));
             continue;
         }
@@ -175,9 +212,20 @@ static void work_or_fail(slw_queue *queue, const slw_request *request, bool wait
         slw_queue_fail(queue, status);
 }
 
+/* Gives the jobs' feedback and reports back to the caller. */
 static slw_status release(slw_request *request)
 {
+    for (size_t i = 0; i < request->jobs.count; i++) {
+        const slw_job *job = SLW_ITEMS(request->jobs, slw_job) + i;
+        if (job->has_succeeded)
+            slw_choice_report(&job->choice, job->wire_bytes, job->report);
+        if (job->has_succeeded && slw_job_has_residual(job))
+            slw_feedback_commit(job->feedback);
+        slw_feedback_release(job->feedback);
+    }
     request->in_use = false;
+    request->next = request->queue->spare_requests;
+    request->queue->spare_requests = request;
     return request->status == SLW_OK ? SLW_OK : slw_fail(request->status, "%s", request->queue->failure_text);
 }
 
@@ -187,7 +235,8 @@ static slw_status ask_device(slw_request *request, bool waits, int *done)
     bool finished = false;
     slw_status status = device->poll(device->context, request->ticket, waits, &finished);
     *done = finished || status != SLW_OK;
-    request->in_use = !*done;
+    if (*done)
+        release(request);
     return status;
 }
 
@@ -200,7 +249,7 @@ slw_status slw_request_wait(slw_request *request)
         return slw_fail(SLW_ERR_ARG, "the request was released already");
     if (request->ticket)
         return ask_device(request, true, &(int){0});
-    if (request->tasks > 0)
+    if (request->unfinished > 0)
         work_or_fail(request->queue, request, true);
     return release(request);
 }
@@ -213,9 +262,9 @@ slw_status slw_request_test(slw_request *request, int *done)
         SLW_TRY(check_owner(request->queue));
     if (request && request->in_use && request->ticket)
         return ask_device(request, false, done);
-    if (request && request->tasks > 0 && request->queue->transport->test) {
+    if (request && request->unfinished > 0 && request->queue->transport->test) {
         work_or_fail(request->queue, request, false);
-        *done = request->tasks == 0;
+        *done = request->unfinished == 0;
         return *done ? release(request) : SLW_OK;
     }
     return slw_request_wait(request);
@@ -228,69 +277,51 @@ slw_status slw_queue_drain(slw_queue *queue)
     return slw_queue_check(queue);
 }
 
-static slw_request *new_request(slw_queue *queue)
+static slw_status new_request(slw_queue *queue, size_t job_count, slw_request **request)
 {
-    slw_request **link = &queue->requests;
-    while (*link && (*link)->in_use)
-        link = &(*link)->next;
-    if (!*link)
-        *link = calloc(1, sizeof **link);
-    if (*link)
-        **link = (slw_request){.next = (*link)->next, .queue = queue, .in_use = true};
-    return *link;
+    if (!queue->spare_requests) {
+        if (!(queue->spare_requests = malloc(sizeof **request)))
+            return slw_fail(SLW_ERR_MEMORY, "cannot allocate a request");
+        *queue->spare_requests = (slw_request){.next_of_all = queue->all_requests};
+        queue->all_requests = queue->spare_requests;
+    }
+    slw_request *spare = queue->spare_requests;
+    SLW_TRY(slw_buffer_reserve(&spare->jobs.buffer, job_count * sizeof(slw_job), 0));
+    queue->spare_requests = spare->next;
+    *spare = (slw_request){
+        .next_of_all = spare->next_of_all, .queue = queue, .jobs.buffer = spare->jobs.buffer, .in_use = true};
+    *request = spare;
+    return SLW_OK;
 }
 
 slw_status slw_queue_lend_request(slw_queue *queue, uint64_t ticket, slw_request **request)
 {
-    *request = new_request(queue);
-    if (!*request)
-        return slw_fail(SLW_ERR_MEMORY, "cannot allocate a request");
+    SLW_TRY(new_request(queue, 0, request));
     (*request)->ticket = ticket;
     return SLW_OK;
-}
-
-/* Adds a job to `*task`, or to a new one at the end of the queue. */
-static bool enqueue(slw_queue *queue, slw_task **task, const slw_job *job, uint32_t sequence,
-                    slw_request *request)
-{
-    if (!*task) {
-        slw_task *fresh = queue->spare_tasks ? queue->spare_tasks : calloc(1, sizeof *fresh),
-                 **end = &queue->head;
-        if (!fresh)
-            return false;
-        queue->spare_tasks = fresh->next;
-        *fresh = (slw_task){.request = request, .jobs.buffer = fresh->jobs.buffer, .sequence = sequence};
-        request->tasks++;
-        for (; *end; end = &(*end)->next)
-            if (same_way(slw_task_shape(*end), &job->shape) &&
-                slw_task_shape(*end)->collective == SLW_SENDRECV)
-                fresh->turn = (*end)->turn + 1;
-        *task = *end = fresh;
-    }
-    slw_job *copy = slw_array_push(&(*task)->jobs, sizeof *copy);
-    if (copy)
-        *copy = *job;
-    return copy != NULL;
 }
 
 slw_status slw_queue_submit(slw_queue *queue, const slw_job *jobs, size_t job_count, uint32_t sequence,
                             slw_request **request)
 {
-    slw_request *ours = new_request(queue);
-    bool queued = ours != NULL;
-    slw_task *fused = NULL;
+    slw_request *ours;
+    slw_status status = new_request(queue, job_count, &ours);
+    if (status != SLW_OK) {
+        slw_jobs_release(jobs, job_count);
+        return slw_queue_fail(queue, status);
+    }
+    slw_job *copies = SLW_ITEMS(ours->jobs, slw_job);
     for (int pairwise = 0; pairwise <= 1; pairwise++)
-        for (const slw_job *job = jobs; job < jobs + job_count; job++) {
-            if ((job->shape.collective == SLW_SENDRECV) != pairwise)
-                continue;
-            slw_task *single = NULL;
-            queued =
-                queued && enqueue(queue, pairwise ? &single : &fused, job, pairwise ? 0 : sequence, ours);
-            if (!queued && job->feedback)
-                slw_feedback_release(job->feedback);
-        }
-    if (!queued)
-        return slw_queue_fail(queue, slw_fail(SLW_ERR_MEMORY, "cannot allocate the state of a call"));
+        for (const slw_job *job = jobs; job < jobs + job_count; job++)
+            if (is_pairwise(job) == pairwise) {
+                copies[ours->jobs.count] = *job;
+                copies[ours->jobs.count++].request = ours;
+                ours->collectives += !pairwise;
+            }
+    ours->sequence = sequence;
+    ours->unfinished = job_count;
+    if (job_count > 0)
+        queue->last = *(queue->first ? &queue->last->next : &queue->first) = ours;
     if (!request)
         return slw_request_wait(ours);
     *request = ours;
@@ -300,22 +331,19 @@ slw_status slw_queue_submit(slw_queue *queue, const slw_job *jobs, size_t job_co
 
 bool slw_queue_free(slw_queue *queue)
 {
-    bool is_unfinished = queue->failure != SLW_OK || queue->head;
-    while (queue->head)
-        remove_task(queue, &queue->head, SLW_ERR_ARG);
-    for (slw_task *task = queue->spare_tasks, *next; task; task = next) {
-        next = task->next;
-        slw_buffer_free(&task->jobs.buffer);
-        free(task);
+    bool is_unfinished = queue->failure != SLW_OK || queue->runs || queue->first;
+    end_everything(queue, SLW_ERR_ARG);
+    for (slw_run *run = queue->spare_runs, *next; run; run = next) {
+        next = run->next;
+        slw_run_free(run);
+        free(run);
     }
-    for (slw_runner *runner = queue->runners, *next; runner; runner = next) {
-        next = runner->next;
-        slw_run_free(&runner->run, runner->is_busy);
-        slw_buffer_free(&runner->undo);
-        free(runner);
-    }
-    for (slw_request *request = queue->requests, *next; request; request = next) {
-        next = request->next;
+    for (slw_request *request = queue->all_requests, *next; request; request = next) {
+        next = request->next_of_all;
+        request->status = SLW_OK;
+        if (request->in_use)
+            release(request);
+        slw_buffer_free(&request->jobs.buffer);
         free(request);
     }
     slw_buffer_abandon(&queue->notice);

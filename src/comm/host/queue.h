@@ -5,25 +5,23 @@
 #include "comm/host/run.h"
 #include "core/error.h"
 
-typedef struct slw_task slw_task;
-typedef struct slw_runner slw_runner;
-
 /* Starts zeroed but for the first five fields. All its lists keep their items for reuse. */
-typedef struct slw_queue {
+struct slw_queue {
     const slw_transport *transport;
     const slw_cluster *cluster;
     const slw_device *device;
     double timeout;
     unsigned process; /* The slw_process() that made it. */
 
-    slw_task *head, *spare_tasks;
-    slw_runner *runners;
-    slw_request *requests;
+    slw_request *first, *last; /* Those with jobs that have not been given to a run, in order. */
+    slw_run *runs;             /* One of collectives, or one for each way that sends and receives go. */
+    slw_run *spare_runs;
+    slw_request *all_requests, *spare_requests;
 
     slw_status failure;
     char failure_text[SLW_ERROR_CAPACITY];
     slw_buffer notice;
-} slw_queue;
+};
 
 /* Takes jobs whose feedback is acquired, and releases it in the end, even if this fails. The collectives
  * among them are fused, and have the number `sequence`. Without `request`, waits for them all. */
@@ -42,10 +40,16 @@ bool slw_queue_is_inherited(const slw_queue *queue);
 /* Refuses a queue that has failed, or is inherited. */
 slw_status slw_queue_check(const slw_queue *queue);
 
-/* Ends every call with `status` and slw_last_error(), tells the peers, and refuses calls from now on. */
+/* Ends every call with `status` and slw_last_error(), tells the peers, and refuses calls from now on. If it
+ * has failed before, it gives that error again. */
 slw_status slw_queue_fail(slw_queue *queue, slw_status status);
 
 /* Never waits. True if the transport may have unfinished transfers. */
 bool slw_queue_free(slw_queue *queue);
+
+/* From wait.c. The first blocks on the one transfer that depends on none of the others. The second needs a
+ * transport that can be polled, and says whether any transfer completed. */
+slw_status slw_queue_wait_for_one(slw_queue *queue);
+slw_status slw_queue_poll_all(slw_queue *queue, bool *moved);
 
 #endif

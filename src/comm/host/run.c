@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "codec/feedback.h"
 #include "core/error.h"
 #include "core/util.h"
 
@@ -12,7 +13,6 @@ enum { CARRY_LIMIT = 8192, MAILBOX_BUDGET = 2 << 20 };
 enum { HUGE_ARENAS = 32 << 10 };
 
 struct slot {
-    slw_plan plan;
     slw_transfers sends, recvs;
 };
 
@@ -51,9 +51,19 @@ static struct slot *slot_of(const slw_run *run, size_t batch)
     return SLW_ITEMS(run->slots, struct slot) + batch % run->pipeline.depth;
 }
 
+static const slw_plan *plan_of(const slw_run *run, size_t batch)
+{
+    return slw_window_plan(&run->window, &run->pipeline, batch);
+}
+
+static bool is_staged(const slw_job *jobs, size_t count)
+{
+    return slw_jobs_leader(jobs, count)->shape.memory == SLW_MEMORY_STAGED;
+}
+
 static char *arena_of(const slw_run *run, size_t batch)
 {
-    return run->first_arena + batch % run->pipeline.depth * run->arena_stride;
+    return run->first_arena + batch % run->pipeline.depth * run->window.arena_stride;
 }
 
 static void clear(slw_transfers *transfers)
@@ -116,17 +126,17 @@ static slw_status greet(slw_run *run, size_t index, int peer, bool is_send, char
                              .carried_size = size};
     if (!is_send)
         return post(run, &run->greetings_in, transfer, box, mailbox_size(run), tag);
-    memcpy(box, run->greeting, run->greeting->size);
+    memcpy(box, &run->greeting, run->greeting.size);
     if (size > 0)
-        memcpy(box + run->greeting->size, data, size);
-    return post(run, &run->greetings_out, transfer, box, run->greeting->size + size, tag);
+        memcpy(box + run->greeting.size, data, size);
+    return post(run, &run->greetings_out, transfer, box, run->greeting.size + size, tag);
 }
 
 static slw_status greet_round(slw_run *run, size_t index, slw_round round, bool is_send)
 {
-    if (!run->greeting || (round.batch > 0 && !is_pairwise(run)))
+    if (!run->greets || (round.batch > 0 && !is_pairwise(run)))
         return SLW_OK;
-    const slw_plan *plan = &slot_of(run, round.batch)->plan;
+    const slw_plan *plan = plan_of(run, round.batch);
     for (size_t i = 0; i < plan->messages.count; i++) {
         const slw_message *message = &SLW_ITEMS(plan->messages, slw_message)[i];
         if (message->stage == round.stage && message->is_send == is_send)
@@ -147,7 +157,7 @@ static slw_status greet_round(slw_run *run, size_t index, slw_round round, bool 
 /* Posts the round's messages in one direction, but for what a greeting carries. */
 static slw_status post_round(const slw_run *run, size_t index, slw_round round, bool is_send)
 {
-    const slw_plan *plan = &slot_of(run, round.batch)->plan;
+    const slw_plan *plan = plan_of(run, round.batch);
     for (size_t i = 0; i < plan->messages.count; i++) {
         const slw_message *message = &SLW_ITEMS(plan->messages, slw_message)[i];
         if (message->stage != round.stage || message->is_send != is_send)
@@ -169,9 +179,9 @@ static slw_status check_greetings(slw_run *run, slw_transfer **needed)
             break;
         }
         const char *box = mailbox(run, transfer->peer, false);
-        SLW_TRY(slw_greeting_check(run->greeting, run->transport->rank, box, transfer->peer));
+        SLW_TRY(slw_greeting_check(&run->greeting, run->transport->rank, box, transfer->peer));
         if (transfer->carried_size > 0)
-            memcpy(transfer->carried_to, box + run->greeting->size, transfer->carried_size);
+            memcpy(transfer->carried_to, box + run->greeting.size, transfer->carried_size);
     }
     return SLW_OK;
 }
@@ -207,37 +217,25 @@ static slw_transfer *first_unfinished(slw_transfers *list, size_t stage)
     return NULL;
 }
 
-static slw_status run_steps(slw_run *run, const slw_plan *plan, int stage, char *arena)
+static slw_status run_step(slw_run *run, const slw_plan *plan, const slw_step *step, char *arena)
 {
-    /* A first stage only encodes the input, so its rounds compare well. */
-    size_t bytes = slw_bypass_bytes(plan, stage);
-    bool is_timed = bytes > 0 && stage == 0;
-    bool bypasses =
-        is_timed ? slw_bypass_choose(&run->bypass, bytes) : bytes > 0 && slw_bypass_is_usual(&run->bypass);
-    double start = is_timed ? slw_now() : 0;
-    for (size_t i = 0; i < plan->steps.count; i++) {
-        const slw_step *step = &SLW_ITEMS(plan->steps, slw_step)[i];
-        if (step->stage != stage)
-            continue;
-        slw_combination combination = slw_plan_bind(plan, step, arena, run->terms.data);
-        combination.backlog = &run->backlog;
-        combination.bypasses_cache = bypasses && step->result != SLW_TENSOR;
-        combination.cleared = slw_clearing_done(&run->clearing, i, &combination);
-        SLW_TRY(slw_combine(&combination, &run->scratch));
+    slw_combination combination = slw_plan_bind(plan, step, arena, run->terms.data);
+    if (combination.residual) {
+        SLW_TRY(slw_combine_reserve(&combination, &run->scratch));
+        SLW_TRY(slw_change_note(&run->changes, &combination));
     }
-    run->clearing = (slw_clearing){0};
-    if (is_timed)
-        slw_bypass_record(&run->bypass, bytes, slw_now() - start);
-    return SLW_OK;
+    return slw_combine(&combination, &run->scratch);
 }
 
 static slw_status compute(slw_run *run, slw_round round)
 {
-    const slw_plan *plan = &slot_of(run, round.batch)->plan;
+    const slw_plan *plan = plan_of(run, round.batch);
     char *arena = arena_of(run, round.batch);
-    if (run->is_staged)
+    if (is_staged(run->pipeline.jobs, run->pipeline.job_count))
         return run->device->stager->compute(run->staging, plan, round.stage, arena);
-    SLW_TRY(run_steps(run, plan, round.stage, arena));
+    for (size_t i = 0; i < plan->steps.count; i++)
+        if (SLW_ITEMS(plan->steps, slw_step)[i].stage == round.stage)
+            SLW_TRY(run_step(run, plan, SLW_ITEMS(plan->steps, slw_step) + i, arena));
     for (size_t i = 0; i < plan->copies.count; i++) {
         const slw_copy *copy = &SLW_ITEMS(plan->copies, slw_copy)[i];
         if (copy->stage == round.stage)
@@ -250,19 +248,18 @@ static slw_status issue(slw_run *run, slw_round round)
 {
     struct slot *slot = slot_of(run, round.batch);
     if (round.stage == 0) {
-        slw_backlog_release(&run->backlog, arena_of(run, round.batch), run->arena_stride);
         clear(&slot->sends);
         clear(&slot->recvs);
-        if (run->pipeline.batches > run->pipeline.depth)
-            SLW_TRY(slw_pipeline_build(&run->pipeline, &run->cursor, run->transport->rank, &slot->plan));
+        SLW_TRY(slw_window_enter(&run->window, &run->pipeline, round.batch));
     }
     SLW_TRY(compute(run, round));
     SLW_TRY(greet_round(run, run->issued, round, true));
     return post_round(run, run->issued, round, true);
 }
 
-slw_status slw_run_advance(slw_run *run, slw_transfer **needed)
+static slw_status run_rounds(slw_run *run)
 {
+    slw_transfer **needed = &run->needed;
     const slw_pipeline *pipeline = &run->pipeline;
     for (; run->issued < slw_pipeline_rounds(pipeline); run->issued++) {
         slw_round round;
@@ -282,27 +279,10 @@ slw_status slw_run_advance(slw_run *run, slw_transfer **needed)
         SLW_TRY(issue(run, round));
     }
 
-    slw_backlog_release(&run->backlog, run->first_arena, pipeline->depth * run->arena_stride);
     *needed = first_unfinished(&run->greetings_out, pipeline->stages);
     for (size_t i = 0; i < pipeline->depth && !*needed; i++)
         *needed = first_unfinished(&slot_of(run, i)->sends, pipeline->stages);
     return SLW_OK;
-}
-
-/* Greetings come first, so that a call which its peers do not join leaves the caller's memory alone. */
-bool slw_run_can_work_ahead(slw_run *run, const slw_transfer *needed)
-{
-    if (needed->is_greeting || needed->is_send || run->is_staged)
-        return false;
-    slw_round round;
-    slw_pipeline_round(&run->pipeline, run->issued, &round);
-    return slw_clearing_find(&run->clearing, &slot_of(run, round.batch)->plan, round.stage,
-                             arena_of(run, round.batch), run->terms.data);
-}
-
-void slw_run_work_ahead(slw_run *run)
-{
-    slw_clearing_advance(&run->clearing);
 }
 
 static bool has_near_peers(const slw_run *run)
@@ -313,74 +293,125 @@ static bool has_near_peers(const slw_run *run)
                             : layout->nodes < layout->ranks;
 }
 
-/* Builds every batch once, to learn the largest. If they all have a slot, they stay built. */
 static slw_status reserve_arenas(slw_run *run)
 {
     const slw_pipeline *pipeline = &run->pipeline;
     while (run->slots.count < pipeline->depth)
         if (!slw_array_push(&run->slots, sizeof(struct slot)))
             return SLW_ERR_MEMORY;
-    size_t largest = 0, most_operands = 0;
-    slw_cursor cursor = {0};
-    for (size_t batch = 0; batch < pipeline->batches; batch++) {
-        slw_plan *plan = &slot_of(run, batch)->plan;
-        SLW_TRY(slw_pipeline_build(pipeline, &cursor, run->transport->rank, plan));
-        largest = slw_max(largest, plan->arena_size);
-        most_operands = slw_max(most_operands, plan->most_operands);
-    }
-    run->arena_stride = slw_round_up(largest, 64);
-    size_t size = pipeline->depth * run->arena_stride;
-    run->is_staged = slw_jobs_leader(pipeline->jobs, pipeline->job_count)->shape.memory == SLW_MEMORY_STAGED;
-    if (run->is_staged)
+    SLW_TRY(slw_window_open(&run->window, pipeline, run->transport->rank, 64, NULL, NULL));
+    size_t size = pipeline->depth * run->window.arena_stride;
+    if (is_staged(pipeline->jobs, pipeline->job_count))
         return run->device->stager->reserve(run->device->context, &run->staging, size, &run->first_arena);
-    SLW_TRY(slw_buffer_reserve(&run->terms, most_operands * sizeof(slw_term), 0));
+    SLW_TRY(slw_buffer_reserve(&run->terms, run->window.most_operands * sizeof(slw_term), 0));
     SLW_TRY(size >= HUGE_ARENAS && has_near_peers(run) ? slw_buffer_reserve_huge(&run->arenas, size)
                                                        : slw_buffer_reserve(&run->arenas, size, 0));
     run->first_arena = run->arenas.data;
     return SLW_OK;
 }
 
-slw_status slw_run_start(slw_run *run, const slw_pipeline *pipeline, const slw_greeting *greeting)
+static slw_status open_pipeline(slw_run *run, bool greets)
 {
-    size_t ranks = (size_t)run->transport->ranks;
-    run->pipeline = *pipeline;
-    run->greeting = NULL;
-    run->cursor = (slw_cursor){0};
-    run->clearing = (slw_clearing){0};
-    run->issued = run->posted = run->backlog.count = 0;
+    size_t ranks = (size_t)run->transport->ranks, peers = is_pairwise(run) ? 1 : ranks;
+    run->greets = greets;
+    run->issued = run->posted = 0;
     run->greeted_posted_round = false;
     run->carry_limit = slw_min(CARRY_LIMIT, MAILBOX_BUDGET / ranks / 64 * 64);
     clear(&run->greetings_in);
     clear(&run->greetings_out);
-
-    size_t peers = is_pairwise(run) ? 1 : ranks;
     SLW_TRY(slw_buffer_reserve(&run->peers, peers * sizeof(struct peer), 0));
     memset(run->peers.data, 0, peers * sizeof(struct peer));
     SLW_TRY(slw_buffer_reserve(&run->mailboxes, 2 * peers * mailbox_size(run), 0));
-    run->greeting = greeting;
     return reserve_arenas(run);
+}
+
+/* The copy that a feedback keeps for a rollback also serves to undo a failure. */
+static size_t values_to_save(const slw_job *job)
+{
+    return slw_job_has_residual(job) && !job->feedback->previous ? slw_round_up(job->feedback->count, 16) : 0;
+}
+
+static slw_status lend_residuals(slw_run *run)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < run->job_count; i++)
+        count += values_to_save(&run->jobs[i]);
+    SLW_TRY(slw_buffer_reserve(&run->saved, count * sizeof(float), 0));
+    float *room = run->saved.data;
+    for (slw_job *job = run->jobs; job < run->jobs + run->job_count; room += values_to_save(job++))
+        if (slw_job_has_residual(job)) {
+            job->residual = job->feedback->values;
+            job->saved = job->feedback->previous ? job->feedback->previous : room;
+            job->keep = &job->feedback->keep;
+        }
+    return SLW_OK;
+}
+
+slw_status slw_run_start(slw_run *run, slw_job *jobs, size_t job_count, uint32_t sequence)
+{
+    run->jobs = jobs;
+    run->job_count = job_count;
+    run->needed = NULL;
+    run->changes.count = 0;
+    slw_greeting_make(&run->greeting, jobs, job_count, sequence);
+    slw_pipeline_init(&run->pipeline, jobs, job_count, run->cluster->layout);
+    run->is_agreeing = run->pipeline.agreement == SLW_AGREE_BEFORE;
+    if (run->is_agreeing) {
+        run->agreement = slw_pipeline_agreement_job();
+        slw_pipeline_init(&run->pipeline, &run->agreement, 1, run->cluster->layout);
+    }
+    SLW_TRY(open_pipeline(run, true));
+    SLW_TRY(is_staged(jobs, job_count)
+                ? run->device->stager->begin(run->device->context, &run->staging, jobs, job_count)
+                : lend_residuals(run));
+    run->is_unfinished = true;
+    return SLW_OK;
+}
+
+slw_status slw_run_advance(slw_run *run)
+{
+    SLW_TRY(run_rounds(run));
+    if (run->needed || !run->is_agreeing)
+        return SLW_OK;
+    run->is_agreeing = false;
+    slw_pipeline_init(&run->pipeline, run->jobs, run->job_count, run->cluster->layout);
+    SLW_TRY(open_pipeline(run, false));
+    return run_rounds(run);
+}
+
+void slw_run_end(slw_run *run, bool succeeded)
+{
+    run->is_unfinished = !succeeded;
+    if (is_staged(run->jobs, run->job_count))
+        run->device->stager->end(run->staging, succeeded);
+    for (size_t i = 0; !succeeded && i < run->changes.count; i++) {
+        const slw_change *change = SLW_ITEMS(run->changes, slw_change) + i;
+        memcpy(change->residual, change->saved, change->size);
+    }
 }
 
 bool slw_run_has_greeted(const slw_run *run, int peer)
 {
     if (is_pairwise(run) && peer != run->pipeline.jobs[0].shape.target)
         return false;
-    return !run->greeting || peer_state(run, peer)->greeted;
+    return !run->greets || peer_state(run, peer)->greeted;
 }
 
-void slw_run_free(slw_run *run, bool is_abandoned)
+void slw_run_free(slw_run *run)
 {
-    if (is_abandoned) {
+    if (run->is_unfinished) {
         slw_buffer_abandon(&run->arenas);
         slw_buffer_abandon(&run->mailboxes);
     }
     for (size_t i = 0; i < run->slots.count; i++) {
         struct slot *slot = SLW_ITEMS(run->slots, struct slot) + i;
-        slw_plan_free(&slot->plan);
         slw_buffer_free(&slot->sends.items.buffer);
         slw_buffer_free(&slot->recvs.items.buffer);
     }
+    slw_window_free(&run->window);
     slw_buffer *buffers[] = {&run->slots.buffer,
+                             &run->saved,
+                             &run->changes.buffer,
                              &run->arenas,
                              &run->terms,
                              &run->scratch,

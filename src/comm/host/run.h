@@ -1,13 +1,11 @@
-/* The host executor: it runs one pipeline over a transport, and never waits. */
+/* The host executor. A run takes a group's collectives, or one send or receive, through their pipeline over a
+ * transport. It never waits. */
 #ifndef SLW_COMM_HOST_RUN_H
 #define SLW_COMM_HOST_RUN_H
 
 #include <slimwire/comm.h>
 
-#include "codec/backlog.h"
 #include "comm/device.h"
-#include "comm/host/bypass.h"
-#include "comm/host/clearing.h"
 #include "comm/host/greeting.h"
 #include "comm/plan/pipeline.h"
 #include "comm/price.h"
@@ -31,51 +29,57 @@ typedef struct slw_transfers {
     size_t settled;
 } slw_transfers;
 
-/* Starts zeroed but for the first three fields, and keeps its memory from one pipeline to the next. */
+/* Starts zeroed but for the first three fields, and keeps its memory from one call to the next. */
 typedef struct slw_run {
     const slw_transport *transport;
     const slw_cluster *cluster;
     const slw_device *device;
 
-    slw_pipeline pipeline;
-    const slw_greeting *greeting; /* NULL if the ranks have agreed already. */
-    slw_cursor cursor;
+    /* The queue's. */
+    struct slw_run *next;
+    slw_job *last_on_way; /* Of the sends or receives that wait behind this one, or else this one. */
+    size_t turn;          /* How many of those have gone before it. */
+
+    slw_job *jobs;
+    size_t job_count;
+    slw_transfer *needed; /* What it is waiting for. The queue completes it, and marks it done. */
+    bool is_unfinished;   /* The transport may be using its buffers. */
+
+    slw_pipeline pipeline; /* Of the jobs, or at first of `agreement`. */
+    slw_job agreement;
+    slw_greeting greeting;
+    bool is_agreeing, greets;
     size_t issued; /* The rounds before this have sent, */
     size_t posted; /* and those before this have their receives posted. */
     bool greeted_posted_round;
 
-    slw_array slots; /* A plan and its transfers for each batch in flight. */
+    slw_window window;
+    slw_array slots; /* The transfers of each batch in flight. */
     slw_buffer arenas;
     char *first_arena; /* In `arenas`, or for staged jobs in memory of the device's choosing. */
-    size_t arena_stride;
     slw_staging *staging;
-    bool is_staged;
     slw_buffer terms, scratch;
-    slw_backlog backlog;
-    slw_bypass bypass;
-    slw_clearing clearing; /* Of the round that is next to be issued. */
+    slw_buffer saved;  /* For residuals that have no room of their own to be saved in. */
+    slw_array changes; /* The parts of residuals that the steps so far have saved and changed. */
 
     slw_buffer peers, mailboxes;
     size_t carry_limit;
     slw_transfers greetings_in, greetings_out;
 } slw_run;
 
-/* Allocates all that the transfers need. Sends nothing, and leaves each job's wire_bytes set. */
-slw_status slw_run_start(slw_run *run, const slw_pipeline *pipeline, const slw_greeting *greeting);
+/* Allocates all that the transfers need, and sends nothing. `sequence` is as in slw_greeting_make(). */
+slw_status slw_run_start(slw_run *run, slw_job *jobs, size_t job_count, uint32_t sequence);
 
-/* Goes on until it needs a transfer that is not done, which the caller completes and marks. When the pipeline
- * has finished, `*needed` is NULL. */
-slw_status slw_run_advance(slw_run *run, slw_transfer **needed);
+/* Goes on until it needs a transfer that is not done. When the jobs have finished, `needed` is NULL. */
+slw_status slw_run_advance(slw_run *run);
 
-/* Whether there is work to do ahead while `needed`, from slw_run_advance(), is on its way. If so,
- * slw_run_work_ahead() does a few microseconds of it. No result depends on how much is done. */
-bool slw_run_can_work_ahead(slw_run *run, const slw_transfer *needed);
-void slw_run_work_ahead(slw_run *run);
+/* Unless it succeeded, undoes its changes to the residuals. */
+void slw_run_end(slw_run *run, bool succeeded);
 
 /* Whether `peer` may be expecting data from this run, so that a notice to it would be misread. */
 bool slw_run_has_greeted(const slw_run *run, int peer);
 
-/* If `is_abandoned`, the transport may still use the buffers, so they are left to it for good. */
-void slw_run_free(slw_run *run, bool is_abandoned);
+/* The buffers of an unfinished run are left to the transport for good. */
+void slw_run_free(slw_run *run);
 
 #endif

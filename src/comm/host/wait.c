@@ -1,8 +1,7 @@
-#include "comm/host/wait.h"
-
+/* Completes the transfers that a queue's runs need, or says which peer is to blame. */
 #include <math.h>
 
-#include "comm/host/task.h"
+#include "comm/host/queue.h"
 #include "core/util.h"
 
 /* Time between a caller's polls is the caller's, so a timeout takes at least this many. */
@@ -18,13 +17,13 @@ static double patience(const slw_queue *queue, const slw_transfer *transfer)
     return queue->timeout + stages * fmin(queue->timeout * grace_fraction, longest_grace_seconds);
 }
 
-static slw_status blame_peer(const slw_queue *queue, const slw_task *task, slw_status status)
+static slw_status blame_peer(const slw_queue *queue, const slw_run *run, slw_status status)
 {
     if (status == SLW_OK)
         return SLW_OK;
     char call[160];
-    const slw_transfer *transfer = task->needed;
-    slw_shape_describe(slw_task_shape(task), call, sizeof call);
+    const slw_transfer *transfer = run->needed;
+    slw_shape_describe(&run->jobs->shape, call, sizeof call);
     if (status != SLW_ERR_TIMEOUT)
         return slw_fail(SLW_ERR_TRANSPORT, "rank %d lost rank %d in %s: %s", queue->transport->rank,
                         transfer->peer, call, slw_last_error());
@@ -34,7 +33,7 @@ static slw_status blame_peer(const slw_queue *queue, const slw_task *task, slw_s
 }
 
 /* Without polling, all ranks wait in one order, in which a transfer depends only on earlier ones. */
-static bool comes_before(const slw_task *a, const slw_task *b)
+static bool comes_before(const slw_run *a, const slw_run *b)
 {
     if (a->turn != b->turn)
         return a->turn < b->turn;
@@ -45,22 +44,14 @@ static bool comes_before(const slw_task *a, const slw_task *b)
 
 slw_status slw_queue_wait_for_one(slw_queue *queue)
 {
-    slw_task *task = queue->head;
-    for (slw_task *other = task->next; other; other = other->next)
-        if (other->needed && comes_before(other, task))
-            task = other;
+    slw_run *run = queue->runs;
+    for (slw_run *other = run->next; other; other = other->next)
+        if (comes_before(other, run))
+            run = other;
     const slw_transport *transport = queue->transport;
-    slw_run *run = &task->runner->run;
-    int done = 0;
-    while (!done && transport->test && slw_run_can_work_ahead(run, task->needed)) {
-        SLW_TRY(blame_peer(queue, task, transport->test(transport->context, task->needed->handle, &done)));
-        if (!done)
-            slw_run_work_ahead(run);
-    }
-    double seconds = patience(queue, task->needed);
-    if (!done)
-        SLW_TRY(blame_peer(queue, task, transport->wait(transport->context, task->needed->handle, seconds)));
-    task->needed->is_done = true;
+    SLW_TRY(blame_peer(
+        queue, run, transport->wait(transport->context, run->needed->handle, patience(queue, run->needed))));
+    run->needed->is_done = true;
     return SLW_OK;
 }
 
@@ -68,12 +59,10 @@ slw_status slw_queue_poll_all(slw_queue *queue, bool *moved)
 {
     const slw_transport *transport = queue->transport;
     *moved = false;
-    for (slw_task *task = queue->head; task; task = task->next) {
-        slw_transfer *transfer = task->needed;
-        if (!transfer)
-            continue;
+    for (slw_run *run = queue->runs; run; run = run->next) {
+        slw_transfer *transfer = run->needed;
         int done = 0;
-        SLW_TRY(blame_peer(queue, task, transport->test(transport->context, transfer->handle, &done)));
+        SLW_TRY(blame_peer(queue, run, transport->test(transport->context, transfer->handle, &done)));
         *moved |= transfer->is_done = done != 0;
         if (done)
             continue;
@@ -82,7 +71,7 @@ slw_status slw_queue_poll_all(slw_queue *queue, bool *moved)
             transfer->idle_seconds += fmin(now - transfer->polled_at, queue->timeout / POLLS_TO_TIME_OUT);
         transfer->polled_at = now;
         if (transfer->idle_seconds > patience(queue, transfer))
-            return blame_peer(queue, task, SLW_ERR_TIMEOUT);
+            return blame_peer(queue, run, SLW_ERR_TIMEOUT);
     }
     return SLW_OK;
 }

@@ -21,9 +21,7 @@ slw_status slw_algorithm_find(const char *name, slw_collective collective, const
                         "and tree",
                         name);
 
-    /* Where a collective takes one exchange, that is what both of the flat algorithms come to. */
-    bool is_flat = *found == &slw_algorithm_gather || *found == &slw_algorithm_twoshot;
-    *algorithm = is_flat && !(*found)->plans[collective].build ? &slw_algorithm_direct : *found;
+    *algorithm = (*found)->is_flat && !(*found)->plans[collective].build ? &slw_algorithm_direct : *found;
     if (!(*algorithm)->plans[collective].build)
         return slw_fail(SLW_ERR_ARG, "the algorithm \"%s\" has no plan for %s", (*found)->name,
                         slw_collective_name(collective));

@@ -7,17 +7,22 @@
 /* What the pipeline and the link model must know of a plan, the same on every rank. */
 typedef struct slw_outline {
     int stages;
-    int shards;             /* The parts that an all-reduce or a broadcast cuts its tensor into. */
-    int roundings;          /* The most encodings that a value passes through, but for those within a node. */
-    size_t pieces;          /* About how many payloads a chunk puts in the arena, */
-    size_t intra_pieces;    /* and how many more in the codec for within a node. */
-    bool is_mesh;           /* Most ranks talk to most others, so that greeting them all costs little. */
-    bool is_lopsided;       /* One rank of a node uses its NIC, not all of them alike. */
+    int shards;          /* The parts that an all-reduce or a broadcast cuts its tensor into. */
+    int roundings;       /* The most encodings that a value passes through, but for those within a node. */
+    size_t pieces;       /* About how many payloads a chunk puts in the arena, */
+    size_t intra_pieces; /* and how many more in the codec for within a node. */
+    bool is_mesh;        /* Most ranks talk to most others, so that greeting them all costs little. */
+    bool hears_from_all; /* No rank finishes a chunk until it has heard, directly or not, from every other. */
+    bool is_lopsided;    /* One rank of a node uses its NIC, not all of them alike. */
     bool ends_in_allgather; /* In the last exchange, each rank sends the same payloads to all. */
 } slw_outline;
 
 struct slw_algorithm {
     const char *name;
+    bool is_flat; /* Where it has no plan, the collective takes one exchange, which is what "direct" does. */
+    bool has_partial_sums; /* Some payloads are sums of several ranks' terms, to which more are added. */
+    bool has_levels;       /* It sums within nodes, in the intra codec, before it sums between them. */
+    int fewest_ranks;      /* With fewer, a simpler algorithm does the same. */
     struct {
         void (*build)(slw_plan *plan); /* NULL where the algorithm has no plan for the collective. */
         slw_outline (*outline)(const slw_layout *layout);

@@ -24,5 +24,5 @@ static slw_outline outline(const slw_layout *layout)
                          .ends_in_allgather = true};
 }
 
-const slw_algorithm slw_algorithm_gather = {.name = "gather",
-                                            .plans = {[SLW_ALLREDUCE] = {allreduce, outline}}};
+const slw_algorithm slw_algorithm_gather = {
+    .name = "gather", .is_flat = true, .plans = {[SLW_ALLREDUCE] = {allreduce, outline}}};

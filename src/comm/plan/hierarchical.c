@@ -138,6 +138,8 @@ static slw_outline outline_allgather(const slw_layout *layout)
 
 const slw_algorithm slw_algorithm_hierarchical = {
     .name = "hierarchical",
+    .has_partial_sums = true,
+    .has_levels = true,
     .plans = {[SLW_ALLREDUCE] = {allreduce, outline_allreduce},
               [SLW_REDUCE_SCATTER] = {reduce_scatter, outline_reduce_scatter},
               [SLW_ALLGATHER] = {allgather, outline_allgather}},

@@ -2,6 +2,7 @@
 
 #include "comm/plan/algorithm.h"
 #include "core/dtype.h"
+#include "core/error.h"
 #include "core/util.h"
 
 /* For the arenas of all batches in flight. The rest of 64 MiB is slack for the outlines' estimates. */
@@ -108,18 +109,15 @@ static size_t count_batches(const slw_pipeline *pipeline)
     return batches;
 }
 
-/* On the host, a batch's last decoding may go on beside the next encodings, so its arena is kept for longer.
- * A lag below 2 is there to save memory. */
 static size_t most_in_flight(const slw_pipeline *pipeline)
 {
-    bool on_host = slw_jobs_leader(pipeline->jobs, pipeline->job_count)->shape.memory == SLW_MEMORY_HOST;
-    return (pipeline->stages - 1) * pipeline->lag + 1 + (on_host && pipeline->lag >= 2);
+    return (pipeline->stages - 1) * pipeline->lag + 1;
 }
 
 void slw_pipeline_init(slw_pipeline *pipeline, slw_job *jobs, size_t job_count, const slw_layout *layout)
 {
     *pipeline = (slw_pipeline){.jobs = jobs, .job_count = job_count, .layout = layout};
-    bool any_mesh = layout->ranks <= SMALL_MESH, all_tree = true;
+    bool any_mesh = layout->ranks <= SMALL_MESH, all_hear = true;
     for (size_t i = 0; i < job_count; i++) {
         slw_outline outline = slw_job_outline(&jobs[i], layout);
         pipeline->stages = slw_max(pipeline->stages, (size_t)outline.stages);
@@ -130,8 +128,7 @@ void slw_pipeline_init(slw_pipeline *pipeline, slw_job *jobs, size_t job_count, 
             jobs[i].shape.memory == SLW_MEMORY_DEVICE && outline.ends_in_allgather && layout->ranks > 1;
         int stage = gathers ? outline.stages - 2 : -1;
         pipeline->allgather_stage = i == 0 || stage == pipeline->allgather_stage ? stage : -1;
-        all_tree &=
-            jobs[i].choice.algorithm == &slw_algorithm_tree && jobs[i].shape.collective == SLW_ALLREDUCE;
+        all_hear &= outline.hears_from_all;
     }
     pipeline->arena_bytes = ARENA_BUDGET / most_in_flight(pipeline);
     for (size_t i = 0; i < job_count; i++)
@@ -140,7 +137,7 @@ void slw_pipeline_init(slw_pipeline *pipeline, slw_job *jobs, size_t job_count, 
     pipeline->batches = count_batches(pipeline);
     pipeline->lag = slw_min(pipeline->lag, pipeline->batches - 1);
     pipeline->depth = slw_min(most_in_flight(pipeline), pipeline->batches);
-    if (jobs[0].shape.collective == SLW_SENDRECV || (all_tree && pipeline->batches == 1))
+    if (jobs[0].shape.collective == SLW_SENDRECV || (all_hear && pipeline->batches == 1))
         pipeline->agreement = SLW_AGREE_ON_THE_WAY;
     else
         pipeline->agreement = any_mesh ? SLW_AGREE_MESH : SLW_AGREE_BEFORE;
@@ -152,6 +149,42 @@ slw_status slw_pipeline_build(const slw_pipeline *pipeline, slw_cursor *cursor, 
     next_batch(pipeline, cursor, plan);
     plan->allgather_stage = pipeline->allgather_stage;
     return slw_plan_finish(plan);
+}
+
+slw_status slw_window_open(slw_window *window, const slw_pipeline *pipeline, int self, size_t alignment,
+                           slw_plan_visitor *visit, void *context)
+{
+    while (window->plans.count < pipeline->depth)
+        if (!slw_array_push(&window->plans, sizeof(slw_plan)))
+            return SLW_ERR_MEMORY;
+    window->cursor = (slw_cursor){0};
+    window->arena_stride = window->most_operands = 0;
+    slw_cursor cursor = {0};
+    for (size_t batch = 0; batch < pipeline->batches; batch++) {
+        slw_plan *plan = slw_window_plan(window, pipeline, batch);
+        SLW_TRY(slw_pipeline_build(pipeline, &cursor, self, plan));
+        window->arena_stride = slw_max(window->arena_stride, slw_round_up(plan->arena_size, alignment));
+        window->most_operands = slw_max(window->most_operands, plan->most_operands);
+        if (visit)
+            SLW_TRY(visit(context, plan));
+    }
+    return SLW_OK;
+}
+
+slw_status slw_window_enter(slw_window *window, const slw_pipeline *pipeline, size_t batch)
+{
+    slw_plan *plan = slw_window_plan(window, pipeline, batch);
+    /* If all the batches are in flight at once, their plans are still built. */
+    return pipeline->batches > pipeline->depth
+               ? slw_pipeline_build(pipeline, &window->cursor, plan->self, plan)
+               : SLW_OK;
+}
+
+void slw_window_free(slw_window *window)
+{
+    for (size_t i = 0; i < window->plans.count; i++)
+        slw_plan_free(SLW_ITEMS(window->plans, slw_plan) + i);
+    slw_buffer_free(&window->plans.buffer);
 }
 
 slw_job slw_pipeline_agreement_job(void)

@@ -5,6 +5,8 @@
 
 #include "comm/plan/plan.h"
 
+enum { SLW_MAX_LAG = 64 };
+
 /* How ranks learn that they are making the same call. docs/architecture.md shows why none is left waiting. */
 typedef enum slw_agreement {
     SLW_AGREE_MESH,       /* Every rank greets every other in the first round. */
@@ -41,6 +43,29 @@ void slw_pipeline_init(slw_pipeline *pipeline, slw_job *jobs, size_t job_count, 
 /* Builds rank `self`'s plan for the batch at `cursor`, and moves on. Counts each job's wire_bytes, from its
  * first chunk on. */
 slw_status slw_pipeline_build(const slw_pipeline *pipeline, slw_cursor *cursor, int self, slw_plan *plan);
+
+/* The plans of the batches in flight, and the size of their arenas, for any executor. Starts zeroed, and
+ * keeps its memory from one pipeline to the next. */
+typedef struct slw_window {
+    slw_array plans;
+    slw_cursor cursor;
+    size_t arena_stride, most_operands; /* Of the largest batch. */
+} slw_window;
+
+typedef slw_status slw_plan_visitor(void *context, const slw_plan *plan);
+
+/* Builds every batch once, to learn the largest, and shows each to `visit` if there is one. */
+slw_status slw_window_open(slw_window *window, const slw_pipeline *pipeline, int self, size_t alignment,
+                           slw_plan_visitor *visit, void *context);
+
+/* Makes the next batch's plan ready, in place of the batch that last used its arena. */
+slw_status slw_window_enter(slw_window *window, const slw_pipeline *pipeline, size_t batch);
+void slw_window_free(slw_window *window);
+
+static inline slw_plan *slw_window_plan(const slw_window *window, const slw_pipeline *pipeline, size_t batch)
+{
+    return SLW_ITEMS(window->plans, slw_plan) + batch % pipeline->depth;
+}
 
 /* The empty all-reduce of SLW_AGREE_BEFORE. */
 slw_job slw_pipeline_agreement_job(void);

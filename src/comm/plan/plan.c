@@ -250,12 +250,15 @@ slw_combination slw_plan_bind(const slw_plan *plan, const slw_step *step, char *
                                    .op = job->shape.op == SLW_AVG ? SLW_SUM : job->shape.op,
                                    .divisor = step->divisor,
                                    .terms = terms,
-                                   .term_count = step->operand_count};
+                                   .term_count = step->operand_count,
+                                   .tensor_count = slw_shape_recv_count(&job->shape, plan->layout->ranks)};
     for (size_t i = 0; i < step->operand_count; i++) {
         slw_operand operand = SLW_ITEMS(plan->operands, slw_operand)[step->first_operand + i];
         if (operand.payload == SLW_TENSOR) {
             terms[i] = (slw_term){&job->choice.tensor, (const char *)job->send + input * width, 1, true};
             combination.residual = job->residual ? job->residual + input : NULL;
+            combination.saved = job->residual ? job->saved + input : NULL;
+            combination.keep = job->keep;
         } else {
             const slw_payload *payload = &payloads[operand.payload];
             terms[i] = (slw_term){payload->codec, arena + payload->offset, operand.weight, false};
@@ -264,7 +267,6 @@ slw_combination slw_plan_bind(const slw_plan *plan, const slw_step *step, char *
     if (step->result == SLW_TENSOR) {
         combination.codec = &job->choice.tensor;
         combination.output = (char *)job->recv + output * width;
-        combination.tensor_count = slw_shape_recv_count(&job->shape, plan->layout->ranks);
     } else {
         combination.codec = payloads[step->result].codec;
         combination.output = arena + payloads[step->result].offset;

@@ -90,6 +90,20 @@ void slw_plan_free(slw_plan *plan);
 /* The step with its addresses. `terms` has room for its operands, and must outlive the result. */
 slw_combination slw_plan_bind(const slw_plan *plan, const slw_step *step, char *arena, slw_term *terms);
 
+/* A part of a residual that a step has saved and changed. A call that fails copies each back. */
+typedef struct slw_change {
+    float *residual, *saved;
+    size_t size;
+} slw_change;
+
+static inline slw_status slw_change_note(slw_array *changes, const slw_combination *step)
+{
+    slw_change *change = slw_array_push(changes, sizeof *change);
+    if (change)
+        *change = (slw_change){step->residual, step->saved, step->count * sizeof(float)};
+    return change ? SLW_OK : SLW_ERR_MEMORY;
+}
+
 /* What algorithms are written in. A payload is named by its index. */
 
 /* This chunk's piece of a shard. */

@@ -86,11 +86,14 @@ static slw_outline outline_allreduce(const slw_layout *layout)
     outline.stages += levels(layout);
     outline.roundings += levels(layout);
     outline.pieces *= 2;
+    outline.hears_from_all = true;
     return outline;
 }
 
 const slw_algorithm slw_algorithm_tree = {
     .name = "tree",
+    .has_partial_sums = true,
+    .fewest_ranks = 3,
     .plans =
         {[SLW_ALLREDUCE] = {allreduce, outline_allreduce}, [SLW_BROADCAST] = {broadcast, outline_broadcast}},
 };

@@ -74,6 +74,7 @@ static slw_outline outline_broadcast(const slw_layout *layout)
 
 const slw_algorithm slw_algorithm_twoshot = {
     .name = "twoshot",
+    .is_flat = true,
     .plans =
         {[SLW_ALLREDUCE] = {allreduce, outline_allreduce}, [SLW_BROADCAST] = {broadcast, outline_broadcast}},
 };

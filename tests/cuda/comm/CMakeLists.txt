@@ -28,7 +28,7 @@ target_link_options(test_cuda_streams PRIVATE LINKER:--wrap=calloc,--wrap=aligne
 target_link_options(test_cuda_machines PRIVATE LINKER:--wrap=dlopen)
 # hwloc's plug-ins leak.
 set_tests_properties(cuda_machines PROPERTIES ENVIRONMENT HWLOC_PLUGINS_PATH=/nonexistent)
-target_link_options(test_cuda_planted PRIVATE LINKER:--wrap=cudaStreamWaitEvent,--wrap=slw_fabric_launch)
+target_link_options(test_cuda_planted PRIVATE LINKER:--wrap=cudaStreamWaitEvent,--wrap=slw_nccl_launch)
 
 # The command and the example, built again for the emulator.
 if(TARGET slimwire_cli_mpi)

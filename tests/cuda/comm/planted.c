@@ -3,7 +3,7 @@
 
 #include "core/util.h"
 #include "cuda/comm/twin.h"
-#include "cuda/executor/fabric.h"
+#include "cuda/executor/nccl.h"
 
 typedef enum fault { NONE, KERNELS_DO_NOT_WAIT, MESSAGES_DO_NOT_WAIT, SHORT_SEND } fault;
 
@@ -13,7 +13,7 @@ static unsigned kinds_on_callers_stream;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier) */
 __typeof__(cudaStreamWaitEvent) __real_cudaStreamWaitEvent, __wrap_cudaStreamWaitEvent;
-__typeof__(slw_fabric_launch) __real_slw_fabric_launch, __wrap_slw_fabric_launch;
+__typeof__(slw_nccl_launch) __real_slw_nccl_launch, __wrap_slw_nccl_launch;
 
 cudaError_t __wrap_cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags)
 {
@@ -22,14 +22,14 @@ cudaError_t __wrap_cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, u
     return __real_cudaStreamWaitEvent(stream, event, flags);
 }
 
-slw_status __wrap_slw_fabric_launch(slw_fabric *fabric, const slw_fabric_call *calls, size_t count,
-                                    cudaStream_t stream)
+slw_status __wrap_slw_nccl_launch(slw_nccl *nccl, const slw_nccl_call *calls, size_t count,
+                                  cudaStream_t stream)
 {
     for (size_t i = 0; i < count && stream == callers_stream; i++)
         kinds_on_callers_stream |= 1u << calls[i].kind;
-    if (planted == SHORT_SEND && count > 0 && calls->kind == SLW_FABRIC_SEND)
-        ((slw_fabric_call *)calls)->count--;
-    return __real_slw_fabric_launch(fabric, calls, count, stream);
+    if (planted == SHORT_SEND && count > 0 && calls->kind == SLW_NCCL_SEND)
+        ((slw_nccl_call *)calls)->count--;
+    return __real_slw_nccl_launch(nccl, calls, count, stream);
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 
@@ -44,7 +44,7 @@ static void reduce_in_chunks(gpu_member *self)
         twin_run(&twin);
     }
     rank_assert(kinds_on_callers_stream ==
-                (1 << SLW_FABRIC_SEND | 1 << SLW_FABRIC_RECV | 1 << SLW_FABRIC_ALLGATHER));
+                (1 << SLW_NCCL_SEND | 1 << SLW_NCCL_RECV | 1 << SLW_NCCL_ALLGATHER));
     twin_close(&twin);
 }
 

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "codec/list.h"
 #include "core/util.h"
 #include "cuda/comm/twin.h"
 #include "link/profile.h"
@@ -13,8 +14,9 @@ static void check_measured(const gpu_member *self)
     rank_assert(slw_profile_has_link(profile, SLW_LINK_HOST_DEVICE) &&
                 slw_profile_has_link(profile, SLW_LINK_INTER_NODE));
     rank_assert(slw_profile_has_link(profile, SLW_LINK_DEVICE_DEVICE) == (self->world->way != GPU_STAGED));
-    rank_assert(profile->gpu.codec_count == 8 && profile->gpu.launch_seconds > 0);
-    for (const slw_codec_speed *speed = profile->gpu.codecs; speed < profile->gpu.codecs + 8; speed++)
+    rank_assert(profile->gpu.codec_count == SLW_NAMED_CODECS && profile->gpu.launch_seconds > 0);
+    for (const slw_codec_speed *speed = profile->gpu.codecs; speed < profile->gpu.codecs + SLW_NAMED_CODECS;
+         speed++)
         rank_assert(speed->encode > 0 && speed->decode > 0 && speed->accumulate > 0);
 
     slw_profile first = *profile;
@@ -66,8 +68,8 @@ static void auto_goes_by_the_link_that_the_call_crosses(void **state)
     (void)state;
     static const gpu_world worlds[] = {
         {2, GPU_ATTACHED, .profile = PROFILE("1 Gbit/s", "400 GB/s"), .arg = "none"},
-        {2, GPU_ATTACHED, .profile = PROFILE("400 GB/s", "1 Gbit/s"), .arg = "int8"},
-        {2, GPU_STAGED, .profile = PROFILE("1 Gbit/s", "400 GB/s"), .arg = "int8"},
+        {2, GPU_ATTACHED, .profile = PROFILE("400 GB/s", "1 Gbit/s"), .arg = "fp8"},
+        {2, GPU_STAGED, .profile = PROFILE("1 Gbit/s", "400 GB/s"), .arg = "fp8"},
     };
     for (size_t i = 0; i < SLW_COUNT_OF(worlds); i++)
         gpu_run_world(&worlds[i], expect_choice);

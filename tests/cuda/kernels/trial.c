@@ -192,7 +192,9 @@ void batch_add(batch *b, trial t)
     if (!t.is_in_place)
         twin_make(&s->output, slw_codec_payload_size(&s->codec, t.count, t.dtype), t.misalignment);
     if (t.has_residual) {
-        twin_make(&s->residual, t.count * sizeof(float), t.misalignment);
+        /* The residual, room to save it in, and what it is multiplied by. */
+        twin_make(&s->residual, (2 * t.count + 1) * sizeof(float), t.misalignment);
+        memcpy(s->residual.host + 2 * t.count * sizeof(float), &(float){0.7f}, sizeof(float));
         for (size_t i = 0; i < t.count; i++) {
             float error = t.pattern == FEW_VALUES ? 0 : 0.01f * pattern_value(GAUSSIAN, i, 0, &b->seed);
             memcpy(s->residual.host + i * sizeof error, &error, sizeof error);
@@ -215,6 +217,11 @@ void batch_add(batch *b, trial t)
     device->terms = s->device_terms;
     device->residual = (void *)s->residual.device;
     device->output = output->device;
+    slw_combination *sides[] = {&s->host, device};
+    for (int i = 0; i < 2 && t.has_residual && b->count % 3; i++) {
+        sides[i]->saved = sides[i]->residual + t.count;
+        sides[i]->keep = t.misalignment % 4 || b->count % 2 ? NULL : sides[i]->saved + t.count;
+    }
 }
 
 void batch_add_both_ways(batch *b, trial encoding)

@@ -1,17 +1,18 @@
 /* Puts a communicator's calls in one order, whatever their streams, and learns how they end. Each call that
  * is not captured gets the next ticket, from 1. */
-#ifndef SLW_CUDA_EXECUTOR_TIMELINE_H
-#define SLW_CUDA_EXECUTOR_TIMELINE_H
+#ifndef SLW_CUDA_EXECUTOR_TRACKER_H
+#define SLW_CUDA_EXECUTOR_TRACKER_H
 
-#include "cuda/executor/fabric.h"
+#include "comm/device.h"
+#include "cuda/executor/nccl.h"
 #include "cuda/executor/pool.h"
 
-enum { SLW_TIMELINE_MARKS = 64 };
+enum { SLW_TRACKER_MARKS = 64 };
 
-typedef struct slw_timeline {
-    slw_comm *comm;
-    slw_fabric *fabric;
-    cudaEvent_t marks[SLW_TIMELINE_MARKS]; /* The ends of the latest calls. */
+typedef struct slw_tracker {
+    const slw_host *host;
+    slw_nccl *nccl;
+    cudaEvent_t marks[SLW_TRACKER_MARKS]; /* The ends of the latest calls. */
     uint64_t issued, finished;
     double stalled_since; /* When the first unfinished call was first seen to be so, or 0. */
 
@@ -21,29 +22,29 @@ typedef struct slw_timeline {
     bool has_failed;
     slw_area alarm;   /* Pinned: `has_failed`, where queued work can read it. */
     slw_area verdict; /* On the device: the alarm as the running call last saw it. */
-} slw_timeline;
+} slw_tracker;
 
-/* `timeline` starts zeroed, and needs slw_timeline_close() even if this fails. */
-slw_status slw_timeline_open(slw_timeline *timeline, slw_fabric *fabric, slw_pool *pool);
+/* `tracker` starts zeroed, and needs slw_tracker_close() even if this fails. */
+slw_status slw_tracker_open(slw_tracker *tracker, const slw_host *host, slw_nccl *nccl, slw_pool *pool);
 
 /* Abandons unfinished calls. False if the device may still be working on them. */
-bool slw_timeline_close(slw_timeline *timeline);
+bool slw_tracker_close(slw_tracker *tracker);
 
 /* These go before and after a call's work. `capture` is from slw_cuda_capture_of(). */
-slw_status slw_timeline_begin(slw_timeline *timeline, cudaStream_t stream, unsigned long long capture);
-slw_status slw_timeline_end(slw_timeline *timeline, cudaStream_t stream, unsigned long long capture);
+slw_status slw_tracker_begin(slw_tracker *tracker, cudaStream_t stream, unsigned long long capture);
+slw_status slw_tracker_end(slw_tracker *tracker, cudaStream_t stream, unsigned long long capture);
 
 /* Gives a word on the device that is not 0 if the communicator has failed by this point of the stream. */
-slw_status slw_timeline_judge(slw_timeline *timeline, cudaStream_t stream, const int **verdict);
+slw_status slw_tracker_judge(slw_tracker *tracker, cudaStream_t stream, const int **verdict);
 
 /* Fails the communicator on an error of NCCL's or CUDA's, or when no call has ended within its timeout. */
-slw_status slw_timeline_poll(slw_timeline *timeline, uint64_t ticket, bool waits, bool *done);
+slw_status slw_tracker_poll(slw_tracker *tracker, uint64_t ticket, bool waits, bool *done);
 
 /* Waits in that way for all calls, and for `stream`. */
-slw_status slw_timeline_synchronize(slw_timeline *timeline, cudaStream_t stream);
+slw_status slw_tracker_synchronize(slw_tracker *tracker, cudaStream_t stream);
 
 /* Fails the communicator with `status` and slw_last_error(), unless that is SLW_OK. Unfinished calls undo
  * their changes to residuals. */
-slw_status slw_timeline_fail(slw_timeline *timeline, slw_status status);
+slw_status slw_tracker_fail(slw_tracker *tracker, slw_status status);
 
 #endif

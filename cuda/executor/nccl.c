@@ -1,4 +1,4 @@
-#include "cuda/executor/fabric.h"
+#include "cuda/executor/nccl.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -32,7 +32,7 @@ static const double seconds_to_abort = 1, seconds_to_destroy = 10;
 #define DECLARE(name) __typeof__(nccl##name) *(name);
 static struct {
     FUNCTIONS(DECLARE)
-} nccl;
+} api;
 
 static char load_error[SLW_ERROR_CAPACITY];
 
@@ -54,11 +54,11 @@ static void load(void)
                  dlerror());
         return;
     }
-#define FIND(name) find(library, "nccl" #name, (void *)&nccl.name);
+#define FIND(name) find(library, "nccl" #name, (void *)&api.name);
     FUNCTIONS(FIND)
 }
 
-slw_status slw_fabric_load(void)
+slw_status slw_nccl_load(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load);
@@ -69,62 +69,61 @@ static slw_status report(ncclResult_t result, const char *action)
 {
     if (result == ncclSuccess)
         return SLW_OK;
-    const char *detail = nccl.GetLastError(NULL);
+    const char *detail = api.GetLastError(NULL);
     bool has_detail = detail && *detail;
-    return slw_fail(SLW_ERR_TRANSPORT, "NCCL could not %s: %s%s%s", action, nccl.GetErrorString(result),
+    return slw_fail(SLW_ERR_TRANSPORT, "NCCL could not %s: %s%s%s", action, api.GetErrorString(result),
                     has_detail ? ": " : "", has_detail ? detail : "");
 }
 
 /* A non-blocking communicator has done nothing until it stops saying that it is in progress. */
-static slw_status settle(slw_fabric *fabric, ncclResult_t result, const char *action)
+static slw_status settle(slw_nccl *nccl, ncclResult_t result, const char *action)
 {
     for (double start = slw_now(); result == ncclInProgress;) {
-        SLW_TRY(report(nccl.CommGetAsyncError(fabric->nccl, &result), action));
+        SLW_TRY(report(api.CommGetAsyncError(nccl->handle, &result), action));
         if (result != ncclInProgress)
             break;
-        if (slw_now() - start > fabric->timeout)
+        if (slw_now() - start > nccl->timeout)
             return slw_fail(SLW_ERR_TIMEOUT, "on rank %d, NCCL could not %s within %g s: a peer has not come",
-                            fabric->rank, action, fabric->timeout);
+                            nccl->rank, action, nccl->timeout);
         sched_yield();
     }
     return report(result, action);
 }
 
-slw_status slw_fabric_make_id(slw_unique_id *id)
+slw_status slw_nccl_make_id(slw_unique_id *id)
 {
     ncclUniqueId made;
-    SLW_TRY(report(nccl.GetUniqueId(&made), "make a unique id"));
+    SLW_TRY(report(api.GetUniqueId(&made), "make a unique id"));
     memcpy(id, &made, sizeof made);
     return SLW_OK;
 }
 
-slw_status slw_fabric_create(slw_fabric *fabric, const slw_unique_id *id)
+slw_status slw_nccl_create(slw_nccl *nccl, const slw_unique_id *id)
 {
     ncclUniqueId theirs;
     memcpy(&theirs, id, sizeof theirs);
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    config.blocking = fabric->is_blocking;
-    SLW_TRY_CUDA(cudaGetDevice(&fabric->device), "tell the current device");
-    fabric->is_ours = true;
-    ncclResult_t result =
-        nccl.CommInitRankConfig(&fabric->nccl, fabric->ranks, theirs, fabric->rank, &config);
-    slw_status status = settle(fabric, result, "make a communicator");
+    config.blocking = nccl->is_blocking;
+    SLW_TRY_CUDA(cudaGetDevice(&nccl->device), "tell the current device");
+    nccl->is_ours = true;
+    ncclResult_t result = api.CommInitRankConfig(&nccl->handle, nccl->ranks, theirs, nccl->rank, &config);
+    slw_status status = settle(nccl, result, "make a communicator");
     if (status != SLW_OK)
-        slw_fabric_close(fabric, true);
+        slw_nccl_close(nccl, true);
     return status;
 }
 
-slw_status slw_fabric_borrow(slw_fabric *fabric, struct ncclComm *theirs, double timeout)
+slw_status slw_nccl_borrow(slw_nccl *nccl, struct ncclComm *theirs, double timeout)
 {
     const char *action = "describe the communicator";
-    *fabric = (slw_fabric){.nccl = theirs, .timeout = timeout};
-    SLW_TRY(settle(fabric, ncclInProgress, action));
-    SLW_TRY(report(nccl.CommUserRank(theirs, &fabric->rank), action));
-    SLW_TRY(report(nccl.CommCount(theirs, &fabric->ranks), action));
-    return report(nccl.CommCuDevice(theirs, &fabric->device), action);
+    *nccl = (slw_nccl){.handle = theirs, .timeout = timeout};
+    SLW_TRY(settle(nccl, ncclInProgress, action));
+    SLW_TRY(report(api.CommUserRank(theirs, &nccl->rank), action));
+    SLW_TRY(report(api.CommCount(theirs, &nccl->ranks), action));
+    return report(api.CommCuDevice(theirs, &nccl->device), action);
 }
 
-static ncclResult_t issue(ncclComm_t comm, const slw_fabric_call *call, cudaStream_t stream)
+static ncclResult_t issue(ncclComm_t comm, const slw_nccl_call *call, cudaStream_t stream)
 {
     static const ncclDataType_t types[] = {[SLW_FLOAT32] = ncclFloat32,
                                            [SLW_FLOAT16] = ncclFloat16,
@@ -137,39 +136,38 @@ static ncclResult_t issue(ncclComm_t comm, const slw_fabric_call *call, cudaStre
         [SLW_SUM] = ncclSum, [SLW_AVG] = ncclAvg, [SLW_MAX] = ncclMax, [SLW_MIN] = ncclMin};
     ncclDataType_t type = types[call->dtype];
     switch (call->kind) {
-    case SLW_FABRIC_SEND:
-        return nccl.Send(call->send, call->count, type, call->peer, comm, stream);
-    case SLW_FABRIC_RECV:
-        return nccl.Recv(call->recv, call->count, type, call->peer, comm, stream);
-    case SLW_FABRIC_ALLREDUCE:
-        return nccl.AllReduce(call->send, call->recv, call->count, type, ops[call->op], comm, stream);
-    case SLW_FABRIC_REDUCE_SCATTER:
-        return nccl.ReduceScatter(call->send, call->recv, call->count, type, ops[call->op], comm, stream);
-    case SLW_FABRIC_ALLGATHER:
-        return nccl.AllGather(call->send, call->recv, call->count, type, comm, stream);
-    case SLW_FABRIC_BROADCAST:
-        return nccl.Broadcast(call->send, call->recv, call->count, type, call->peer, comm, stream);
+    case SLW_NCCL_SEND:
+        return api.Send(call->send, call->count, type, call->peer, comm, stream);
+    case SLW_NCCL_RECV:
+        return api.Recv(call->recv, call->count, type, call->peer, comm, stream);
+    case SLW_NCCL_ALLREDUCE:
+        return api.AllReduce(call->send, call->recv, call->count, type, ops[call->op], comm, stream);
+    case SLW_NCCL_REDUCE_SCATTER:
+        return api.ReduceScatter(call->send, call->recv, call->count, type, ops[call->op], comm, stream);
+    case SLW_NCCL_ALLGATHER:
+        return api.AllGather(call->send, call->recv, call->count, type, comm, stream);
+    case SLW_NCCL_BROADCAST:
+        return api.Broadcast(call->send, call->recv, call->count, type, call->peer, comm, stream);
     }
     return ncclInvalidArgument;
 }
 
-slw_status slw_fabric_launch(slw_fabric *fabric, const slw_fabric_call *calls, size_t count,
-                             cudaStream_t stream)
+slw_status slw_nccl_launch(slw_nccl *nccl, const slw_nccl_call *calls, size_t count, cudaStream_t stream)
 {
     if (count == 0)
         return SLW_OK;
-    SLW_TRY(report(nccl.GroupStart(), "start a group"));
+    SLW_TRY(report(api.GroupStart(), "start a group"));
     ncclResult_t result = ncclSuccess;
     for (size_t i = 0; i < count && (result == ncclSuccess || result == ncclInProgress); i++)
-        result = issue(fabric->nccl, &calls[i], stream);
-    ncclResult_t ended = nccl.GroupEnd();
-    return settle(fabric, result == ncclSuccess || result == ncclInProgress ? ended : result,
+        result = issue(nccl->handle, &calls[i], stream);
+    ncclResult_t ended = api.GroupEnd();
+    return settle(nccl, result == ncclSuccess || result == ncclInProgress ? ended : result,
                   "start a transfer");
 }
 
-slw_status slw_fabric_check(slw_fabric *fabric)
+slw_status slw_nccl_check(slw_nccl *nccl)
 {
-    return fabric->nccl ? settle(fabric, ncclInProgress, "finish a transfer") : SLW_OK;
+    return nccl->handle ? settle(nccl, ncclInProgress, "finish a transfer") : SLW_OK;
 }
 
 struct slw_closer {
@@ -184,35 +182,35 @@ static void *run_closer(void *argument)
 {
     struct slw_closer *closer = argument;
     cudaSetDevice(closer->device);
-    (closer->aborts ? nccl.CommAbort : nccl.CommDestroy)(closer->comm);
+    (closer->aborts ? api.CommAbort : api.CommDestroy)(closer->comm);
     closer->is_done = true;
     return NULL;
 }
 
-static void start_closer(slw_fabric *fabric, bool aborts)
+static void start_closer(slw_nccl *nccl, bool aborts)
 {
     struct slw_closer *closer = calloc(1, sizeof *closer);
     if (closer) {
-        closer->comm = fabric->nccl;
-        closer->device = fabric->device;
+        closer->comm = nccl->handle;
+        closer->device = nccl->device;
         closer->aborts = aborts;
     }
     if (closer && pthread_create(&closer->thread, NULL, run_closer, closer) == 0) {
-        fabric->closer = closer;
+        nccl->closer = closer;
     } else {
         free(closer);
-        (aborts ? nccl.CommAbort : nccl.CommDestroy)(fabric->nccl);
+        (aborts ? api.CommAbort : api.CommDestroy)(nccl->handle);
     }
 }
 
 /* Both of NCCL's calls block while a graph holds the communicator, or another communicator is stuck, so they
  * get a thread. An abort frees the streams before it blocks. */
-void slw_fabric_close(slw_fabric *fabric, bool failed)
+void slw_nccl_close(slw_nccl *nccl, bool failed)
 {
-    if (fabric->nccl && fabric->is_ours)
-        start_closer(fabric, failed);
-    fabric->nccl = NULL;
-    struct slw_closer *closer = fabric->closer;
+    if (nccl->handle && nccl->is_ours)
+        start_closer(nccl, failed);
+    nccl->handle = NULL;
+    struct slw_closer *closer = nccl->closer;
     if (!closer)
         return;
     double deadline = slw_now() + (closer->aborts ? seconds_to_abort : seconds_to_destroy);
@@ -221,6 +219,6 @@ void slw_fabric_close(slw_fabric *fabric, bool failed)
     if (closer->is_done) {
         pthread_join(closer->thread, NULL);
         free(closer);
-        fabric->closer = NULL;
+        nccl->closer = NULL;
     }
 }
