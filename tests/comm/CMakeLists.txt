@@ -8,7 +8,7 @@ target_link_libraries(test_comm_collectives PRIVATE always_stream)
 slw_add_test(comm_fork SOURCES fork.c)
 slw_add_test(comm_memory SOURCES memory.c LIBRARIES comm_trial)
 target_link_options(test_comm_memory PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=free)
-slw_add_test(comm_probe SOURCES probe.c LIBRARIES slimwire_cli_common LABELS threads)
+slw_add_test(comm_probe SOURCES probe.c LIBRARIES slimwire_cli_common)
 target_link_options(test_comm_probe PRIVATE LINKER:--wrap=clock_gettime)
 slw_add_script_test(comm_commands commands.sh)
 
