@@ -51,7 +51,8 @@ static PyObject *keep_exception(PyObject *context, bool describes)
         PyException_SetTraceback(error, traceback);
     PyObject *caught = PyObject_GetAttrString(context, "caught");
     if (caught)
-        Py_DecRef(PyObject_CallMethod(caught, "append", "((kO))", PyThread_get_thread_ident(), error));
+        Py_DecRef(
+            PyObject_CallMethod(caught, "append", "((kOO))", PyThread_get_thread_ident(), context, error));
     PyErr_Clear();
     PyObject *name = describes ? PyObject_GetAttrString(type, "__name__") : NULL;
     PyObject *text = name ? PyUnicode_FromFormat("%S: %S", name, error) : NULL;

@@ -106,6 +106,7 @@ static slw_status look(slw_tracker *tracker, uint64_t ticket)
 slw_status slw_tracker_poll(slw_tracker *tracker, uint64_t ticket, bool waits, bool *done)
 {
     for (;; sched_yield()) {
+        slw_services.help();
         if (!tracker->has_failed)
             slw_tracker_fail(tracker, look(tracker, ticket));
         *done = tracker->finished >= ticket;

@@ -28,6 +28,10 @@ typedef struct slw_comm_options {
     const char *node_name SLW_ZERO;
     /** The size of message that calls are cut into. 0 lets the link model choose. Never changes a result. */
     size_t chunk_bytes SLW_ZERO;
+    /** If not 0, a thread moves requests along while the program does other work. It starts with the first
+     * request, and sleeps when there is none. It calls the transport, though never while another thread does.
+     * MPI must provide MPI_THREAD_MULTIPLE. Ranks need not agree on it. */
+    int progress_thread SLW_ZERO;
 } slw_comm_options;
 
 #define SLW_COMM_OPTIONS(...) SLW_OPTIONS(slw_comm_options, __VA_ARGS__)
@@ -54,7 +58,8 @@ typedef struct slw_transport {
     /** Optional. Sets `*done` without waiting, and releases the transfer if it is complete. Without it, sends
      *  and receives that run side by side must not wait for a peer's earlier call that depends on them. */
     slw_status (*test)(void *context, void *transfer, int *done) SLW_ZERO;
-    /** Optional. Called once, last. If `failed`, it must not wait for any unfinished transfer. */
+    /** Optional. Called once, last: by the progress thread, if that was in `wait` when the communicator was
+     *  destroyed. If `failed`, it must not wait for any unfinished transfer. */
     void (*close)(void *context, int failed) SLW_ZERO;
 } slw_transport;
 
@@ -123,11 +128,12 @@ SLW_API slw_status slw_group_end(slw_comm *comm, slw_request **request);
 /** Completes the request and releases it, whatever the result. Takes NULL.
  *
  *  Until then the call's buffers, feedback and report belong to the library. Collectives run in the order of
- *  their calls; consecutive sends and receives run side by side. */
+ *  their calls; consecutive sends and receives run side by side. While it waits, this thread also moves along
+ *  the requests that it has started on other communicators. */
 SLW_API slw_status slw_request_wait(slw_request *request);
 
-/** Does what can be done without waiting; data moves only inside the library's calls. If `*done` is set, the
- *  request is released and its result returned. Over a transport that cannot poll, this waits. */
+/** Does what can be done without waiting. If `*done` is set, the request is released and its result returned.
+ * Over a transport that cannot poll, this waits, unless the progress thread is running the request. */
 SLW_API slw_status slw_request_test(slw_request *request, int *done);
 
 SLW_END_DECLS

@@ -64,7 +64,7 @@ Query = _struct("query", collective=Int, count=Size, dtype=Int, op=Int, nodes=In
 CandidateVisitor = c.CFUNCTYPE(None, Pointer, Pointer, Double, Int)
 
 CommOptions = _struct("comm_options", timeout_seconds=Double, profile=Pointer, profile_path=Text,
-                      node_name=Text, chunk_bytes=Size)
+                      node_name=Text, chunk_bytes=Size, progress_thread=Int)
 Post = c.CFUNCTYPE(Int, Pointer, Pointer, Size, Int, Int, c.POINTER(Pointer))
 Wait = c.CFUNCTYPE(Int, Pointer, Pointer, Double)
 Test = c.CFUNCTYPE(Int, Pointer, Pointer, c.POINTER(Int))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import weakref
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any, TypeVar, cast
@@ -47,6 +49,9 @@ class CommHandle(Handle):
             self.is_interrupted = was_interrupted or is_interrupt(error)
             raise
 
+    def close_at_exit_if_busy(self) -> None:
+        _with_requests.add(self)
+
     def close(self) -> None:
         with self.lock:
             if self._is_in_call and not self.is_inherited:
@@ -54,6 +59,18 @@ class CommHandle(Handle):
                 self.is_interrupted = True
             else:
                 super().close()
+
+
+_with_requests: weakref.WeakSet[CommHandle] = weakref.WeakSet()
+
+
+@atexit.register
+def _stop_progress_threads() -> None:
+    """One that is still at work would outlive the interpreter and MPI. A request's calls are a list in `needs`."""
+    for handle in list(_with_requests):
+        if any(isinstance(need, list) for need in handle.needs) and handle.lock.acquire(blocking=False):
+            handle.close()
+            handle.lock.release()
 
 
 def in_step(method: Method) -> Method:

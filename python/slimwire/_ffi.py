@@ -195,8 +195,8 @@ def error_of(status: int, cause: BaseException | None) -> errors.Error:
 class Callbacks:
     """An object whose methods C calls, through python/callbacks.c. A method that raises fails its call."""
 
-    caught: list[tuple[int, BaseException]] = []
-    """What the methods have raised, and on which thread, until the call around them takes it."""
+    caught: list[tuple[int, Callbacks, BaseException]] = []
+    """The thread, object and exception of each method that has raised, until the call around them takes it."""
 
     @property
     def context(self) -> int:
@@ -209,14 +209,18 @@ class Callbacks:
         return kind((f"slw_python_{method}", _callbacks.open()))
 
 
-def take_caught() -> BaseException | None:
-    """The first exception of this thread's callbacks. If one was interrupted, raises that."""
-    ours = [entry for entry in tuple(Callbacks.caught) if entry[0] == threading.get_ident()]
+def take_caught(needs: Iterable[Any] = ()) -> BaseException | None:
+    """The first exception of this thread's callbacks, or of a progress thread's on one of `needs`.
+
+    If one was interrupted, raises that.
+    """
+    thread, owners = threading.get_ident(), set(map(id, needs))
+    ours = [entry for entry in tuple(Callbacks.caught) if entry[0] == thread or id(entry[1]) in owners]
     for entry in ours:
         Callbacks.caught.remove(entry)
-    for _, error in ours:
+    for *_, error in ours:
         pass_interrupt(error)
-    return ours[0][1] if ours else None
+    return ours[0][2] if ours else None
 
 
 _owners: dict[int, tuple[weakref.ref[Handle], list[Callable[[], Any]]]] = {}
@@ -267,8 +271,9 @@ class Handle:
 
     def close(self) -> None:
         with self.lock:
+            needs = list(self.needs)
             self._destroy(None)
-        take_caught()
+        take_caught(needs)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(f"a {self._name} cannot be pickled or copied")

@@ -29,6 +29,15 @@ def check(mpi: Any) -> MPI.Intracomm:
     return MPI.Intracomm(mpi)
 
 
+def allows_thread(wanted: bool | None) -> bool:
+    allows = bool(MPI.Query_thread() == MPI.THREAD_MULTIPLE)
+    if wanted and not allows:
+        raise UnsupportedError(
+            'a progress thread needs MPI_THREAD_MULTIPLE: set mpi4py.rc.thread_level = "multiple"'
+        )
+    return allows if wanted is None else wanted
+
+
 def native_handle(mpi: MPI.Comm) -> int | None:
     """The MPI_Comm, or None if libslimwire_mpi is missing or would not understand it."""
     try:

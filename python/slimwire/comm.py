@@ -33,6 +33,9 @@ class CommOptions(TypedDict, total=False):
     """Ranks that give the same name share a node. By default the host name."""
     chunk_bytes: int
     """The size of message that calls are cut into. By default the link model chooses."""
+    progress_thread: bool
+    """Whether a thread moves requests along while the program computes. By default it does, unless MPI lacks
+    THREAD_MULTIPLE."""
 
 
 class CallOptions(TypedDict, total=False):
@@ -64,6 +67,7 @@ class Comm:
         from . import _mpi
 
         mpi = _mpi.check(mpi)
+        options["progress_thread"] = _mpi.allows_thread(options.get("progress_thread"))
         handle = _mpi.native_handle(mpi)
         if handle is None:
             return cls(_mpi.Mpi4pyTransport(mpi), **options)
@@ -92,10 +96,15 @@ class Comm:
         profile: Profile | str | os.PathLike[str] | None = None,
         node_name: str | None = None,
         chunk_bytes: int = 0,
+        progress_thread: bool = True,
     ) -> Comm:
         source = {"profile": profile._handle} if isinstance(profile, Profile) else {"profile_path": profile}
         options = _abi.CommOptions(
-            timeout_seconds=timeout or 0, node_name=node_name, chunk_bytes=chunk_bytes, **source
+            timeout_seconds=timeout or 0,
+            node_name=node_name,
+            chunk_bytes=chunk_bytes,
+            progress_thread=bool(progress_thread),
+            **source,
         )
         self._handle = self._comm_handle = CommHandle(
             "communicator", core.comm_destroy, create, *arguments, options, needs=needs

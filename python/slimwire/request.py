@@ -40,7 +40,7 @@ class Call:
 class Request:
     """The calls of one `Comm.group()`. Until it is complete, their arrays and feedback are the library's.
 
-    Data moves only inside slimwire's calls, so call `test()` now and then, or `wait()` on another thread.
+    The communicator's progress thread moves the data meanwhile. Without one, call `test()` now and then.
     """
 
     def __init__(self, comm: CommHandle) -> None:
@@ -59,7 +59,10 @@ class Request:
         self._comm.alone(self._advance, True)
 
     def test(self) -> bool:
-        """Does what it can without waiting, and says whether all is done. Waits if the transport cannot poll."""
+        """Does what it can without waiting, and says whether all is done.
+
+        Over a transport that cannot poll, it waits unless the progress thread is running the calls.
+        """
         return self._comm.alone(self._advance, False)
 
     @property
@@ -79,6 +82,7 @@ class Request:
         ]
         if not wait:
             comm.needs.append(self._calls)
+            comm.close_at_exit_if_busy()
         self._run(steps)
         if not self._pointer:
             self._finish()
@@ -103,7 +107,7 @@ class Request:
             self._last_status.extend(unbroken(steps))
         finally:
             if Callbacks.caught:
-                self._cause = take_caught() or self._cause
+                self._cause = take_caught(self._comm.needs) or self._cause
 
     def _is_under_way(self) -> bool:
         return bool(self._pointer and not self._done and not self._last_status[0])

@@ -21,6 +21,7 @@ class Transport(ABC, Generic[Transfer]):
     """Moves bytes between ranks. Messages with one sender, receiver and tag arrive in the order of posting.
 
     A transfer is any object. The memory belongs to the library, and is valid until its transfer completes.
+    While a request is under way, the methods may be called on the progress thread, but never two at once.
     """
 
     rank: int
@@ -51,9 +52,13 @@ class Transport(ABC, Generic[Transfer]):
 
 
 class Bridge(Callbacks):
-    """Lets C use `transport`, through the slw_transport `table`. It must outlive its communicator."""
+    """Lets C use `transport`, through the slw_transport `table`."""
+
+    _open: set[Bridge] = set()
+    """A progress thread may still be waiting in one after its communicator is gone."""
 
     def __init__(self, transport: Transport[Any]) -> None:
+        self._open.add(self)
         self._transport = transport
         self._transfers: dict[int, Any] = {}
         self._numbers = itertools.count(1)
@@ -98,6 +103,8 @@ class Bridge(Callbacks):
             pass_interrupt(error)
             # The collector may be the caller, so there is nobody to raise it to.
             warnings.warn(f"closing a transport failed: {error!r}", RuntimeWarning, stacklevel=1)
+        finally:
+            self._open.discard(self)
 
 
 def _view(address: int, size: int) -> memoryview:

@@ -186,7 +186,7 @@ void slw_group_discard(slw_group *group)
     group->jobs.count = 0;
 }
 
-static slw_status check_group(const slw_comm *comm)
+static slw_status check_group(slw_comm *comm)
 {
     const slw_group *group = &comm->group;
     if (group->refusal != SLW_OK)

@@ -70,6 +70,7 @@ static slw_status read_options(slw_comm *comm, const slw_comm_options *theirs, s
     slw_comm_options options = {0};
     SLW_TRY(slw_options_read(theirs, &options, sizeof options, "slw_comm_options"));
     SLW_TRY(read_timeout(&options, &comm->queue.timeout));
+    comm->queue.progress.wants_thread = options.progress_thread != 0;
     SLW_TRY(slw_cpu_check());
     char host[256] = "";
     gethostname(host, sizeof host - 1);
@@ -139,11 +140,6 @@ static slw_status set_up(slw_comm *comm, const slw_comm_options *options, slw_de
     slw_profile_init(&comm->profile);
     comm->cluster =
         (slw_cluster){&comm->profile, &comm->layout, SLW_DEFAULT_CHUNK, SLW_DEFAULT_INTRA_CHUNK, false};
-    comm->queue = (slw_queue){.transport = transport,
-                              .cluster = &comm->cluster,
-                              .device = &comm->device,
-                              .timeout = default_timeout,
-                              .process = slw_process()};
     comm->host = (slw_host){comm, &comm->queue, &comm->layout, &comm->queue.timeout, !make};
     SLW_TRY(slw_layout_init(&comm->layout, transport->ranks, NULL, 1));
 
@@ -157,18 +153,25 @@ static slw_status set_up(slw_comm *comm, const slw_comm_options *options, slw_de
     return status;
 }
 
-static void destroy(slw_comm *comm)
+static void dispose(slw_queue *queue)
 {
-    slw_group_discard(&comm->group);
-    bool failed = slw_queue_free(&comm->queue);
-    if (comm->device.destroy)
-        comm->device.destroy(comm->device.context, comm->queue.failure != SLW_OK);
+    slw_comm *comm = (slw_comm *)((char *)queue - offsetof(slw_comm, queue));
+    slw_queue_free(queue);
     if (comm->transport.close)
-        comm->transport.close(comm->transport.context, failed);
+        comm->transport.close(comm->transport.context, queue->is_unfinished);
     slw_buffer_free(&comm->group.jobs.buffer);
     slw_selector_free(&comm->selector);
     slw_layout_free(&comm->layout);
     free(comm);
+}
+
+static void destroy(slw_comm *comm)
+{
+    slw_group_discard(&comm->group);
+    slw_queue_close(&comm->queue);
+    if (comm->device.destroy)
+        comm->device.destroy(comm->device.context, comm->queue.failure != SLW_OK);
+    slw_progress_let_go(&comm->queue);
 }
 
 /* The transport is closed if this fails. */
@@ -183,6 +186,13 @@ static slw_status create(const slw_transport *transport, const slw_comm_options 
                     : slw_fail(SLW_ERR_ARG, "slw_comm_from_transport: comm is NULL");
     }
     fresh->transport = *transport;
+    fresh->queue = (slw_queue){.transport = &fresh->transport,
+                               .cluster = &fresh->cluster,
+                               .device = &fresh->device,
+                               .timeout = default_timeout,
+                               .process = slw_process(),
+                               .dispose = dispose};
+    slw_progress_init(&fresh->queue.progress);
     slw_status status = set_up(fresh, options, make, context);
     if (status == SLW_OK)
         *comm = fresh;
@@ -236,7 +246,7 @@ static const slw_device *device_of(const slw_comm *comm)
 
 const slw_device_services slw_services = {create_on_device, attach_device,          device_of,
                                           slw_queue_submit, slw_queue_lend_request, slw_queue_drain,
-                                          slw_queue_fail};
+                                          slw_queue_fail,   slw_progress_help};
 
 void slw_comm_destroy(slw_comm *comm)
 {

@@ -72,6 +72,7 @@ typedef struct slw_device_services {
     slw_status (*lend_request)(slw_queue *queue, uint64_t ticket, slw_request **request);
     slw_status (*drain)(slw_queue *queue);
     slw_status (*fail)(slw_queue *queue, slw_status status);
+    bool (*help)(void); /* slw_progress_help() */
 } slw_device_services;
 
 /* The one export that is no part of the API. Its name holds the release, so that the loader refuses libraries

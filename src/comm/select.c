@@ -21,6 +21,9 @@ static const double second_selection_must_gain = 1.25;
 
 enum { SMALLEST_CHUNK = 4096, DEVICE_CHUNK = 4 << 20 };
 
+/* Bytes on their way to each peer: enough for 200 Mbit/s at 80 ms. */
+enum { LEAST_IN_FLIGHT = 2 << 20 };
+
 /* A call's text, parsed. */
 struct terms {
     slw_codec_list list;
@@ -109,11 +112,23 @@ static slw_status try_pipeline(const slw_cluster *cluster, slw_job *job, size_t 
     return SLW_OK;
 }
 
+/* How many batches keep the link busy. Between nodes that is never less than a long link needs, so that a
+ * profile which has missed its latency or bandwidth costs little. */
+static int lag_for(const slw_cluster *cluster, const slw_job *job, slw_link_class link_class, size_t chunk)
+{
+    slw_link link = slw_profile_link_or_default(cluster->profile, link_class);
+    double needed = 2 + link.latency * link.bandwidth * link.rate / (double)chunk;
+    if (link_class != SLW_LINK_INTER_NODE || job->shape.memory == SLW_MEMORY_DEVICE)
+        return (int)fmin(needed, SLW_MAX_LAG);
+    double ample = fmax(2 * needed, (double)LEAST_IN_FLIGHT / (double)chunk);
+    return (int)fmin(fmax(needed, fmin(ample, (double)slw_pipeline_roomy_lag(job, cluster->layout, chunk))),
+                     SLW_MAX_LAG);
+}
+
 /* Finds the chunk size and pipeline depth at which the choice is quickest. */
 static slw_status tune(const slw_cluster *cluster, const slw_shape *shape, slw_plan *plan, slw_choice *choice)
 {
     slw_link_class link_class = slw_cluster_link_class(cluster, shape);
-    slw_link link = slw_profile_link_or_default(cluster->profile, link_class);
     size_t largest = link_class == SLW_LINK_INTER_NODE ? cluster->chunk_bytes : cluster->intra_chunk_bytes;
     if (!cluster->chunk_is_fixed && shape->memory != SLW_MEMORY_HOST)
         largest = DEVICE_CHUNK;
@@ -122,7 +137,7 @@ static slw_status tune(const slw_cluster *cluster, const slw_shape *shape, slw_p
     slw_choice best = {0};
     for (size_t bytes = largest;; bytes /= 4) {
         slw_pipeline pipeline;
-        int lag = (int)fmin(2 + link.latency * link.bandwidth * link.rate / (double)bytes, SLW_MAX_LAG);
+        int lag = lag_for(cluster, &job, link_class, bytes);
         SLW_TRY(try_pipeline(cluster, &job, bytes, lag, plan, &pipeline, &best));
         /* Where memory is short, fewer batches in flight leave room for larger messages. */
         bool is_cramped = pipeline.is_cramped;

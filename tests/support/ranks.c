@@ -151,7 +151,8 @@ static void *run_rank(void *context)
     self->hub->body(&transport,
                     SLW_COMM_OPTIONS(.timeout_seconds = world->timeout > 0 ? world->timeout : 120,
                                      .profile = self->hub->profile, .node_name = node,
-                                     .chunk_bytes = world->chunk_bytes),
+                                     .chunk_bytes = world->chunk_bytes,
+                                     .progress_thread = world->progress_thread),
                     self->hub->arg);
     return NULL;
 }

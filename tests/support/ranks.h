@@ -16,7 +16,7 @@ typedef struct test_world {
     size_t chunk_bytes;
     double timeout;      /* 0 means 120 s. */
     const char *profile; /* As JSON. NULL means a link of 1 Gbit/s, and "" means measuring. */
-    bool cannot_poll;
+    bool cannot_poll, progress_thread;
 } test_world;
 
 /* Runs `body` on each rank, with a communicator that is destroyed once all have returned. cmocka's assertions

@@ -2,8 +2,6 @@
 
 # DDP refuses a hook whose annotations are strings, so this file does not defer them.
 from collections.abc import Mapping
-from concurrent.futures import Future as Job
-from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any
 
@@ -14,7 +12,7 @@ from torch.futures import Future
 from torch.nn.parallel import DistributedDataParallel
 
 from ..comm import CallOptions, Comm, CommOptions
-from ..errors import UnsupportedError
+from ..errors import Error, UnsupportedError
 from ..request import Call
 from ._connect import connect
 from ._ddp_unused import Unused
@@ -84,18 +82,18 @@ class _Bucket:
         self._calls: list[Call] = []
         self._made_with: Choices | None = None
 
-    def average(self) -> None:
+    def average(self, *, wait: bool) -> None:
         if self._made_with is not self._state._choices:
             # PyTorch 2.9 keeps the bucket complex.
             values = torch.view_as_real(self.buffer).flatten() if self.buffer.is_complex() else self.buffer
             gradients = values.split_with_sizes([route.count for route in self._routes])
             self._calls = self._state._exchange(
-                self._comm, "allreduce", self._routes, gradients, gradients, "avg"
+                self._comm, "allreduce", self._routes, gradients, gradients, "avg", wait=wait
             )
             self._made_with = self._state._choices
             return
         # Checking the tensors again would hold the GIL for longer than a small one takes to travel.
-        self._state._repeat(self._comm, self._routes, self._calls)
+        self._state._repeat(self._comm, self._routes, self._calls, wait=wait)
 
 
 class _Hook:
@@ -119,7 +117,7 @@ class _Hook:
             ours = self._find(bucket, buffer)
             if self._unused:
                 self._unused.before(ours.parameters)
-            future = self._start(ours, bucket.is_last())
+            future = self._start(ours)
 
         # DDP writes the gradients in a callback, which it queues after the last call of its hook.
         queue = torch.autograd.Variable._execution_engine.queue_callback
@@ -147,7 +145,7 @@ class _Hook:
             self._buckets[index] = ours
         return ours
 
-    def _start(self, bucket: _Bucket, is_last: bool) -> Future[torch.Tensor]:
+    def _start(self, bucket: _Bucket) -> Future[torch.Tensor]:
         raise NotImplementedError
 
     def _finish(self) -> None:
@@ -156,29 +154,22 @@ class _Hook:
 
 
 class _HostHook(_Hook):
-    """Data moves only inside the library's calls, so a thread makes them while the backward pass goes on."""
+    """The communicator's progress thread moves each bucket while the backward pass goes on."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._thread = ThreadPoolExecutor(1, "slimwire")
-        self._jobs: list[Job[None]] = []
-
-    def _start(self, bucket: _Bucket, is_last: bool) -> Future[torch.Tensor]:
-        if is_last:
+    def _start(self, bucket: _Bucket) -> Future[torch.Tensor]:
+        # A failure of an earlier bucket is raised as itself, and not as a refusal of the next.
+        try:
+            bucket.average(wait=False)
+        except Error:
             self._finish()
-            bucket.average()
-        else:
-            self._jobs.append(self._thread.submit(bucket.average))
+            raise
         # DDP reads no future before _finish() has returned, and by then all are done.
         future: Future[torch.Tensor] = Future()
         future.set_result(bucket.buffer)
         return future
 
     def _finish(self) -> None:
-        jobs, self._jobs = self._jobs, []
-        wait(jobs)
-        for job in jobs:
-            job.result()
+        self._state._complete()
 
 
 class _CudaHook(_Hook):
@@ -188,10 +179,10 @@ class _CudaHook(_Hook):
         super().__init__(*arguments)
         self._stream = torch.cuda.Stream(self._comm.device, priority=-1)  # type: ignore[no-untyped-call]
 
-    def _start(self, bucket: _Bucket, is_last: bool) -> Future[torch.Tensor]:
+    def _start(self, bucket: _Bucket) -> Future[torch.Tensor]:
         self._stream.wait_stream(torch.cuda.current_stream(bucket.buffer.device))
         with torch.cuda.stream(self._stream):
-            bucket.average()
+            bucket.average(wait=True)
             # This records an event on our stream, for which DDP makes its own wait.
             future: Future[torch.Tensor] = Future(devices=[bucket.buffer.device])
             future.set_result(bucket.buffer)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import deque
+from collections.abc import Call, Requestable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,7 +17,7 @@ from ..errors import ArgumentError, Error, FormatError
 from ..feedback import Feedback
 from ..profile import Profile
 from ..report import Report
-from ..request import Call
+from ..request import Call, Request
 from ._names import ByName
 from ._peers import Peers
 from ._route import Choices, Route
@@ -47,6 +48,7 @@ class State:
         """For a route that was used more than once, its residual before the step."""
         self._postponed: Callable[[], None] | None = None
         """What the last backward pass could not yet do to the residuals."""
+        self._under_way: deque[tuple[Request, Sequence[Route], Sequence[Call]]] = deque()
 
     @property
     def reports(self) -> dict[str, Report]:
@@ -85,6 +87,8 @@ class State:
 
         A job that goes on with other ranks passes `check_rank=False`, and keeps the profile that it has.
         """
+        with suppress(Error):
+            self._complete()
         try:
             profiles, residuals = self._read(saved, check_rank)
         except Exception:
@@ -164,7 +168,9 @@ class State:
         return float(scaler.get("scale", 1)), int(scaler.get("_growth_tracker", 0))
 
     def _catch_up(self) -> None:
-        """Follows what came after the last backward pass. No call may be under way if anything did."""
+        """Follows what came after the last backward pass, which an exception may have cut short."""
+        with suppress(Error):
+            self._complete()
         postponed, self._postponed = self._postponed, None
         if postponed:
             postponed()
@@ -225,29 +231,49 @@ class State:
         inputs: Iterable[torch.Tensor],
         outputs: Iterable[torch.Tensor],
         *op: str,
+        wait: bool = True,
     ) -> list[Call]:
-        """Makes one call for each route, as a group."""
+        """Makes one call for each route, as a group. Unless it waits, `_complete()` follows."""
         self._prepare(routes)
-        with comm.group() as request:
+        with comm.group(wait=wait) as request:
             for route, tensor, out in zip(routes, inputs, outputs, strict=True):
                 options = self._choices.options(comm, route, collective, out.dtype, *op)
                 getattr(comm, collective)(tensor, *op, out=out, **options)
             calls = request._calls
-        self._record(routes, calls)
+        self._follow(request, routes, calls, wait)
         return calls
 
-    def _repeat(self, comm: Comm, routes: Sequence[Route], calls: Sequence[Call]) -> None:
+    def _repeat(
+        self, comm: Comm, routes: Sequence[Route], calls: Sequence[Call], *, wait: bool = True
+    ) -> None:
         """Makes the calls that `_exchange()` gave again, without checking their tensors."""
         self._prepare(routes)
-        with comm.group() as request:
+        with comm.group(wait=wait) as request:
             request._calls += calls
-        self._record(routes, calls)
+        self._follow(request, routes, calls, wait)
 
-    def _record(self, routes: Sequence[Route], calls: Sequence[Call]) -> None:
-        for route, call in zip(routes, calls, strict=True):
-            route.report = call.report
-            self.wire_bytes += call.report.wire_bytes
-            self._used_this_step.setdefault(route)
+    def _follow(self, request: Request, routes: Sequence[Route], calls: Sequence[Call], wait: bool) -> None:
+        self._under_way.append((request, routes, calls))
+        if wait:
+            self._complete()
+
+    def _complete(self) -> None:
+        """Waits for every exchange, so that all residuals are free again, and raises the first failure."""
+        failures: list[Error] = []
+        while self._under_way:
+            request, routes, calls = self._under_way[0]
+            try:
+                request.wait()
+            except Error as error:
+                failures.append(error)
+            else:
+                for route, call in zip(routes, calls, strict=True):
+                    route.report = call.report
+                    self.wire_bytes += call.report.wire_bytes
+                    self._used_this_step.setdefault(route)
+            self._under_way.popleft()
+        if failures:
+            raise failures[0]
 
     def __reduce__(self) -> Any:
         raise TypeError("a slimwire.torch.State cannot be pickled or copied: save its state_dict()")

@@ -17,12 +17,13 @@ struct slw_request {
     uint64_t ticket;
     slw_status status;
     bool in_use;
+    bool is_foreground;
 };
 
 static const double notice_seconds = 0.05;
 
 /* A peer that waits for our greeting gets the reason in its place. Nothing here may fail or wait for long. */
-static void send_notices(slw_queue *queue)
+static void send_notices(slw_queue *queue, slw_status failure)
 {
     const slw_transport *transport = queue->transport;
     size_t sent = 0, most = 2 * (size_t)transport->ranks;
@@ -30,7 +31,7 @@ static void send_notices(slw_queue *queue)
         return;
     slw_greeting *notice = queue->notice.data;
     void **handles = (void **)(notice + 1);
-    slw_greeting_make_notice(notice, queue->failure, queue->failure_text);
+    slw_greeting_make_notice(notice, failure, queue->failure_text);
     for (int peer = 0; peer < transport->ranks; peer++) {
         bool expects_data = false;
         for (const slw_run *run = queue->runs; run; run = run->next)
@@ -56,6 +57,29 @@ static void retire(slw_queue *queue, slw_run **link)
     queue->spare_runs = run;
 }
 
+static void lock(slw_queue *queue)
+{
+    pthread_mutex_lock(&queue->progress.lock);
+}
+
+static void unlock(slw_queue *queue)
+{
+    pthread_mutex_unlock(&queue->progress.lock);
+}
+
+/* Under the lock. Once all its jobs are done, the request is its caller's. */
+static void count_done(slw_request *request, size_t jobs)
+{
+    slw_progress *progress = &request->queue->progress;
+    request->unfinished -= jobs;
+    if (request->unfinished > 0)
+        return;
+    progress->pending--;
+    progress->foreground -= request->is_foreground;
+    pthread_cond_broadcast(&progress->changed);
+}
+
+/* Under the lock. */
 static void end_everything(slw_queue *queue, slw_status status)
 {
     for (; queue->runs; retire(queue, &queue->runs))
@@ -64,20 +88,34 @@ static void end_everything(slw_queue *queue, slw_status status)
     for (slw_request *request = queue->all_requests; request; request = request->next_of_all)
         if (request->unfinished > 0) {
             request->status = status;
-            request->unfinished = 0;
+            count_done(request, request->unfinished);
         }
     queue->first = NULL;
 }
 
-slw_status slw_queue_fail(slw_queue *queue, slw_status status)
+/* For the driver. */
+static void fail(slw_queue *queue, slw_status status)
 {
+    if (queue->progress.is_orphan)
+        return;
     if (queue->failure == SLW_OK) {
-        queue->failure = status;
         snprintf(queue->failure_text, sizeof queue->failure_text, "%s", slw_last_error());
         if (queue->transport->send)
-            send_notices(queue);
+            send_notices(queue, status);
     }
+    lock(queue);
+    queue->failure = queue->failure == SLW_OK ? status : queue->failure;
     end_everything(queue, queue->failure);
+    unlock(queue);
+}
+
+slw_status slw_queue_fail(slw_queue *queue, slw_status status)
+{
+    char text[SLW_ERROR_CAPACITY];
+    snprintf(text, sizeof text, "%s", slw_last_error());
+    slw_progress_drive(queue, NULL, true);
+    fail(queue, slw_fail(status, "%s", text));
+    slw_progress_leave(queue);
     return slw_fail(queue->failure, "%s", queue->failure_text);
 }
 
@@ -94,12 +132,14 @@ static slw_status check_owner(const slw_queue *queue)
     return SLW_OK;
 }
 
-slw_status slw_queue_check(const slw_queue *queue)
+slw_status slw_queue_check(slw_queue *queue)
 {
     SLW_TRY(check_owner(queue));
-    if (queue->failure != SLW_OK)
-        return slw_fail(queue->failure, "the communicator refuses calls after this error: %s",
-                        queue->failure_text);
+    lock(queue);
+    slw_status failure = queue->failure;
+    unlock(queue);
+    if (failure != SLW_OK)
+        return slw_fail(failure, "the communicator refuses calls after this error: %s", queue->failure_text);
     return SLW_OK;
 }
 
@@ -135,18 +175,32 @@ static slw_status admit(slw_queue *queue, slw_job *jobs, size_t count, uint32_t 
     return SLW_OK;
 }
 
+/* The first request that has jobs to admit, if the driver may run it. */
+static slw_request *first_waiting(slw_queue *queue)
+{
+    lock(queue);
+    slw_request *request = queue->first;
+    if (request && request->is_foreground && slw_progress_thread_drives(&queue->progress))
+        request = NULL;
+    unlock(queue);
+    return request;
+}
+
 /* Collectives run alone, and sends and receives side by side. */
 static slw_status admit_all(slw_queue *queue)
 {
-    for (slw_request *request; (request = queue->first);) {
+    for (slw_request *request; (request = first_waiting(queue));) {
         slw_job *jobs = SLW_ITEMS(request->jobs, slw_job) + request->admitted;
         if (queue->runs && !(is_pairwise(jobs) && is_pairwise(queue->runs->jobs)))
             break;
         size_t count = is_pairwise(jobs) ? 1 : request->collectives;
         SLW_TRY(admit(queue, jobs, count, is_pairwise(jobs) ? 0 : request->sequence));
         request->admitted += count;
-        if (request->admitted == request->jobs.count)
-            queue->first = request->next;
+        if (request->admitted < request->jobs.count)
+            continue;
+        lock(queue);
+        queue->first = request->next;
+        unlock(queue);
     }
     return SLW_OK;
 }
@@ -159,7 +213,9 @@ static slw_status finish(slw_queue *queue, slw_run **link)
     slw_run_end(run, true);
     for (size_t i = 0; i < run->job_count; i++)
         run->jobs[i].has_succeeded = true;
-    run->jobs->request->unfinished -= run->job_count;
+    lock(queue);
+    count_done(run->jobs->request, run->job_count);
+    unlock(queue);
     run->turn++;
     if (!next)
         retire(queue, link);
@@ -179,25 +235,42 @@ static slw_status advance(slw_queue *queue)
             else
                 SLW_TRY(finish(queue, link));
         }
-    } while (queue->first && !queue->runs);
+    } while (!queue->runs && first_waiting(queue));
     return SLW_OK;
 }
 
-/* Works until `request`, or without one the whole queue, has finished;
- * or, unless `waits`, until it would wait. */
-static slw_status work(slw_queue *queue, const slw_request *request, bool waits)
+static slw_status step(slw_queue *queue, bool *moved)
+{
+    SLW_TRY(advance(queue));
+    if (!queue->runs)
+        return SLW_OK;
+    return queue->transport->test ? slw_queue_poll_all(queue, false, moved)
+                                  : slw_queue_wait_for_one(queue, false);
+}
+
+bool slw_queue_step(slw_queue *queue)
+{
+    bool moved = true;
+    slw_status status = step(queue, &moved);
+    if (status != SLW_OK)
+        fail(queue, status);
+    return moved;
+}
+
+/* Drives until `*unfinished` is 0 or the queue is empty; or, unless `waits`, until it would wait. */
+static slw_status drive(slw_queue *queue, const size_t *unfinished, bool waits)
 {
     for (;;) {
         SLW_TRY(advance(queue));
-        if (!queue->runs || (request && request->unfinished == 0))
+        if (!queue->runs || *unfinished == 0)
             return SLW_OK;
-        bool moved = false;
-        if (waits && (!queue->runs->next || !queue->transport->test)) {
-            SLW_TRY(slw_queue_wait_for_one(queue));
+        bool moved = false, has_others = waits && slw_progress_help();
+        if (waits && (!queue->transport->test || (!queue->runs->next && !has_others))) {
+            SLW_TRY(slw_queue_wait_for_one(queue, true));
             continue;
         }
         if (queue->transport->test)
-            SLW_TRY(slw_queue_poll_all(queue, &moved));
+            SLW_TRY(slw_queue_poll_all(queue, true, &moved));
         if (!moved && !waits)
             return SLW_OK;
         if (!moved)
@@ -205,11 +278,14 @@ static slw_status work(slw_queue *queue, const slw_request *request, bool waits)
     }
 }
 
-static void work_or_fail(slw_queue *queue, const slw_request *request, bool waits)
+static void work(slw_queue *queue, const size_t *unfinished, bool waits)
 {
-    slw_status status = work(queue, request, waits);
+    if (!slw_progress_drive(queue, unfinished, waits))
+        return;
+    slw_status status = drive(queue, unfinished, waits);
     if (status != SLW_OK)
-        slw_queue_fail(queue, status);
+        fail(queue, status);
+    slw_progress_leave(queue);
 }
 
 /* Gives the jobs' feedback and reports back to the caller. */
@@ -249,8 +325,7 @@ slw_status slw_request_wait(slw_request *request)
         return slw_fail(SLW_ERR_ARG, "the request was released already");
     if (request->ticket)
         return ask_device(request, true, &(int){0});
-    if (request->unfinished > 0)
-        work_or_fail(request->queue, request, true);
+    work(request->queue, &request->unfinished, true);
     return release(request);
 }
 
@@ -262,18 +337,25 @@ slw_status slw_request_test(slw_request *request, int *done)
         SLW_TRY(check_owner(request->queue));
     if (request && request->in_use && request->ticket)
         return ask_device(request, false, done);
-    if (request && request->unfinished > 0 && request->queue->transport->test) {
-        work_or_fail(request->queue, request, false);
-        *done = request->unfinished == 0;
-        return *done ? release(request) : SLW_OK;
-    }
-    return slw_request_wait(request);
+    if (!request || !request->in_use)
+        return slw_request_wait(request);
+
+    slw_queue *queue = request->queue;
+    slw_progress_help();
+    if (queue->transport->test)
+        work(queue, &request->unfinished, false);
+    lock(queue);
+    bool will_move =
+        queue->transport->test || (queue->progress.has_thread && queue->progress.foreground == 0);
+    *done = request->unfinished == 0 || !will_move;
+    unlock(queue);
+    return *done ? slw_request_wait(request) : SLW_OK;
 }
 
 slw_status slw_queue_drain(slw_queue *queue)
 {
     SLW_TRY(check_owner(queue));
-    work_or_fail(queue, NULL, true);
+    work(queue, &queue->progress.pending, true);
     return slw_queue_check(queue);
 }
 
@@ -282,14 +364,19 @@ static slw_status new_request(slw_queue *queue, size_t job_count, slw_request **
     if (!queue->spare_requests) {
         if (!(queue->spare_requests = malloc(sizeof **request)))
             return slw_fail(SLW_ERR_MEMORY, "cannot allocate a request");
-        *queue->spare_requests = (slw_request){.next_of_all = queue->all_requests};
+        *queue->spare_requests = (slw_request){.next_of_all = queue->all_requests, .queue = queue};
+        lock(queue);
         queue->all_requests = queue->spare_requests;
+        unlock(queue);
     }
     slw_request *spare = queue->spare_requests;
     SLW_TRY(slw_buffer_reserve(&spare->jobs.buffer, job_count * sizeof(slw_job), 0));
     queue->spare_requests = spare->next;
-    *spare = (slw_request){
-        .next_of_all = spare->next_of_all, .queue = queue, .jobs.buffer = spare->jobs.buffer, .in_use = true};
+    spare->next = NULL;
+    spare->jobs.count = spare->collectives = spare->admitted = spare->ticket = 0;
+    spare->status = SLW_OK;
+    spare->is_foreground = false;
+    spare->in_use = true;
     *request = spare;
     return SLW_OK;
 }
@@ -299,6 +386,13 @@ slw_status slw_queue_lend_request(slw_queue *queue, uint64_t ticket, slw_request
     SLW_TRY(new_request(queue, 0, request));
     (*request)->ticket = ticket;
     return SLW_OK;
+}
+
+/* Staged calls follow the order of their caller's stream. And a thread that is blocked on one send or receive
+ * could not start another that its peer is waiting for. */
+static bool needs_caller(const slw_queue *queue, const slw_job *job)
+{
+    return job->shape.memory != SLW_MEMORY_HOST || (is_pairwise(job) && !queue->transport->test);
 }
 
 slw_status slw_queue_submit(slw_queue *queue, const slw_job *jobs, size_t job_count, uint32_t sequence,
@@ -317,22 +411,48 @@ slw_status slw_queue_submit(slw_queue *queue, const slw_job *jobs, size_t job_co
                 copies[ours->jobs.count] = *job;
                 copies[ours->jobs.count++].request = ours;
                 ours->collectives += !pairwise;
+                ours->is_foreground |= needs_caller(queue, job);
             }
     ours->sequence = sequence;
-    ours->unfinished = job_count;
-    if (job_count > 0)
+    lock(queue);
+    ours->status = queue->failure;
+    if (job_count > 0 && queue->failure == SLW_OK) {
+        ours->unfinished = job_count;
+        queue->progress.pending++;
+        queue->progress.foreground += ours->is_foreground;
         queue->last = *(queue->first ? &queue->last->next : &queue->first) = ours;
+    }
+    unlock(queue);
     if (!request)
         return slw_request_wait(ours);
     *request = ours;
-    work_or_fail(queue, ours, false);
+    bool is_taken;
+    status = slw_progress_hand_over(queue, &is_taken);
+    if (status != SLW_OK)
+        slw_queue_fail(queue, status);
+    else if (!is_taken)
+        work(queue, &ours->unfinished, false);
     return SLW_OK;
 }
 
-bool slw_queue_free(slw_queue *queue)
+static void abandon_calls(slw_queue *queue)
 {
-    bool is_unfinished = queue->failure != SLW_OK || queue->runs || queue->first;
-    end_everything(queue, SLW_ERR_ARG);
+    queue->is_unfinished = queue->failure != SLW_OK || queue->progress.pending > 0;
+    end_everything(queue, SLW_OK);
+    for (slw_request *request = queue->all_requests; request; request = request->next_of_all) {
+        request->status = SLW_OK;
+        if (request->in_use)
+            release(request);
+    }
+}
+
+void slw_queue_close(slw_queue *queue)
+{
+    slw_progress_close(queue, abandon_calls);
+}
+
+void slw_queue_free(slw_queue *queue)
+{
     for (slw_run *run = queue->spare_runs, *next; run; run = next) {
         next = run->next;
         slw_run_free(run);
@@ -340,12 +460,8 @@ bool slw_queue_free(slw_queue *queue)
     }
     for (slw_request *request = queue->all_requests, *next; request; request = next) {
         next = request->next_of_all;
-        request->status = SLW_OK;
-        if (request->in_use)
-            release(request);
         slw_buffer_free(&request->jobs.buffer);
         free(request);
     }
     slw_buffer_abandon(&queue->notice);
-    return is_unfinished;
 }

@@ -79,8 +79,9 @@ static slw_status post(const slw_run *run, slw_transfers *list, slw_transfer tra
     if (!item)
         return SLW_ERR_MEMORY;
     *item = transfer;
-    return item->is_send ? transport->send(transport->context, data, size, item->peer, tag, &item->handle)
-                         : transport->recv(transport->context, data, size, item->peer, tag, &item->handle);
+    SLW_TRY(item->is_send ? transport->send(transport->context, data, size, item->peer, tag, &item->handle)
+                          : transport->recv(transport->context, data, size, item->peer, tag, &item->handle));
+    return run->is_abandoned ? SLW_ERR_ARG : SLW_OK;
 }
 
 static bool is_near(const slw_run *run, int peer)
@@ -381,7 +382,7 @@ slw_status slw_run_advance(slw_run *run)
 
 void slw_run_end(slw_run *run, bool succeeded)
 {
-    run->is_unfinished = !succeeded;
+    run->is_unfinished = run->is_abandoned = !succeeded;
     if (is_staged(run->jobs, run->job_count))
         run->device->stager->end(run->staging, succeeded);
     for (size_t i = 0; !succeeded && i < run->changes.count; i++) {

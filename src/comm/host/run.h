@@ -43,7 +43,9 @@ typedef struct slw_run {
     slw_job *jobs;
     size_t job_count;
     slw_transfer *needed; /* What it is waiting for. The queue completes it, and marks it done. */
-    bool is_unfinished;   /* The transport may be using its buffers. */
+    bool is_abandoned;  /* It has been ended, perhaps from inside the transport, so the caller's memory may be
+                           gone. */
+    bool is_unfinished; /* The transport may be using its buffers. */
 
     slw_pipeline pipeline; /* Of the jobs, or at first of `agreement`. */
     slw_job agreement;

@@ -19,6 +19,8 @@ static double patience(const slw_queue *queue, const slw_transfer *transfer)
 
 static slw_status blame_peer(const slw_queue *queue, const slw_run *run, slw_status status)
 {
+    if (run->is_abandoned)
+        return SLW_ERR_ARG;
     if (status == SLW_OK)
         return SLW_OK;
     char call[160];
@@ -42,20 +44,33 @@ static bool comes_before(const slw_run *a, const slw_run *b)
     return a->needed->batch < b->needed->batch;
 }
 
-slw_status slw_queue_wait_for_one(slw_queue *queue)
+static void set_blocked(slw_progress *progress, bool is_blocked)
+{
+    pthread_mutex_lock(&progress->lock);
+    progress->driver_is_blocked = is_blocked;
+    pthread_cond_broadcast(&progress->changed);
+    pthread_mutex_unlock(&progress->lock);
+}
+
+slw_status slw_queue_wait_for_one(slw_queue *queue, bool is_for_caller)
 {
     slw_run *run = queue->runs;
     for (slw_run *other = run->next; other; other = other->next)
         if (comes_before(other, run))
             run = other;
     const slw_transport *transport = queue->transport;
-    SLW_TRY(blame_peer(
-        queue, run, transport->wait(transport->context, run->needed->handle, patience(queue, run->needed))));
+    if (!is_for_caller)
+        set_blocked(&queue->progress, true);
+    slw_status status =
+        transport->wait(transport->context, run->needed->handle, patience(queue, run->needed));
+    if (!is_for_caller)
+        set_blocked(&queue->progress, false);
+    SLW_TRY(blame_peer(queue, run, status));
     run->needed->is_done = true;
     return SLW_OK;
 }
 
-slw_status slw_queue_poll_all(slw_queue *queue, bool *moved)
+slw_status slw_queue_poll_all(slw_queue *queue, bool is_for_caller, bool *moved)
 {
     const slw_transport *transport = queue->transport;
     *moved = false;
@@ -64,7 +79,7 @@ slw_status slw_queue_poll_all(slw_queue *queue, bool *moved)
         int done = 0;
         SLW_TRY(blame_peer(queue, run, transport->test(transport->context, transfer->handle, &done)));
         *moved |= transfer->is_done = done != 0;
-        if (done)
+        if (done || !is_for_caller)
             continue;
         double now = slw_now();
         if (transfer->polled_at > 0)

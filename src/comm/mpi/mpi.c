@@ -140,6 +140,18 @@ static bool is_usable(MPI_Comm mpi)
     return initialized && !finalized;
 }
 
+static slw_status check_thread_level(const slw_comm_options *options)
+{
+    int level = MPI_THREAD_MULTIPLE;
+    if (options && options->struct_size > offsetof(slw_comm_options, progress_thread) &&
+        options->progress_thread)
+        SLW_TRY(check(MPI_Query_thread(&level), "MPI_Query_thread"));
+    if (level < MPI_THREAD_MULTIPLE)
+        return slw_fail(SLW_ERR_UNSUPPORTED, "a progress thread needs MPI_THREAD_MULTIPLE; start MPI with "
+                                             "MPI_Init_thread(), and ask for that");
+    return SLW_OK;
+}
+
 slw_status slw_comm_from_mpi(MPI_Comm mpi, const slw_comm_options *options, slw_comm **comm)
 {
     SLW_REQUIRE(comm);
@@ -152,6 +164,8 @@ slw_status slw_comm_from_mpi(MPI_Comm mpi, const slw_comm_options *options, slw_
     SLW_TRY(check(MPI_Comm_test_inter(mpi, &is_inter), "MPI_Comm_test_inter"));
     if (is_inter)
         return slw_fail(SLW_ERR_ARG, "the MPI communicator is an intercommunicator; merge it first");
+
+    SLW_TRY(check_thread_level(options));
 
     MPI_Comm own;
     SLW_TRY(check(MPI_Comm_dup(mpi, &own), "MPI_Comm_dup"));

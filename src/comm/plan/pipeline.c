@@ -114,6 +114,16 @@ static size_t most_in_flight(const slw_pipeline *pipeline)
     return (pipeline->stages - 1) * pipeline->lag + 1;
 }
 
+size_t slw_pipeline_roomy_lag(const slw_job *job, const slw_layout *layout, size_t chunk_bytes)
+{
+    slw_outline outline = slw_job_outline(job, layout);
+    size_t count = slw_max(job->shape.count, 1);
+    double arena =
+        (double)chunk_bytes * (double)arena_bytes(job, &outline, count) / (double)message_bytes(job, count);
+    size_t batches = (size_t)(0.9 * (double)ARENA_BUDGET / arena);
+    return batches > 0 ? (batches - 1) / (size_t)(outline.stages - 1) : 0;
+}
+
 void slw_pipeline_init(slw_pipeline *pipeline, slw_job *jobs, size_t job_count, const slw_layout *layout)
 {
     *pipeline = (slw_pipeline){.jobs = jobs, .job_count = job_count, .layout = layout};

@@ -5,7 +5,7 @@
 
 #include "comm/plan/plan.h"
 
-enum { SLW_MAX_LAG = 64 };
+enum { SLW_MAX_LAG = 128 };
 
 /* How ranks learn that they are making the same call. docs/architecture.md shows why none is left waiting. */
 typedef enum slw_agreement {
@@ -39,6 +39,9 @@ typedef struct slw_round {
 
 /* Sets each job's shards, pieces and chunks. `jobs` are one or more collectives, or one send or receive. */
 void slw_pipeline_init(slw_pipeline *pipeline, slw_job *jobs, size_t job_count, const slw_layout *layout);
+
+/* The longest lag at which a job's arenas still have room for messages of `chunk_bytes`. */
+size_t slw_pipeline_roomy_lag(const slw_job *job, const slw_layout *layout, size_t chunk_bytes);
 
 /* Builds rank `self`'s plan for the batch at `cursor`, and moves on. Counts each job's wire_bytes, from its
  * first chunk on. */
