@@ -46,8 +46,8 @@ def test_auto_compresses_on_a_slow_link_and_reports_it():
     results = run_ranks(2, lambda comm: (comm.allreduce(values[comm.rank], codec="auto"), comm.last_report))
     (first, report), (second, _) = results
     assert first.tobytes() == second.tobytes()
-    assert np.abs(first - values.sum(0)).max() <= 4 * np.abs(values).max() / 254
-    assert report.codec == "int8" and 100_000 < report.wire_bytes < 103_000
+    assert np.abs(first - values.sum(0)).max() <= 2 * np.abs(values).max() / 16
+    assert report.codec == "fp8" and 100_000 < report.wire_bytes < 103_000
     (chosen,) = (c for c in slimwire.explain(SLOW_LINK, 100_000) if c.chosen)
     assert (chosen.codec, chosen.algorithm) == (report.codec, report.algorithm)
 
