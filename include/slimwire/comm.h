@@ -104,6 +104,22 @@ SLW_API slw_status slw_allgather(const void *send, void *recv, size_t send_count
 SLW_API slw_status slw_alltoall(const void *send, void *recv, size_t count, slw_dtype dtype, slw_comm *comm,
                                 const slw_call *call);
 
+/** An all-to-all with a count for each rank, as for sending tokens to their experts. Rank r gets
+ *  `send_counts[r]` values, and gives `recv_counts[r]`. Each buffer holds its parts in rank order, with no
+ * gaps.
+ *
+ *  The counts are in host memory, and are read before this returns. Any may be 0. Each part is encoded as
+ *  slw_send() would encode it, but the part that a rank keeps is exact. It takes no feedback, and cannot work
+ * in place. A rank that passes NULL for both buffers is taken to use NCCL if the communicator has it. */
+SLW_API slw_status slw_alltoallv(const void *send, const size_t *send_counts, void *recv,
+                                 const size_t *recv_counts, slw_dtype dtype, slw_comm *comm,
+                                 const slw_call *call);
+
+/** Completes once every rank has called it. It is a collective on host memory, so it cannot share a group
+ * with calls on a GPU, and does not stand in for slw_comm_synchronize().
+ *  @param request NULL to block, or where to put a request. */
+SLW_API slw_status slw_barrier(slw_comm *comm, slw_request **request);
+
 /** Only `root` reads `send` and uses feedback. Its `recv` gets the decoded values, as every rank's does. */
 SLW_API slw_status slw_broadcast(const void *send, void *recv, size_t count, slw_dtype dtype, int root,
                                  slw_comm *comm, const slw_call *call);

@@ -126,6 +126,9 @@ typedef struct slw_call {
     /** If not 0, the values are activations: tokens of this many values each. No block then spans two tokens,
      *  and "auto" ends in "rot8". Only a communicator's calls use it. */
     size_t token_width SLW_ZERO;
+    /** For values that are sent as their bytes, in SLW_UINT8: any name for their real type, such as "bool".
+     *  Ranks must agree on it, as on the slw_dtype. Only a communicator's calls use it. */
+    const char *element_type SLW_ZERO;
 } slw_call;
 
 #define SLW_CALL(...) SLW_OPTIONS(slw_call, __VA_ARGS__)

@@ -40,7 +40,7 @@ _DESTROY = _returns(None, handle=Pointer)
 Report = _struct("report", codec=c.c_char * 96, algorithm=c.c_char * 16, wire_bytes=U64, chunk_bytes=Size,
                  predicted_seconds=Double, expected_error=Double)
 Call = _struct("call", codec=Text, algorithm=Text, feedback=Pointer, stream=Pointer, request=Pointer,
-               report=Pointer, intra_codec=Text, token_width=Size)
+               report=Pointer, intra_codec=Text, token_width=Size, element_type=Text)
 CodecInfo = _struct("codec_info", codec=c.c_char * 96, bits=Double, expected_error=Double, error_bound=Double,
                     bound_kind=Int, overflows_from=Double, needs_feedback=Int, is_sparse=Int)
 FrameInfo = _struct("frame_info", count=Size, size=Size, dtype=Int, codec=c.c_char * 96)
@@ -182,6 +182,8 @@ core = Library("slimwire", "a C compiler", dict(
     reduce_scatter=_status(**_BUFFERS, op=Int, **_ON_COMM),
     allgather=_status(**_BUFFERS, **_ON_COMM),
     alltoall=_status(**_BUFFERS, **_ON_COMM),
+    alltoallv=_status(send=Pointer, send_counts=Pointer, recv=Pointer, recv_counts=Pointer, dtype=Int, **_ON_COMM),
+    barrier=_status(comm=Pointer, request=Pointer),
     broadcast=_status(**_BUFFERS, root=Int, **_ON_COMM),
     send=_status(buffer=Pointer, count=Size, dtype=Int, peer=Int, **_ON_COMM),
     recv=_status(buffer=Pointer, count=Size, dtype=Int, peer=Int, **_ON_COMM),

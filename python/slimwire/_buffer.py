@@ -86,10 +86,18 @@ class Buffer:
     """The GPU, if the array says which."""
     stream: int | None = None
 
-    def __init__(self, array: Any, name: str = "the array", *, write: bool = False) -> None:
+    element_type: str | None = None
+    """Its type's name if C has no such type, and so takes its bytes."""
+    scale = 1
+    """How many of C's values make one of the array's."""
+
+    def __init__(
+        self, array: Any, name: str = "the array", *, write: bool = False, any_type: bool = False
+    ) -> None:
         self.array = array
         self._name = name
         self._write = write
+        self._any_type = any_type
         if is_tensor(array):
             self._from_tensor(array)
         elif hasattr(array, "__cuda_array_interface__"):
@@ -97,9 +105,20 @@ class Buffer:
         else:
             self._from_numpy(array)
         if self.type_name not in _CODES:
-            raise TypeError(f"{name} holds {self.type_name}, but must hold one of {', '.join(_abi.DTYPES)}")
-        self.dtype = _CODES[self.type_name]
+            self._take_as_bytes()
+        self.dtype = _CODES.get(self.type_name, _CODES["uint8"])
         self.count = math.prod(self.shape)
+
+    def _take_as_bytes(self) -> None:
+        if not self._any_type:
+            raise TypeError(
+                f"{self._name} holds {self.type_name}, but must hold one of {', '.join(_abi.DTYPES)}"
+            )
+        if getattr(self._dtype, "hasobject", False) or getattr(self._source, "is_quantized", False):
+            raise TypeError(
+                f"{self._name} holds {self.type_name}, whose bytes are not the whole of its values"
+            )
+        self.element_type, self.scale = self.type_name, self._dtype.itemsize
 
     def _from_numpy(self, array: Any) -> None:
         if self._write and not isinstance(array, np.ndarray):
@@ -114,7 +133,8 @@ class Buffer:
             array = array.astype(array.dtype.newbyteorder("="), order="C")
         self._dense = array
         self.pointer, self.shape = array.ctypes.data, array.shape
-        self.type_name = _NUMPY_NAMES.get(array.dtype) or array.dtype.name
+        self._dtype: Any = array.dtype
+        self.type_name = _NUMPY_NAMES.get(array.dtype) or str(array.dtype)
 
     def _from_tensor(self, tensor: Any) -> None:
         torch = sys.modules["torch"]
@@ -124,11 +144,11 @@ class Buffer:
             )
         self._source = tensor.detach() if tensor.requires_grad else tensor
         self._check_writable(False, tensor.shape, tensor.stride())
-        self._dense = self._source.resolve_neg().contiguous()
+        self._dense = self._source.resolve_conj().resolve_neg().contiguous()
         self.pointer, self.shape = self._dense.data_ptr(), tuple(tensor.shape)
         if not self.pointer and tensor.numel():
             raise TypeError(f"{self._name} is a {type(tensor).__name__} with no memory of its own")
-        self.type_name = str(tensor.dtype).removeprefix("torch.")
+        self._dtype, self.type_name = tensor.dtype, str(tensor.dtype).removeprefix("torch.")
         if tensor.is_cuda:
             self.on_gpu, self.device = True, tensor.device.index
             self.stream = torch.cuda.current_stream(tensor.device).cuda_stream
@@ -143,7 +163,8 @@ class Buffer:
         if (gaps and 0 not in self.shape) or not dtype.isnative:
             raise ArgumentError(f"{self._name} is on a GPU and is no torch tensor, so it must be contiguous")
         self._check_writable(read_only, self.shape, strides)
-        self.type_name, self.on_gpu, self.stream = dtype.name, True, interface.get("stream")
+        self._dtype = dtype
+        self.type_name, self.on_gpu, self.stream = str(dtype), True, interface.get("stream")
 
     def _check_writable(self, read_only: bool, shape: Sequence[int], strides: Sequence[int]) -> None:
         if not self._write or 0 in shape:
@@ -160,7 +181,7 @@ class Buffer:
     def output(self, out: Any, shape: tuple[int, ...]) -> Buffer:
         """Where a result goes: `out`, in any shape of that size, or a new array of this one's kind."""
         if out is not None:
-            target = Buffer(out, "out", write=True)
+            target = Buffer(out, "out", write=True, any_type=self._any_type)
             if (target.type_name, target.count) != (self.type_name, math.prod(shape)):
                 raise ArgumentError(
                     f"out holds {target.count} {target.type_name} values, "
@@ -170,10 +191,10 @@ class Buffer:
                 raise ArgumentError("only one of the array and out is on a GPU")
             return target
         if is_tensor(self._dense):
-            return Buffer(self._dense.new_empty(shape), write=True)
+            return Buffer(self._dense.new_empty(shape), write=True, any_type=self._any_type)
         if self.on_gpu:
             raise ArgumentError(f"slimwire cannot allocate a {type(self.array).__name__}: pass `out`")
-        return Buffer(np.empty(shape, self._dense.dtype), write=True)
+        return Buffer(np.empty(shape, self._dense.dtype), write=True, any_type=self._any_type)
 
     def on_host(self) -> Buffer:
         if self.on_gpu:

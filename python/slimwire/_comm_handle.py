@@ -20,6 +20,10 @@ class CommHandle(Handle):
     is_interrupted = False
     """Nobody knows whether an interrupted call was made. A further one might meet a peer's earlier or later
     call, and sum the wrong arrays."""
+    is_accepted = False
+    """Whether the current call has passed Python's checks. See `_refusal`."""
+    refusals: list[tuple[Exception, Any]] | None = None
+    """While a group is open, the error and the stand-in of each call in it that Python has refused."""
     _is_in_call = False
 
     def alone(self, function: Callable[..., Result], /, *arguments: Any) -> Result:

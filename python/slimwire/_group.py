@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from ._refusal import refuse
 from ._signals import is_interrupt, unbroken
+from .errors import Error
 from .request import Request
 
 if TYPE_CHECKING:
@@ -44,13 +47,14 @@ class Group:
         self._holds_lock.extend(unbroken([self._lock.acquire]))
         if self._comm._group is None:
             self._comm._group = self._request = Request(self._comm._handle)
+            self._comm._handle.refusals = []
         return self._comm._group
 
     def _exit(self, kind: object, error: BaseException | None, traceback: object) -> None:
         handle = self._comm._handle
         try:
-            if error is None and self._request is not None:
-                handle.in_step(partial(self._request._start, self._wait))
+            if self._request is not None:
+                self._end(self._request, error)
         except BaseException as failure:
             error = failure
             raise
@@ -59,6 +63,17 @@ class Group:
                 handle.is_interrupted = True
             self._leave()
 
+    def _end(self, request: Request, error: BaseException | None) -> None:
+        handle = self._comm._handle
+        refusals = handle.refusals or []
+        if error is None and not refusals:
+            handle.in_step(partial(request._start, self._wait))
+            return
+        with suppress(Error):
+            handle.in_step(partial(refuse, handle, [*request._calls, *(call for _, call in refusals)]))
+        if error is None:
+            raise refusals[0][0]
+
     def _abandon(self, watch: object) -> None:
         if self._holds_lock or self._request is not None:
             self._comm._handle.is_interrupted = True
@@ -66,7 +81,7 @@ class Group:
 
     def _leave(self) -> None:
         if self._comm._group is self._request:
-            self._comm._group = None
+            self._comm._group = self._comm._handle.refusals = None
         if self._holds_lock:
             self._holds_lock = []
             self._lock.release()

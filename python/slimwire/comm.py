@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, TypedDict
 
+import numpy as np
+
 from . import _abi, _convert
 from ._abi import core, cuda
-from ._buffer import Array, Buffer
-from ._comm_handle import CommHandle, in_step
+from ._buffer import Array, Buffer, as_numpy
+from ._comm_handle import CommHandle
 from ._ffi import Function, checked
 from ._group import Group
+from ._refusal import collective, pairwise
 from .errors import ArgumentError
 from .feedback import Feedback, handle_of
 from .profile import Profile
@@ -54,7 +58,7 @@ class Comm:
     """A set of ranks. Each makes the same collective calls in the same order, starting with the constructor.
 
     A call returns `out`, or without it a new array of its input's kind; `out=array` works in place. Calls on
-    CUDA tensors are enqueued on torch's current stream.
+    CUDA tensors are enqueued on torch's current stream. Calls that only move values take them in any type.
     """
 
     def __init__(self, transport: Transport[Any], **options: Unpack[CommOptions]) -> None:
@@ -124,11 +128,11 @@ class Comm:
         self.device = info.device
         return self
 
-    @in_step
+    @collective
     def attach_cuda(self, transport: str = "auto") -> None:
         """Takes arrays on this thread's current GPU too, over "nccl" or "staged" through the host. Collective."""
         code = _convert.choice("transport", transport, _abi.CUDA_TRANSPORTS)
-        cuda.comm_attach_cuda(self._handle, _abi.CudaOptions(transport=code, use_current_device=True))
+        self._issue(cuda.comm_attach_cuda, _abi.CudaOptions(transport=code, use_current_device=True))
         self._find_gpu()
 
     def synchronize(self, stream: int | None = None) -> None:
@@ -153,22 +157,22 @@ class Comm:
         with self._handle.lock:
             return Profile._make(core.profile_copy, core.comm_profile(self._handle))
 
-    @in_step
+    @collective
     def set_profile(self, profile: Profile) -> None:
         """Replaces the profile by rank 0's, as when resuming from a checkpoint. Collective."""
-        core.comm_set_profile(self._handle, profile._handle)
+        self._issue(core.comm_set_profile, profile._handle)
 
-    @in_step
+    @collective
     def probe(self, seconds: float = 0.5) -> None:
         """Measures the links and codecs again. Collective."""
-        core.comm_probe(self._handle, seconds)
+        self._issue(core.comm_probe, checked(_abi.Double, seconds, "seconds"))
 
     @property
     def last_report(self) -> Report | None:
         """What the last call outside a group did. A group's are in its request."""
         return None if self._report is None else _convert.read(Report, self._report)
 
-    @in_step
+    @collective
     def allreduce(
         self, array: Array, op: str = "sum", *, out: Array | None = None, **options: Unpack[CallOptions]
     ) -> Array:
@@ -176,7 +180,7 @@ class Comm:
         send = Buffer(array)
         return self._collect(core.allreduce, send, out, send.shape, [send.count, _convert.op(op)], options)
 
-    @in_step
+    @collective
     def reduce_scatter(
         self, array: Array, op: str = "sum", *, out: Array | None = None, **options: Unpack[CallOptions]
     ) -> Array:
@@ -186,42 +190,88 @@ class Comm:
         shape = (send.shape[0] // self.ranks, *send.shape[1:]) if out is None else (count,)
         return self._collect(core.reduce_scatter, send, out, shape, [count, _convert.op(op)], options)
 
-    @in_step
+    @collective
     def allgather(self, array: Array, *, out: Array | None = None, **options: Unpack[CallOptions]) -> Array:
         """Stacks the ranks' arrays along a new first dimension. All get the same bits."""
-        send = Buffer(array)
+        send = Buffer(array, any_type=True)
         return self._collect(core.allgather, send, out, (self.ranks, *send.shape), [send.count], options)
 
-    @in_step
+    @collective
     def alltoall(self, array: Array, *, out: Array | None = None, **options: Unpack[CallOptions]) -> Array:
         """Sends each rank its equal part of the first dimension, and puts that rank's in its place."""
-        send = Buffer(array)
+        send = Buffer(array, any_type=True)
         return self._collect(core.alltoall, send, out, send.shape, [self._share(send, out is None)], options)
 
-    @in_step
+    @collective
+    def alltoallv(
+        self,
+        array: Array,
+        send_counts: Any,
+        recv_counts: Any,
+        *,
+        out: Array | None = None,
+        **options: Unpack[CallOptions],
+    ) -> Array:
+        """Sends rank r the next `send_counts[r]` rows, and joins the `recv_counts[r]` that come from each.
+
+        Rows are along the first dimension. `alltoall(send_counts)` gives the `recv_counts`.
+        """
+        send = Buffer(array, any_type=True)
+        sent, received = self._counts(send_counts, "send_counts"), self._counts(recv_counts, "recv_counts")
+        if send.shape[:1] != (sum(sent),):
+            raise ArgumentError(f"the array's shape is {send.shape}, but send_counts has {sum(sent)} rows")
+        recv = send.output(out, (sum(received), *send.shape[1:]))
+        row = math.prod(send.shape[1:]) * send.scale
+        sizes = [np.array([count * row for count in counts], np.uintp) for counts in (sent, received)]
+        # C tells by an address whether a rank with nothing to move is on the host or on a GPU.
+        nowhere = None if send.on_gpu else sizes[0]
+        source, target = (buffer.pointer if buffer.count else nowhere for buffer in (send, recv))
+        self._submit(
+            core.alltoallv, (source, sizes[0], target, sizes[1], send.dtype), [send, recv], **options
+        )
+        result: Array = recv.array
+        return result
+
+    @collective
+    def barrier(self) -> None:
+        """Completes once every rank has called it. It does not stand in for `synchronize()`."""
+        self._run_or_record(Call(core.barrier, (), [], None, _abi.Report(codec=b"none")))
+
+    @collective
     def broadcast(
         self, array: Array, root: int = 0, *, out: Array | None = None, **options: Unpack[CallOptions]
     ) -> Array:
         """Gives every rank, `root` too, the same decoded copy of `root`'s array. Others' give only the shape."""
-        send, root = Buffer(array), checked(_abi.Int, root, "root")
+        send, root = Buffer(array, any_type=True), checked(_abi.Int, root, "root")
         return self._collect(core.broadcast, send, out, send.shape, [send.count, root], options)
 
-    @in_step
+    @pairwise
     def send(self, array: Any, peer: int, **options: Unpack[CallOptions]) -> None:
         """Completes once `peer` receives with the same count, type and codec. So exchanges need a group."""
-        self._move(core.send, Buffer(array), peer, options)
+        self._move(core.send, Buffer(array, any_type=True), peer, options)
 
-    @in_step
+    @pairwise
     def recv(self, out: Array, peer: int, **options: Unpack[CallOptions]) -> Array:
-        self._move(core.recv, Buffer(out, "out", write=True), peer, options)
+        self._move(core.recv, Buffer(out, "out", write=True, any_type=True), peer, options)
         return out
 
     def group(self, *, wait: bool = True) -> AbstractContextManager[Request]:
         """Runs the calls inside it at its end, fused into shared messages. Each gets the bits it would alone.
 
-        With `wait=False` they only start, and the request completes them. If the block raises, nothing runs.
+        With `wait=False` they only start, and the request completes them. If the block raises, or a call in it
+        is refused, nothing runs.
         """
         return Group(self, wait)
+
+    def _issue(self, function: Function, argument: Any) -> None:
+        self._handle.is_accepted = True
+        function(self._handle, argument)
+
+    def _counts(self, given: Any, name: str) -> list[int]:
+        counts = as_numpy(given, np.uint64, name)
+        if counts.shape != (self.ranks,):
+            raise ArgumentError(f"{name} has the shape {counts.shape}, but there are {self.ranks} ranks")
+        return [int(count) for count in counts]
 
     def _share(self, send: Buffer, by_rows: bool) -> int:
         if send.count % self.ranks or (by_rows and (not send.shape or send.shape[0] % self.ranks)):
@@ -239,14 +289,13 @@ class Comm:
     ) -> Array:
         recv = send.output(out, shape)
         count, *rest = arguments
-        self._submit(
-            function, (send.pointer, recv.pointer, count, send.dtype, *rest), [send, recv], **options
-        )
+        given = send.pointer, recv.pointer, count * send.scale, send.dtype, *rest
+        self._submit(function, given, [send, recv], **options)
         result: Array = recv.array
         return result
 
     def _move(self, function: Function, buffer: Buffer, peer: int, options: CallOptions) -> None:
-        arguments = buffer.pointer, buffer.count, buffer.dtype, checked(_abi.Int, peer, "peer")
+        arguments = buffer.pointer, buffer.count * buffer.scale, buffer.dtype, checked(_abi.Int, peer, "peer")
         self._submit(function, arguments, [buffer], **options)
 
     def _submit(
@@ -268,22 +317,29 @@ class Comm:
                 raise ArgumentError(
                     f"the array is on GPU {buffer.device}, but the communicator on {self.device}"
                 )
-        report = _abi.Report()
+        first, residual, report = buffers[0], handle_of(feedback), _abi.Report()
+        # Values that go as bytes are exact, and an exact call leaves a residual alone.
+        if first.element_type and function is not core.alltoallv:
+            residual = None
         options = _abi.Call(
             codec=codec,
             algorithm=algorithm,
             intra_codec=intra_codec,
-            token_width=token_width,
-            feedback=handle_of(feedback),
-            stream=buffers[0].stream,
+            token_width=checked(_abi.Size, token_width, "token_width") * first.scale,
+            element_type=first.element_type,
+            feedback=residual,
+            stream=first.stream,
             report=report,
         )
-        call = Call(function, arguments, buffers, options, report)
+        self._run_or_record(Call(function, arguments, buffers, options, report))
+
+    def _run_or_record(self, call: Call) -> None:
+        self._handle.is_accepted = True
         if self._group is not None:
             self._group._calls.append(call)
             return
         call.issue(self._handle)
-        self._report = report
+        self._report = call.report
         call.finish()
 
     def __repr__(self) -> str:

@@ -16,6 +16,7 @@ from ._abi import core
 from ._buffer import Array, Buffer, as_numpy, dtype_code
 from ._comm_handle import in_step
 from ._ffi import Handle
+from ._refusal import collective
 from .comm import Comm
 from .cost import CostTable
 from .errors import ArgumentError, Error
@@ -107,7 +108,7 @@ class Worker:
             scheduler, profile = core.worker_scheduler(self._handle), self._comm.profile
             core.scheduler_add_transfer(scheduler, profile._handle, query(count, **options), times)
 
-    @in_step
+    @collective
     def schedule(self, confidences: Any = None, *, requests: int = 0) -> NDArray[np.int32]:
         """The lengths that the first rank with confidences chooses. A rank that has none gives `requests`."""
         with self._lock():
@@ -121,7 +122,7 @@ class Worker:
             core.worker_schedule(self._handle, offer, lengths, self._forecast)
         return lengths
 
-    @in_step
+    @collective
     def sample(self, logits: Any = None, settings: Settings = None, *, rows: int = 0) -> NDArray[np.int32]:
         """The tokens drawn from the whole rows, of which `logits` is this rank's shard.
 
@@ -133,7 +134,7 @@ class Worker:
             tokens = np.full(shape, NO_TOKEN, np.int32)
             return run_rows(lambda: tokens, core.worker_sample, self._handle, *batch, tokens)
 
-    @in_step
+    @collective
     def verify(
         self,
         logits: Any = None,
@@ -170,7 +171,7 @@ class Worker:
         buffer.finish()
         return out
 
-    @in_step
+    @collective
     def allgather(self, activations: Array, *, out: Array | None = None) -> Array:
         """Stacks the ranks' activations along a new first dimension."""
         send = Buffer(activations, "activations")
@@ -184,6 +185,7 @@ class Worker:
     @contextmanager
     def _lock(self) -> Iterator[None]:
         with self._comm._handle.lock:
+            self._comm._handle.is_accepted = True
             self._comm._handle.check()
             if self._comm._group is not None:
                 raise ArgumentError("a worker cannot be used inside a group of its communicator")

@@ -143,7 +143,13 @@ def over_nccl(unique_id, rank):
         with comm.group(wait=False) as request:
             reduce(comm, array, array)
         request.wait()
+        flags = OnGpu(np.full((3, 2), rank == 1)[: 3 * rank])
+        moved = comm.alltoallv(
+            flags, [rank, 2 * rank], [0, 1 + rank], out=OnGpu(np.zeros((1 + rank, 2), bool))
+        )
+        comm.barrier()
         comm.synchronize()
+        assert moved.get().all()
         return comm.device, request.reports[0].codec, array.get()
 
 

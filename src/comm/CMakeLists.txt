@@ -1,5 +1,6 @@
 target_sources(slimwire_objects PRIVATE
-  codec_list.c collectives.c comm.c explain.c job.c layout.c price.c select.c selector.c status.c
+  alltoallv.c barrier.c codec_list.c collectives.c comm.c explain.c job.c layout.c price.c select.c selector.c
+  status.c
   host/greeting.c host/progress.c host/queue.c host/run.c host/wait.c
   plan/algorithm.c plan/direct.c plan/gather.c plan/hierarchical.c plan/plan.c plan/pipeline.c plan/tree.c
   plan/twoshot.c

@@ -1,8 +1,11 @@
 /* The public calls: each is checked, given a codec and an algorithm, and run or recorded in a group. */
+#include "comm/collectives.h"
+
 #include <stdio.h>
+#include <string.h>
 
 #include "codec/feedback.h"
-#include "comm/comm.h"
+#include "core/hash.h"
 #include "core/options.h"
 
 static bool reads_input(const slw_shape *shape, int self, bool is_receive)
@@ -16,6 +19,11 @@ static slw_status check_rank(const slw_comm *comm, const char *role, int rank)
         return slw_fail(SLW_ERR_ARG, "the %s is %d, but the ranks are 0 to %d", role, rank,
                         comm->layout.ranks - 1);
     return SLW_OK;
+}
+
+static slw_status refuse_request(void)
+{
+    return slw_fail(SLW_ERR_ARG, "a call in a group has no request of its own; slw_group_end() gives one");
 }
 
 static slw_status check_overlap(const slw_job *job, int self, int ranks)
@@ -32,6 +40,33 @@ static slw_status check_overlap(const slw_job *job, int self, int ranks)
     return SLW_OK;
 }
 
+void slw_job_label(slw_job *job, const char *label)
+{
+    char *text = job->choice.codec_text;
+    size_t used = strlen(text);
+    snprintf(text + used, sizeof job->choice.codec_text - used, " (for %s)", label);
+    job->choice.digest = slw_hash_text(job->choice.digest, label);
+}
+
+slw_status slw_job_choose(slw_comm *comm, slw_job *job, const slw_call *call, bool logs)
+{
+    const slw_shape *shape = &job->shape;
+    slw_call_spec spec = {*shape,
+                          call->codec,
+                          call->algorithm,
+                          call->intra_codec,
+                          slw_shape_reduces(shape) && job->feedback,
+                          call->token_width};
+    slw_status status = slw_selector_choose(&comm->selector, &comm->cluster, &spec, logs, &job->choice);
+    if (!call->element_type)
+        return status;
+    if (status != SLW_OK)
+        return slw_fail(status, "%.100s is sent as %s: %s", call->element_type, slw_dtype_name(shape->dtype),
+                        slw_last_error());
+    slw_job_label(job, call->element_type);
+    return SLW_OK;
+}
+
 /* Acquires the job's feedback if it succeeds. */
 static slw_status prepare(slw_comm *comm, slw_job *job, const slw_call *call, bool is_receive)
 {
@@ -43,8 +78,7 @@ static slw_status prepare(slw_comm *comm, slw_job *job, const slw_call *call, bo
     SLW_TRY(check_rank(comm, "peer", shape->target));
     SLW_TRY(slw_options_check(call->report, "slw_report"));
     if (comm->group.depth > 0 && call->request)
-        return slw_fail(SLW_ERR_ARG,
-                        "a call in a group has no request of its own; slw_group_end() gives one");
+        return refuse_request();
     if (is_pairwise && shape->root == shape->target && comm->group.depth == 0)
         return slw_fail(SLW_ERR_ARG, "rank %d can send to itself only in a group", self);
     if (shape->count > 0 && ((reads && !job->send) || ((!is_pairwise || is_receive) && !job->recv)))
@@ -59,21 +93,15 @@ static slw_status prepare(slw_comm *comm, slw_job *job, const slw_call *call, bo
     if (comm->device.locate)
         SLW_TRY(comm->device.locate(comm->device.context, job));
 
-    slw_call_spec spec = {*shape,
-                          call->codec,
-                          call->algorithm,
-                          call->intra_codec,
-                          slw_shape_reduces(shape) && job->feedback,
-                          call->token_width};
     bool logs = !comm->is_silent && (is_pairwise ? !is_receive : self == 0);
-    SLW_TRY(slw_selector_choose(&comm->selector, &comm->cluster, &spec, logs, &job->choice));
+    SLW_TRY(slw_job_choose(comm, job, call, logs));
     if (!job->feedback)
         return SLW_OK;
     return slw_feedback_acquire(job->feedback, slw_shape_send_count(shape, ranks),
                                 shape->memory == SLW_MEMORY_HOST);
 }
 
-static slw_status submit(slw_comm *comm, slw_job *jobs, size_t count, slw_request **request)
+slw_status slw_jobs_submit(slw_comm *comm, slw_job *jobs, size_t count, slw_request **request)
 {
     for (size_t i = 0; i < count; i++)
         if (jobs[i].shape.memory != SLW_MEMORY_HOST)
@@ -108,7 +136,7 @@ static slw_status pair_with_self(slw_group *group, slw_job *job, bool is_receive
     return SLW_OK;
 }
 
-static slw_status check_alike(const slw_job *a, const slw_job *b)
+slw_status slw_jobs_check_alike(const slw_job *a, const slw_job *b)
 {
     if (a->shape.count == 0 || b->shape.count == 0)
         return SLW_OK;
@@ -120,10 +148,11 @@ static slw_status check_alike(const slw_job *a, const slw_job *b)
     return SLW_OK;
 }
 
-static slw_status record(slw_group *group, slw_job *job, bool is_receive)
+slw_status slw_group_record(slw_group *group, slw_job *job, bool is_receive)
 {
     if (group->jobs.count > 0)
-        SLW_TRY(check_alike(slw_jobs_leader(SLW_ITEMS(group->jobs, slw_job), group->jobs.count), job));
+        SLW_TRY(
+            slw_jobs_check_alike(slw_jobs_leader(SLW_ITEMS(group->jobs, slw_job), group->jobs.count), job));
     bool paired = false;
     if (job->shape.collective == SLW_SENDRECV && job->shape.root == job->shape.target)
         SLW_TRY(pair_with_self(group, job, is_receive, &paired));
@@ -147,10 +176,26 @@ static slw_status run_or_record(slw_comm *comm, slw_job *job, const slw_call *th
     SLW_TRY(slw_queue_check(&comm->queue));
     SLW_TRY(prepare(comm, job, &call, is_receive));
     if (comm->group.depth == 0)
-        return submit(comm, job, 1, call.request);
-    slw_status status = record(&comm->group, job, is_receive);
+        return slw_jobs_submit(comm, job, 1, call.request);
+    slw_status status = slw_group_record(&comm->group, job, is_receive);
     if (status != SLW_OK)
         slw_feedback_release(job->feedback);
+    return status;
+}
+
+/* A group's collectives have one number. */
+static void count_collective(slw_comm *comm)
+{
+    comm->sequence += !comm->group.has_collective;
+    comm->group.has_collective = comm->group.depth > 0;
+}
+
+static slw_status note_refusal(slw_group *group, slw_status status)
+{
+    if (status != SLW_OK && group->depth > 0 && group->refusal == SLW_OK) {
+        group->refusal = status;
+        snprintf(group->refusal_text, sizeof group->refusal_text, "%s", slw_last_error());
+    }
     return status;
 }
 
@@ -159,18 +204,26 @@ static slw_status call_on(slw_comm *comm, slw_shape shape, const void *send, voi
 {
     if (!comm)
         return slw_fail(SLW_ERR_ARG, "the communicator of %s is NULL", slw_collective_name(shape.collective));
-    slw_group *group = &comm->group;
-    if (shape.collective != SLW_SENDRECV) {
-        comm->sequence += !group->has_collective;
-        group->has_collective = group->depth > 0;
-    }
+    if (shape.collective != SLW_SENDRECV)
+        count_collective(comm);
     slw_job job = {.shape = shape, .send = send, .recv = recv};
-    slw_status status = run_or_record(comm, &job, call, is_receive);
-    if (status != SLW_OK && group->depth > 0 && group->refusal == SLW_OK) {
-        group->refusal = status;
-        snprintf(group->refusal_text, sizeof group->refusal_text, "%s", slw_last_error());
-    }
-    return status;
+    return note_refusal(&comm->group, run_or_record(comm, &job, call, is_receive));
+}
+
+slw_status slw_compose(slw_comm *comm, const slw_call *theirs, slw_recorder *recorder, const void *arguments)
+{
+    SLW_TRY(slw_group_start(comm));
+    count_collective(comm);
+    bool is_nested = comm->group.depth > 1;
+    slw_call call = {0};
+    slw_status status = slw_options_read(theirs, &call, sizeof call, "slw_call");
+    if (status == SLW_OK)
+        status = slw_queue_check(&comm->queue);
+    if (status == SLW_OK)
+        status = is_nested && call.request ? refuse_request() : recorder(comm, &call, arguments);
+    note_refusal(&comm->group, status);
+    slw_status ended = slw_group_end(comm, call.request);
+    return is_nested ? status : ended;
 }
 
 slw_status slw_group_start(slw_comm *comm)
@@ -184,6 +237,7 @@ void slw_group_discard(slw_group *group)
 {
     slw_jobs_release(SLW_ITEMS(group->jobs, slw_job), group->jobs.count);
     group->jobs.count = 0;
+    slw_buffer_free(&group->parts.buffer);
 }
 
 static slw_status check_group(slw_comm *comm)
@@ -211,11 +265,13 @@ slw_status slw_group_end(slw_comm *comm, slw_request **request)
         return SLW_OK;
 
     slw_status status = check_group(comm);
-    if (status == SLW_OK)
-        status = submit(comm, SLW_ITEMS(group->jobs, slw_job), group->jobs.count, request);
+    if (status != SLW_OK)
+        slw_jobs_release(SLW_ITEMS(group->jobs, slw_job), group->jobs.count);
+    else if (group->parts.count > 0)
+        status = slw_group_submit_with_parts(comm, request);
     else
-        slw_group_discard(group);
-    group->jobs.count = 0;
+        status = slw_jobs_submit(comm, SLW_ITEMS(group->jobs, slw_job), group->jobs.count, request);
+    group->jobs.count = group->parts.count = 0;
     group->has_collective = false;
     group->refusal = SLW_OK;
     return status;

@@ -12,6 +12,10 @@
 typedef struct slw_group {
     int depth;
     slw_array jobs;
+    slw_array parts;  /* The jobs of its calls to slw_alltoallv(). */
+    slw_job place;    /* Says where their buffers are. */
+    uint64_t sums[2]; /* The result of the all-reduce that goes before them. */
+    uint8_t barrier;  /* The result of a barrier, which nobody reads. */
     bool has_collective;
     slw_status refusal;
     char refusal_text[SLW_ERROR_CAPACITY];
@@ -33,7 +37,7 @@ struct slw_comm {
     bool is_silent; /* The library's own calls are not logged. */
 };
 
-/* Forgets the recorded calls, and releases their feedback. */
+/* For a communicator that is being destroyed: forgets the recorded calls, and releases their feedback. */
 void slw_group_discard(slw_group *group);
 
 /* Gives every rank the profile of `root`. Collective. */

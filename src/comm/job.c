@@ -86,7 +86,8 @@ void slw_choice_report(const slw_choice *choice, size_t wire_bytes, slw_report *
                        .chunk_bytes = choice->chunk_bytes,
                        .predicted_seconds = choice->seconds,
                        .expected_error = choice->expected_error};
-    memcpy(full.codec, choice->codec_text, sizeof full.codec);
+    /* A label may follow the codec. */
+    memcpy(full.codec, choice->codec_text, strcspn(choice->codec_text, " "));
     memcpy(full.algorithm, slw_choice_algorithm_name(choice), strlen(slw_choice_algorithm_name(choice)));
     slw_options_write(report, &full, sizeof full);
 }

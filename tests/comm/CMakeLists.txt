@@ -1,7 +1,7 @@
-add_library(comm_trial STATIC oracle.c trial.c)
+add_library(comm_trial STATIC exchange.c oracle.c trial.c)
 target_link_libraries(comm_trial PUBLIC codec_support)
 
-foreach(name accuracy automatic calls collectives disagreement faults progress selection)
+foreach(name accuracy automatic calls collectives composed disagreement faults progress selection)
   slw_add_test(comm_${name} SOURCES ${name}.c LIBRARIES comm_trial LABELS threads)
 endforeach()
 target_link_libraries(test_comm_collectives PRIVATE always_stream)
