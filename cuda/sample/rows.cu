@@ -174,7 +174,7 @@ SLW_DEVICE slw_fault draw_row(const slw_sample_call &call, uint32_t index, int32
     List list = {scratch, reinterpret_cast<int32_t *>(scratch + pitch), 1, 1, false};
     Row row = {static_cast<const uint8_t *>(call.logits.data), call.logits.dtype, call.vocab};
     row.data += index * call.logits.stride * row.logit_size();
-    slw_drafted drafted = drafted_before(call, index, settings);
+    slw_drafted drafted = drafted_before(call, index);
     if (slw_has_edits(&settings, drafted))
         row = edit(row, settings, drafted, spare, reinterpret_cast<uint32_t *>(spare + pitch));
 

@@ -47,28 +47,12 @@ SLW_DEVICE slw_fault check_settings(const slw_sampling &settings, uint32_t vocab
     return bad == NOWHERE ? fault : slw_item_fault(&settings, bad, vocab);
 }
 
-SLW_DEVICE bool has_history_of(const slw_sampling &ours, const slw_sample_call &call, size_t row)
+SLW_DEVICE slw_drafted drafted_before(const slw_sample_call &call, uint32_t row)
 {
-    __shared__ SharedSettings shared;
-    const slw_sampling &other = shared.get();
-    if (copy_settings(call, row, shared).kind)
-        return false;
-    bool comparable = other.history_count == ours.history_count && (other.history || !other.history_count);
-    size_t unsure = comparable && other.history != ours.history ? ours.history_count : 0;
-    /* The search is also the barrier that frees `shared` for the next call. */
-    return block_find(unsure, [&](uint64_t i) { return other.history[i] != ours.history[i]; }) == NOWHERE &&
-           comparable;
-}
-
-/* As slw_drafted_before(), for a row whose settings have been checked. */
-SLW_DEVICE slw_drafted drafted_before(const slw_sample_call &call, uint32_t row, const slw_sampling &settings)
-{
-    if (!call.counts || !slw_sets_penalty(&settings))
+    if (!call.counts)
         return {};
     uint32_t request = call.memory.requests[row], first = call.memory.starts[request];
-    if (row == first || !has_history_of(settings, call, first) || !has_history_of(settings, call, row - 1))
-        return {};
-    return {call.drafts.tokens + (first - request), row - first};
+    return slw_drafted_before(&call.drafts, first - request, row - first);
 }
 
 #endif

@@ -112,6 +112,10 @@ typedef struct slw_drafts {
     /** For each draft token, the `vocab` probabilities that it was drawn from, as slw_sample_probs() writes
      *  them. NULL if the draft is deterministic, or its probabilities are unknown. */
     const float *probs SLW_ZERO;
+    /** If set, the rows' `history` ends before the draft, and each row's penalties also count the draft
+     * tokens before it. Otherwise a row's `history` is all that they count, so it should hold those tokens.
+     */
+    int extend_history SLW_ZERO;
 } slw_drafts;
 
 #define SLW_DRAFTS(...) SLW_OPTIONS(slw_drafts, __VA_ARGS__)
@@ -121,10 +125,6 @@ typedef struct slw_drafts {
  *  A request has length + 1 consecutive rows in `logits`, `settings` and `tokens`: one for each draft token,
  *  and one for the token after them. Each row needs its own position. Request r gets `counts[r]` tokens,
  *  from 1 to length + 1, and SLW_NO_TOKEN in its other rows. Rows after a rejection are not read.
- *
- *  Give all rows of a request the history from before the draft: each row's penalties then also count the
- *  draft tokens before it. A history that differs from that of the first row, or of the row before, is taken
- *  to hold those tokens already.
  *
  *  The draft may be drawn by slw_sample() with the same seed and positions: the coin and the redraw have
  *  random streams of their own. Without `probs`, the tokens are the very ones that slw_sample() gives.

@@ -92,7 +92,7 @@ Sampling = _struct("sampling", temperature=Float, top_p=Float, repetition_penalt
                    bias_count=Size, allowed=Pointer, generator=Pointer, multiprocessors=I32,
                    threads_per_multiprocessor=I32)
 Logits = _struct("logits", data=Pointer, rows=Size, dtype=Int, stride=Size)
-Drafts = _struct("drafts", requests=Size, lengths=Pointer, tokens=Pointer, probs=Pointer)
+Drafts = _struct("drafts", requests=Size, lengths=Pointer, tokens=Pointer, probs=Pointer, extend_history=Int)
 CodebookOptions = _struct("codebook_options", begin_code=I32, end_code=I32, stop_code=I32)
 WorkerOptions = _struct("worker_options", vocab=Size, shard=Size, seed=U64, scheduler=Pointer, width=Size,
                         codec=Text, dtype=Int, sends_per_step=Int, gathers_per_step=Int)

@@ -72,17 +72,26 @@ class Sampler:
         return run_rows(lambda: result, core.top_logprobs, *batch, count, *result)
 
     def verify(
-        self, logits: Any, drafts: Sequence[Any], settings: Settings = None, *, probs: Any = None
+        self,
+        logits: Any,
+        drafts: Sequence[Any],
+        settings: Settings = None,
+        *,
+        probs: Any = None,
+        extend_history: bool = False,
     ) -> list[list[int]]:
         """For each request, the accepted prefix of its draft and one more token, as `sample()` would draw them.
 
         A request has a row of logits for each draft token, and one for the token after them. `probs` has a
-        row for each draft token, as `probs()` gives it, unless the drafts are deterministic. Rows that repeat
-        their request's first history are also penalised for the draft tokens before them.
+        row for each draft token, as `probs()` gives it, unless the drafts are deterministic.
+
+        With one `Sampling`, or with `extend_history`, a history ends before the draft, and a row's penalties
+        also count the draft tokens before it. Otherwise each row's history should hold those itself.
         """
         batch, _ = self._open(logits, settings, stay_on_gpu=not _needs_host(logits, settings))
         function = self._gpu.verify if batch[1].buffer.on_gpu else core.verify
-        return verify_rows(function, *batch, pack_drafts(drafts, probs, self._vocab, batch[1].buffer))
+        packed = pack_drafts(drafts, probs, self._vocab, settings, extend_history, batch[1].buffer)
+        return verify_rows(function, *batch, packed)
 
     def _open(
         self, logits: Any, settings: Settings, step: int = 1, stay_on_gpu: bool = False

@@ -42,7 +42,7 @@ class Sampling:
     frequency_penalty: float = 0.0
     presence_penalty: float = 0.0
     history: Any = None
-    """The tokens that the penalties apply to. `verify()` adds a draft's earlier tokens."""
+    """The tokens that the penalties apply to. See `verify()` for a draft's own tokens."""
     bias: Mapping[int, float] | None = None
     """Added to the logits of these tokens. -inf bans one."""
     allowed: Any = None
@@ -162,15 +162,25 @@ def pack_logits(logits: Any, width: int, stay_on_gpu: bool = False) -> tuple[Any
     return packed, buffer.shape[:-1]
 
 
-def pack_drafts(drafts: Sequence[Any], probs: Any, vocab: int, beside: Buffer | None = None) -> Any:
+def pack_drafts(
+    drafts: Sequence[Any],
+    probs: Any,
+    vocab: int,
+    settings: Settings,
+    extend_history: bool,
+    beside: Buffer | None = None,
+) -> Any:
     """`probs` stay where they are if they are float32 on the GPU of the logits, `beside`."""
     rows = [as_numpy(draft, np.int32, "a draft") for draft in drafts]
     if any(row.ndim != 1 for row in rows):
         raise ArgumentError("drafts must be a row of tokens for each request")
     tokens = np.concatenate([*rows, np.zeros(0, np.int32)])
     lengths = np.array([row.size for row in rows], np.int32)
+    # One history for all rows cannot hold the tokens that come between them.
+    extends = bool(extend_history) or isinstance(settings, Sampling)
+    fields = {"requests": len(rows), "lengths": lengths, "tokens": tokens, "extend_history": extends}
     if probs is None:
-        return _abi.Drafts(requests=len(rows), lengths=lengths, tokens=tokens)
+        return _abi.Drafts(**fields)
     buffer = Buffer(probs, "probs")
     if buffer.count != tokens.size * vocab:
         raise ArgumentError(f"probs have the shape {buffer.shape}, but need {tokens.size} rows of {vocab}")
@@ -181,6 +191,6 @@ def pack_drafts(drafts: Sequence[Any], probs: Any, vocab: int, beside: Buffer | 
         and (buffer.device, buffer.type_name) == (beside.device, "float32")
     )
     probs = buffer.pointer if in_place else as_numpy(probs, np.float32, "probs")
-    packed = _abi.Drafts(requests=len(rows), lengths=lengths, tokens=tokens, probs=probs)
+    packed = _abi.Drafts(**fields, probs=probs)
     packed.buffer = buffer
     return packed

@@ -142,6 +142,7 @@ class Worker:
         settings: Settings = None,
         *,
         probs: Any = None,
+        extend_history: bool = False,
         lengths: Any = (),
     ) -> list[list[int]]:
         """As `Sampler.verify()`. If one rank holds all the logits, the others need give only `lengths`."""
@@ -151,7 +152,7 @@ class Worker:
                     lengths = as_numpy(lengths, np.uint32, "lengths")
                     offer, rows = _abi.Drafts(requests=lengths.size), int(lengths.sum()) + lengths.size
                 else:
-                    offer = pack_drafts(drafts, probs, self._options.vocab)
+                    offer = pack_drafts(drafts, probs, self._options.vocab, settings, extend_history)
                     rows = sum(len(draft) + 1 for draft in drafts)
                 batch, _ = self._open(logits, settings, rows)
             return verify_rows(core.worker_verify, self._handle, *batch, offer)

@@ -198,6 +198,16 @@ def test_penalties_count_the_draft_s_own_tokens(history, probs, penalty):
     logits, settings = np.tile([3, 2.5, 2, 1.5], (7, 1)), Sampling(temperature=0, history=history, **penalty)
     got = Sampler(4).verify(logits, [[0, 0], [0, 1, 1]], settings, probs=probs)
     assert got == [[0, 1], [0, 1, 2]]
+    assert (
+        Sampler(4).verify(logits, [[0, 0], [0, 1, 1]], [settings] * 7, probs=probs, extend_history=True)
+        == got
+    )
+
+
+def test_a_window_of_one_repeated_token_is_taken_as_it_is():
+    # Token 0 wins with the window's two penalties, but not with a third.
+    logits, window = np.tile([2.5, 0], (3, 1)), Sampling(temperature=0, frequency_penalty=1, history=[0, 0])
+    assert Sampler(2).verify(logits, [[0, 0]], [window] * 3) == [[0, 0, 0]]
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,7 @@ static uint64_t digest_drafts(const slw_drafts *drafts, size_t rows)
     for (size_t r = 0; r < count; r++)
         total += (uint32_t)drafts->lengths[r];
     uint64_t digest = slw_digest_word(SLW_CALL_VERIFY, drafts->requests);
+    digest = slw_digest_word(digest, drafts->extend_history != 0);
     digest = slw_digest(digest, drafts->lengths, count * sizeof *drafts->lengths);
     /* Verification will refuse lengths that do not fit the rows. */
     bool readable = drafts->tokens && total + count == rows;
@@ -68,8 +69,7 @@ static slw_status list_drafted(slw_worker *worker, const slw_worker_batch *batch
         return SLW_OK;
     for (size_t r = 0, first = 0; r < drafts.requests; first += (size_t)drafts.lengths[r++] + 1)
         for (size_t step = 1; step <= (size_t)drafts.lengths[r]; step++)
-            drafted[first + step] =
-                slw_drafted_before(batch->settings, first, step, drafts.tokens + first - r);
+            drafted[first + step] = slw_drafted_before(&drafts, first - r, step);
     return SLW_OK;
 }
 

@@ -29,6 +29,17 @@ SLW_PORTABLE bool slw_sets_penalty(const slw_sampling *settings)
            settings->presence_penalty != 0;
 }
 
+/* Those of a request's row number `step`, if its draft starts at `first_token`. */
+SLW_PORTABLE slw_drafted slw_drafted_before(const slw_drafts *drafts, size_t first_token, size_t step)
+{
+    slw_drafted drafted = {NULL, 0};
+    if (drafts->extend_history && step > 0) {
+        drafted.tokens = drafts->tokens + first_token;
+        drafted.count = step;
+    }
+    return drafted;
+}
+
 /* The penalties apply to one list of tokens: the history, then the drafted ones. */
 SLW_PORTABLE size_t slw_penalised_count(const slw_sampling *settings, slw_drafted drafted)
 {

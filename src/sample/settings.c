@@ -27,24 +27,3 @@ slw_status slw_sampling_read(const slw_sampling *settings, size_t row, size_t vo
             return slw_fault_status(slw_item_fault(ours, item, vocab), vocab);
     return SLW_OK;
 }
-
-static bool has_history_of(const slw_sampling *ours, const slw_sampling *settings, size_t row)
-{
-    slw_sampling other;
-    if (slw_sampling_copy(settings, row, &other) != SLW_OK || other.history_count != ours->history_count)
-        return false;
-    if (!ours->history_count || other.history == ours->history)
-        return true;
-    return other.history && ours->history &&
-           memcmp(other.history, ours->history, ours->history_count * sizeof *ours->history) == 0;
-}
-
-/* A window of recent tokens can come back to the first row's, so the row before is compared too. */
-slw_drafted slw_drafted_before(const slw_sampling *settings, size_t first, size_t step, const int32_t *draft)
-{
-    slw_sampling ours;
-    bool repeats = step && slw_sampling_copy(settings, first + step, &ours) == SLW_OK &&
-                   slw_sets_penalty(&ours) && has_history_of(&ours, settings, first) &&
-                   has_history_of(&ours, settings, first + step - 1);
-    return (slw_drafted){draft, repeats ? step : 0};
-}

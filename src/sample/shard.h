@@ -20,10 +20,6 @@ typedef struct slw_row_source {
 /* Copies and checks one row's settings. */
 slw_status slw_sampling_read(const slw_sampling *settings, size_t row, size_t vocab, slw_sampling *ours);
 
-/* What the penalties of row `first + step` must count besides its history, if its request starts at row
- * `first` and has the tokens `draft`. */
-slw_drafted slw_drafted_before(const slw_sampling *settings, size_t first, size_t step, const int32_t *draft);
-
 /* Bytes in each rank's record, whatever its shard. 0 if the row needs all its logits: it is neither greedy
  * nor top-k, or its settings are bad, which sampling will then report. */
 size_t slw_shard_record_size(const slw_sampler *sampler, slw_dtype dtype, const slw_sampling *settings,

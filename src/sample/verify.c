@@ -64,10 +64,7 @@ static slw_status verify_row(slw_batch *batch, request *current, size_t step, in
     const slw_drafts *drafts = current->drafts;
     size_t vocab = batch->sampler->vocab, index = current->first_draft + step;
     slw_batch_row row;
-    slw_drafted drafted = {0};
-    if (step)
-        drafted = slw_drafted_before(batch->settings, current->first_row, step,
-                                     drafts->tokens + current->first_draft);
+    slw_drafted drafted = slw_drafted_before(drafts, current->first_draft, step);
     SLW_TRY(slw_batch_load_after(batch, current->first_row + step, drafted, &row));
     if (step)
         SLW_TRY(check_noise(&current->previous, &row.settings, drafts->probs));

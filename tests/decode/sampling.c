@@ -336,7 +336,7 @@ static void penalised_drafts_end_as_plain_decoding_does(void **state)
     uint64_t seed = 8;
     for (size_t trial = 0; trial < 45; trial++) {
         penalised *made = penalised_make((history_style)(trial % HISTORY_STYLES), &seed);
-        size_t shard = first_shards[trial % SLW_COUNT_OF(first_shards)];
+        size_t shard = first_shards[trial / HISTORY_STYLES % SLW_COUNT_OF(first_shards)];
         team_succeeds(&(struct team){.ranks = 2,
                                      .options = {.vocab = PENALISED_VOCAB},
                                      .shards = {shard, PENALISED_VOCAB - shard},

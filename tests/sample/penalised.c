@@ -28,14 +28,21 @@ static void add_request(penalised *made, size_t r, history_style style, slw_samp
 {
     int32_t *text = made->texts[r], *written = text + PENALISED_PROMPT;
     for (int32_t i = 0; i < PENALISED_PROMPT; i++)
-        text[i] = 22 * i;
+        text[i] = style == STUCK_WINDOW ? 0 : 22 * i;
     size_t first = made->rows, length = r == 1 ? 0 : 2 + test_random(seed) % (PENALISED_DRAFT - 1);
     slw_sampling plain = random_settings(seed);
+    if (style == STUCK_WINDOW)
+        plain = (slw_sampling){sizeof plain, .top_p = 1, .repetition_penalty = 1, .frequency_penalty = 2};
     for (size_t step = 0; step <= length; step++) {
         size_t row = made->rows++;
         fill_logits(made->logits[row], seed);
+        /* Token 0 wins with the window's three penalties, but not with a fourth. */
+        if (style == STUCK_WINDOW) {
+            made->logits[row][0] = 27;
+            made->logits[row][89] = 20;
+        }
         plain.position = step;
-        plain.history = style == NO_PROMPT ? written : style == WINDOW ? text + step : text;
+        plain.history = style == NO_PROMPT ? written : style >= WINDOW ? text + step : text;
         plain.history_count = (size_t)(written + step - plain.history);
         assert_ok(
             slw_sample(sampler, SLW_LOGITS(.data = made->logits[row], .rows = 1), &plain, &written[step]));
@@ -43,7 +50,7 @@ static void add_request(penalised *made, size_t r, history_style style, slw_samp
 
         slw_sampling *given = &made->settings[row];
         *given = plain;
-        if (style != GROWING && style != WINDOW)
+        if (made->drafts.extend_history)
             given->history_count -= step;
         if (style == EQUAL_COPIES)
             given->history = memcpy(made->copies[row], text, sizeof made->copies[row]);
@@ -64,8 +71,9 @@ static void add_request(penalised *made, size_t r, history_style style, slw_samp
 penalised *penalised_make(history_style style, uint64_t *seed)
 {
     penalised *made = test_alloc(sizeof *made);
-    *made = (penalised){.drafts = *SLW_DRAFTS(.requests = PENALISED_REQUESTS, .lengths = made->lengths,
-                                              .tokens = made->draft_tokens)};
+    *made =
+        (penalised){.drafts = *SLW_DRAFTS(.requests = PENALISED_REQUESTS, .lengths = made->lengths,
+                                          .tokens = made->draft_tokens, .extend_history = style < GROWING)};
     slw_sampler *sampler;
     assert_ok(slw_sampler_create(PENALISED_VOCAB, &sampler));
     for (size_t r = 0; r < PENALISED_REQUESTS; r++)

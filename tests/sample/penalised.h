@@ -7,13 +7,14 @@
 enum { PENALISED_VOCAB = 90, PENALISED_REQUESTS = 4, PENALISED_DRAFT = 4, PENALISED_PROMPT = 3 };
 enum { PENALISED_ROWS = PENALISED_REQUESTS * (PENALISED_DRAFT + 1) };
 
-/* How a caller gives the rows of a request their histories. */
+/* How a caller gives the rows of a request their histories. Those before GROWING lack the draft. */
 typedef enum history_style {
     ONE_ARRAY,
     EQUAL_COPIES,
     NO_PROMPT,
     GROWING,
     WINDOW,
+    STUCK_WINDOW, /* Of one token, which is written again and again. */
     HISTORY_STYLES
 } history_style;
 
