@@ -63,7 +63,7 @@ static slw_status check(slw_comm *comm, const slw_call *call, const struct argum
         return slw_fail(SLW_ERR_ARG, "the buffers of alltoallv overlap, but it cannot work in place");
 
     /* A rank with nothing to move must still take the way that its peers take, so any address will do. */
-    *place = (slw_job){.shape = {SLW_ALLTOALL, given->dtype},
+    *place = (slw_job){.shape = {SLW_ALLTOALL, .dtype = given->dtype},
                        .send = sent || !received ? given->send : NULL,
                        .recv = received || (!sent && !given->send) ? given->recv : NULL,
                        .stream = call->stream};

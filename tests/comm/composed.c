@@ -46,6 +46,8 @@ static void every_part_arrives_and_a_ranks_own_is_exact(void **state)
                                  {.ranks = 2},
                                  {.ranks = 4, .per_node = 2, .chunk_bytes = 4096},
                                  {.ranks = 5, .chunk_bytes = 4096, .cannot_poll = true},
+                                 {.ranks = 3, .progress_thread = true},
+                                 {.ranks = 3, .cannot_poll = true, .progress_thread = true},
                                  {.ranks = 18}};
     for (size_t i = 0; i < sizeof worlds / sizeof *worlds; i++)
         test_ranks(&worlds[i], exchanging, NULL);
@@ -237,8 +239,10 @@ static void meeting(slw_comm *comm, void *arg)
 static void no_rank_leaves_a_barrier_before_all_have_come(void **state)
 {
     (void)state;
-    for (int ranks = 1; ranks < 20; ranks += 6)
-        test_ranks(&(test_world){.ranks = ranks}, meeting, &(atomic_int){0});
+    for (int ranks = 1; ranks < 20; ranks += 6) {
+        atomic_int arrivals = 0;
+        test_ranks(&(test_world){.ranks = ranks}, meeting, &arrivals);
+    }
 }
 
 static void mistaking(slw_comm *comm, void *arg)
