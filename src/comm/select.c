@@ -24,6 +24,9 @@ enum { SMALLEST_CHUNK = 4096, DEVICE_CHUNK = 4 << 20 };
 /* Bytes on their way to each peer: enough for 200 Mbit/s at 80 ms. */
 enum { LEAST_IN_FLIGHT = 2 << 20 };
 
+/* Above 4 Gbit/s the CPU sets the pace, and batches that it does not need only crowd its cache. */
+static const double fast_link = 5e8;
+
 /* A call's text, parsed. */
 struct terms {
     slw_codec_list list;
@@ -112,17 +115,18 @@ static slw_status try_pipeline(const slw_cluster *cluster, slw_job *job, size_t 
     return SLW_OK;
 }
 
-/* How many batches keep the link busy. Between nodes that is never less than a long link needs, so that a
- * profile which has missed its latency or bandwidth costs little. */
+/* How many batches keep the link busy. Between nodes it errs on the high side, so that a profile which has
+ * missed the link's latency or bandwidth costs little. */
 static int lag_for(const slw_cluster *cluster, const slw_job *job, slw_link_class link_class, size_t chunk)
 {
     slw_link link = slw_profile_link_or_default(cluster->profile, link_class);
-    double needed = 2 + link.latency * link.bandwidth * link.rate / (double)chunk;
-    if (link_class != SLW_LINK_INTER_NODE || job->shape.memory == SLW_MEMORY_DEVICE)
-        return (int)fmin(needed, SLW_MAX_LAG);
-    double ample = fmax(2 * needed, (double)LEAST_IN_FLIGHT / (double)chunk);
-    return (int)fmin(fmax(needed, fmin(ample, (double)slw_pipeline_roomy_lag(job, cluster->layout, chunk))),
-                     SLW_MAX_LAG);
+    double speed = link.bandwidth * link.rate, on_wire = link.latency * speed;
+    double lag = 2 + on_wire / (double)chunk;
+    if (link_class == SLW_LINK_INTER_NODE && job->shape.memory != SLW_MEMORY_DEVICE) {
+        double ample = 2 + fmax(2 * on_wire, speed < fast_link ? LEAST_IN_FLIGHT : 0) / (double)chunk;
+        lag = fmax(lag, fmin(ample, (double)slw_pipeline_roomy_lag(job, cluster->layout, chunk)));
+    }
+    return (int)fmin(lag, SLW_MAX_LAG);
 }
 
 /* Finds the chunk size and pipeline depth at which the choice is quickest. */
