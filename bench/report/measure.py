@@ -12,9 +12,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 LINKS = "100mbit", "1gbit", "10gbit", "shm"
+FAR = "far"
+"""100 Mbit/s, with 40 ms of latency each way."""
 TOPK = "topk_int8:ratio=0.01"
+BUDGET = "auto:error=0.06"
+SWEPT_CODECS = "none", "bfloat16", "fp8", "int8", "rot4", TOPK, "auto"
+LARGE_CODECS = "bfloat16", "fp8", "int8", "rot8", "rot4", "rot2", TOPK, "auto", BUDGET
 TRADE_CODECS = (
-    *("float16", "bfloat16", "int8:block=32", "int8", "int4:block=32", "int4", "sign"),
+    *("bfloat16", "fp8", "int8", "int4", "sign"),
+    *("rot8", "rot6", "rot5", "rot4", "rot3", "rot2"),
     *("topk_int8:ratio=0.1", TOPK, "topk_int8:ratio=0.001"),
 )
 BIN = Path("build/release/bin").resolve()
@@ -26,6 +32,8 @@ def run(*command: object) -> None:
 
 
 def lab(link: str, nodes: int = 2, per_node: int = 1) -> list[object]:
+    if link == FAR:
+        return ["launch/netlab", "-n", nodes, "-p", per_node, "-r", "100mbit", "-d", 40, "--"]
     if link == "shm":
         link, nodes, per_node = "10gbit", 1, nodes * per_node
     return ["launch/netlab", "-n", nodes, "-p", per_node, "-r", link, "--"]
@@ -48,14 +56,15 @@ def training(out: Path) -> None:
 
 
 def links(out: Path) -> None:
-    codecs = repeated("--codec", "none", "bfloat16", "int8", "auto", "int4", TOPK)
     for link in LINKS:
-        allreduce(out / f"sizes-{link}.json", lab(link), "512 16M 8", *codecs)
+        allreduce(out / f"sizes-{link}.json", lab(link), "512 16M 8", *repeated("--codec", *SWEPT_CODECS))
+    for link in FAR, *LINKS:
+        allreduce(out / f"large-{link}.json", lab(link), "16M 16M 2", *repeated("--codec", *LARGE_CODECS))
 
 
 def gradients(out: Path) -> None:
     real = "--data", out / "gradient.npy"
-    for link in LINKS:
+    for link in FAR, *LINKS:
         allreduce(
             out / f"gradient-{link}.json", lab(link), "16M 16M 2", *real, *repeated("--codec", "int8", TOPK)
         )
@@ -69,6 +78,7 @@ def gradients(out: Path) -> None:
 def ranks(out: Path) -> None:
     for link in LINKS[:2]:
         allreduce(out / f"four-{link}.json", lab(link, 4), "256K 16M 64", *repeated("--codec", "int8"))
+    allreduce(out / "four-budget.json", lab("1gbit", 4), "16M 16M 2", "--codec", BUDGET)
     plans = repeated("--algorithm", "twoshot", "hierarchical")
     allreduce(out / "nodes.json", lab("100mbit", 2, 2), "256K 16M 64", "--codec", "int8", *plans)
 

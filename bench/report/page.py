@@ -13,8 +13,8 @@ from pathlib import Path
 from string import Template
 
 import plots
-from measure import LINKS, TOPK
-from results import LARGE, LINK_NAMES, Results, Row, size_name
+from measure import BUDGET, LARGE_CODECS, LINKS, TOPK
+from results import COLUMN_NAMES, LARGE, LINK_NAMES, Results, Row, size_name
 
 AUTO_SIZES = 4 << 10, 256 << 10, LARGE
 
@@ -44,29 +44,26 @@ def machine(results: Results) -> str:
 
 def links(results: Results) -> str:
     def line(kind: str, codec: str, label: str) -> list[str]:
-        rows = [results.row(f"{kind}-{link}", size=LARGE, codec=codec) for link in LINKS]
+        rows = [results.row(f"{kind}-{link}", size=LARGE, codec=codec) for link in COLUMN_NAMES]
         return [label, *(times(row["vs_exact"]) for row in rows), f"{max(row['error'] for row in rows):.2g}"]
 
     best = [
-        min(results.rows(f"sizes-{link}", size=LARGE), key=lambda row: abs(row["vs_exact"] - 1))
-        for link in LINKS
+        min(results.rows(f"large-{link}"), key=lambda row: abs(row["vs_exact"] - 1)) for link in COLUMN_NAMES
     ]
     rows = [
         ["The best fp32 takes", *(duration(row["seconds"]) for row in best), ""],
-        line("sizes", "MPI", "MPI_Allreduce"),
+        line("large", "MPI", "MPI_Allreduce"),
     ]
-    rows += [
-        line("sizes", codec, f"`{codec}`") for codec in ("float32", "bfloat16", "int8", "int4", TOPK, "auto")
-    ]
+    rows += [line("large", codec, f"`{codec}`") for codec in ("float32", *LARGE_CODECS)]
     rows += [line("gradient", codec, f"`{codec}`, real gradient") for codec in ("int8", TOPK)]
-    return table(["", *LINK_NAMES.values(), "error"], rows)
+    return table(["", *COLUMN_NAMES.values(), "error"], rows)
 
 
 def other_shapes(results: Results) -> str:
     def line(label: str, row: Row, base: Row, over: str) -> list[str]:
         return [
             label,
-            f"`{row['algorithm']}`",
+            f"`{row['chosen']}` by `{row['algorithm']}`",
             times(base["seconds"] / row["seconds"]),
             over,
             f"{row['error']:.2g}",
@@ -82,15 +79,16 @@ def other_shapes(results: Results) -> str:
     rows = [
         against_exact(f"4 nodes, {LINK_NAMES[link]}", f"four-{link}", "the best fp32") for link in LINKS[:2]
     ]
+    rows += [against_exact(f"4 nodes, 1 Gbit/s, `{BUDGET}`", "four-budget", "the best fp32")]
     rows += [line("2 nodes of 2 ranks, 100 Mbit/s", layered, flat, "`int8` by `twoshot`")]
     rows += [against_exact("2 nodes, 1 Gbit/s, bf16 input", "bf16", "`none`")]
-    return table(["`int8`, 16 MiB", "plan", "times", "over", "error"], rows)
+    return table(["16 MiB", "codec and plan", "times", "over", "error"], rows)
 
 
 def auto(results: Results) -> str:
     def cell(link: str, size: int) -> str:
         rows = {row["codec"]: row for row in results.rows(f"sizes-{link}", size=size)}
-        fastest = min(rows[codec]["seconds"] for codec in ("none", "bfloat16", "int8"))
+        fastest = min(rows[codec]["seconds"] for codec in ("none", "bfloat16", "fp8"))
         ours = rows["auto"]
         return f"`{ours['chosen']}`, {ours['seconds'] / fastest - 1:+z.0%}, {times(ours['vs_baseline'])}"
 
@@ -124,7 +122,8 @@ def codecs(results: Results) -> str:
     if results.document("codec-gaussian")["cpu"] == "avx512":
         remarks["avx2"] = "AVX2 only"
     for name, remark in remarks.items():
-        rows += [line(results.row(f"codec-{name}", codec=codec), f", {remark}") for codec in ("int8", TOPK)]
+        shown = ("int8", "fp8", "rot4", TOPK) if name == "avx2" else ("int8", TOPK)
+        rows += [line(results.row(f"codec-{name}", codec=codec), f", {remark}") for codec in shown]
     return table(["", "times smaller", "encode", "encode with feedback", "decode", "decode and add"], rows)
 
 

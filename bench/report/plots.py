@@ -7,11 +7,11 @@ import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
-from measure import LINKS, TOPK
+from measure import LINKS, SWEPT_CODECS
 from results import LARGE, LINK_NAMES, Results, Row, size_name
 
 SPEED_UP = "times the best fp32 all-reduce"
-CODECS = "MPI", "none", "bfloat16", "int8", "int4", TOPK, "auto"
+CODECS = "MPI", *SWEPT_CODECS
 
 
 def plain_logs(axes: Axes, which: str) -> None:
@@ -64,11 +64,12 @@ def speed_and_error(results: Results) -> Figure:
         (("gaussian", "Gaussian values"), ("gradient", "A real gradient")), panels, strict=True
     ):
         for row in results.rows(f"trade-{name}")[2:]:
-            axes.plot(row["error"], row["vs_exact"], "o", label=row["codec"])
+            marker = "s" if row["codec"].startswith("rot") else "^" if "topk" in row["codec"] else "o"
+            axes.plot(row["error"], row["vs_exact"], marker, label=row["codec"])
         plain_logs(axes, "xy")
         axes.set(title=title, xlabel="relative error of one call")
     panels[0].set_ylabel(SPEED_UP)
-    panels[0].legend()
+    panels[0].legend(ncols=2)
     return figure
 
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from measure import LINKS
+from measure import FAR, LINKS
 
 Row = dict[str, Any]
 
 LINK_NAMES = dict(zip(LINKS, ("100 Mbit/s", "1 Gbit/s", "10 Gbit/s", "shared memory"), strict=True))
+COLUMN_NAMES = {FAR: "100 Mbit/s, 40 ms", **LINK_NAMES}
 LARGE = 16 << 20
 
 

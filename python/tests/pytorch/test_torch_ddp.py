@@ -3,7 +3,6 @@ import copy
 import gc
 import inspect
 import io
-import threading
 import weakref
 
 import pytest
@@ -147,19 +146,20 @@ def test_other_layouts_and_types_of_parameter(rank):
 @on_ranks(2)
 def test_a_bucket_travels_while_the_backward_pass_goes_on(rank):
     ddp = DDP(mlp(), bucket_cap_mb=0.01)
-    state, pause = compress(ddp, "int8", profile=SLOW), threading.Event()
+    state, arrived = compress(ddp, "int8", profile=SLOW), []
     ddp(noise((4, 70), rank)).sum().backward()
-    before, during = state.wire_bytes, []
 
     def hold_the_last_layer(gradient):
-        for _ in range(6000):
-            if state.wire_bytes > before or pause.wait(0.01):
-                break
-        during.append(state.wire_bytes)
+        """Rank 1's first bucket needs rank 0's, and rank 0 is held in the barrier, outside slimwire."""
+        if rank == 1:
+            request = state._under_way[0][0]
+            request.wait()
+            arrived.append(request.reports[0].wire_bytes)
+        dist.barrier()
 
     ddp.module[0].bias.register_hook(hold_the_last_layer)
     ddp(noise((4, 70), rank)).sum().backward()
-    assert before < during[0] < state.wire_bytes
+    assert rank == 0 or arrived[0] > 0
 
 
 @pytest.mark.parametrize("device", DEVICES)
