@@ -59,7 +59,7 @@ static slw_status plan_fused(struct call *call)
     slw_executor *executor = call->executor;
     slw_pipeline_init(&call->pipeline, call->starts[FUSED], count_of(call, FUSED), executor->host->layout);
     while (executor->arrivals.count < call->pipeline.depth) {
-        cudaEvent_t *event = slw_array_push(&executor->arrivals, sizeof(cudaEvent_t));
+        cudaEvent_t *event = (cudaEvent_t *)slw_array_push(&executor->arrivals, sizeof(cudaEvent_t));
         SLW_TRY(event ? slw_cuda_make_event(event) : SLW_ERR_MEMORY);
     }
     SLW_TRY(slw_window_open(&executor->window, &call->pipeline, executor->nccl.rank, SLW_CUDA_ALIGNMENT,

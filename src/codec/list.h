@@ -2,8 +2,8 @@
  * from it, by giving SLW_CODECS() a macro for each family of codec:
  *
  *     CAST(name, ID, bits, traits...)                  each value in another float type
- *     SCALED(name, ID, bits, needs_units, traits...)   a code for each value, and an fp32 scale for each
- * block ROTATED(name, ID, bits, traits...)               codes of a transformed block, and a 16-bit scale
+ *     SCALED(name, ID, bits, needs_units, traits...)   codes, and an fp32 scale for each block
+ *     ROTATED(name, ID, bits, traits...)               codes of a transformed block, and a 16-bit scale
  *     OTHER(name, ID, traits...)                       a codec that is not dense, and has code of its own
  *
  * formats/format.h says what a format's header defines, and ops.h what the traits mean. Frames store a row's
@@ -61,8 +61,8 @@
 
 typedef enum slw_codec_id {
     SLW_CODECS(SLW_ID_OF_ROW, SLW_ID_OF_ROW, SLW_ID_OF_ROW, SLW_ID_OF_ROW)
-        SLW_CODEC_FLOAT64, /* Has no name, and is never stored: it is how fp64 tensors are read and written.
-                            */
+    /* Has no name, and is never stored: it is how fp64 tensors are read and written. */
+    SLW_CODEC_FLOAT64,
     SLW_CODEC_ID_COUNT,
     SLW_NAMED_CODECS = SLW_CODEC_FLOAT64
 } slw_codec_id;

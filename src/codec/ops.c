@@ -9,7 +9,7 @@
 #define ROW(codec, ID, ...) [SLW_CODEC_##ID] = {.name = #codec, .id = SLW_CODEC_##ID, __VA_ARGS__},
 
 #define DENSE(kind, FAMILY, width)                                                                           \
-    .family = FAMILY, .bits = width, .size = slw_dense_size, .arrange = slw_##kind##_arrange,                \
+    .family = (FAMILY), .bits = (width), .size = slw_dense_size, .arrange = slw_##kind##_arrange,            \
     .encode = slw_##kind##_encode, .decode = slw_##kind##_decode
 
 #define CAST(codec, ID, width, ...)                                                                          \

@@ -44,17 +44,18 @@ typedef struct piece {
     size_t at, count, padded_end;
 } piece;
 
-/* Finds the pieces of as many of the `count` values from `start` as one tile takes. Gives how many there are.
- */
+/* Finds the pieces of as many of the `count` values from `start` as one tile takes. Gives how many there
+ * are, which is at least one. */
 static size_t cut_tile(const slw_dense_layout *layout, size_t start, size_t count, piece pieces[TILE_BLOCKS])
 {
-    size_t found = 0, within_row = start % layout->block;
-    for (size_t at = within_row % SLW_ROT_BLOCK; count > 0 && at < SLW_TILE; within_row = 0) {
+    size_t found = 0, within_row = start % layout->block, at = within_row % SLW_ROT_BLOCK;
+    do {
         size_t length = slw_min(slw_min(count, layout->block - within_row), SLW_TILE - at);
         pieces[found] = (piece){at, length, slw_round_up(at + length, SLW_ROT_BLOCK)};
         at = pieces[found++].padded_end;
         count -= length;
-    }
+        within_row = 0;
+    } while (count > 0 && at < SLW_TILE);
     return found;
 }
 

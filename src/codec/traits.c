@@ -66,7 +66,7 @@ slw_status slw_codec_inspect(const char *text, slw_codec_info *info)
     SLW_TRY(slw_options_check(info, "slw_codec_info"));
     if (text)
         SLW_TRY(slw_codec_parse(text, strlen(text), &codec));
-    const slw_codec_ops *values = codec.values ? codec.values : codec.ops;
+    const slw_codec_ops *values = slw_codec_is_sparse(&codec) ? codec.values : codec.ops;
     slw_codec_info found = {
         .bits = 8 * (double)slw_codec_payload_size(&codec, count, SLW_FLOAT32) / (double)count,
         .expected_error = slw_codec_expected_error(&codec, count, SLW_FLOAT32),

@@ -6,7 +6,7 @@
 #include "core/dtype.h"
 #include "core/error.h"
 
-_Static_assert((int)SLW_MAX_LISTED_CODECS <= (int)SLW_NAMED_CODECS, "a caller's list fits");
+_Static_assert((size_t)SLW_MAX_LISTED_CODECS <= (size_t)SLW_NAMED_CODECS, "a caller's list fits");
 
 static void append(slw_codec_list *list, slw_codec_id id)
 {

@@ -226,9 +226,11 @@ slw_status slw_select(const slw_cluster *cluster, const slw_call_spec *spec, slw
     for (size_t i = 0; i < terms.list.count; i++) {
         SLW_TRY(
             price_codec(&standard, spec, &terms.list.codecs[i], &terms, plan, candidates, &best_of[priced]));
-        if (best_of[priced] != SIZE_MAX &&
-            choices[best_of[priced++]].seconds < choices[candidates->fastest].seconds)
-            candidates->fastest = best_of[priced - 1];
+        if (best_of[priced] == SIZE_MAX)
+            continue;
+        if (choices[best_of[priced]].seconds < choices[candidates->fastest].seconds)
+            candidates->fastest = best_of[priced];
+        priced++;
     }
     if (priced == 0)
         return slw_fail(SLW_ERR_ARG,

@@ -174,7 +174,7 @@ static void queue_many(slw_comm *comm, void *arg)
     enum { MANY = 5000 };
     int self = slw_comm_rank(comm);
     float *sums = filled(MANY, 1), *sent = filled(MANY, 0);
-    slw_request **requests = test_alloc(2 * MANY * sizeof(slw_request *));
+    slw_request **requests = (slw_request **)test_alloc(2 * MANY * sizeof(slw_request *));
     for (size_t i = 0; i < MANY; i++)
         requests[i] = start_sum(comm, sums + i, 1);
     for (size_t i = 0; i < MANY; i++) {

@@ -160,7 +160,8 @@ static slw_status admit(slw_queue *queue, slw_job *jobs, size_t count, uint32_t 
         }
     }
     if (!queue->spare_runs) {
-        if (!(queue->spare_runs = malloc(sizeof(slw_run))))
+        queue->spare_runs = malloc(sizeof(slw_run));
+        if (!queue->spare_runs)
             return slw_fail(SLW_ERR_MEMORY, "cannot allocate the state of a call");
         *queue->spare_runs =
             (slw_run){.transport = queue->transport, .cluster = queue->cluster, .device = queue->device};
@@ -362,7 +363,8 @@ slw_status slw_queue_drain(slw_queue *queue)
 static slw_status new_request(slw_queue *queue, size_t job_count, slw_request **request)
 {
     if (!queue->spare_requests) {
-        if (!(queue->spare_requests = malloc(sizeof **request)))
+        queue->spare_requests = malloc(sizeof **request);
+        if (!queue->spare_requests)
             return slw_fail(SLW_ERR_MEMORY, "cannot allocate a request");
         *queue->spare_requests = (slw_request){.next_of_all = queue->all_requests, .queue = queue};
         lock(queue);
