@@ -46,7 +46,7 @@ def repeated(option: str, *values: str) -> list[str]:
 def allreduce(result: Path, cluster: list[object], sizes: str, *options: object) -> None:
     """Rounds on the slowest link take seconds and hardly differ; elsewhere they are short and noisy."""
     first, last, factor = sizes.split()
-    rounds = 3 if "100mbit" in cluster else 7 if "1gbit" in cluster else 21
+    rounds = 5 if "-d" in cluster else 3 if "100mbit" in cluster else 7 if "1gbit" in cluster else 21
     command = "bench", "allreduce", "-b", first, "-e", last, "-f", factor, "--rounds", rounds
     run(*cluster, SLIMWIRE, *command, "--json", result, *options)
 
