@@ -29,8 +29,8 @@ typedef struct slw_comm_options {
     /** The size of message that calls are cut into. 0 lets the link model choose. Never changes a result. */
     size_t chunk_bytes SLW_ZERO;
     /** If not 0, a thread moves requests along while the program does other work. It starts with the first
-     * request, and sleeps when there is none. It calls the transport, though never while another thread does.
-     * MPI must provide MPI_THREAD_MULTIPLE. Ranks need not agree on it. */
+     *  request, and sleeps when there is none. It calls the transport, but never while another thread does.
+     *  MPI must provide MPI_THREAD_MULTIPLE. Ranks need not agree on it. */
     int progress_thread SLW_ZERO;
 } slw_comm_options;
 
@@ -104,19 +104,20 @@ SLW_API slw_status slw_allgather(const void *send, void *recv, size_t send_count
 SLW_API slw_status slw_alltoall(const void *send, void *recv, size_t count, slw_dtype dtype, slw_comm *comm,
                                 const slw_call *call);
 
-/** An all-to-all with a count for each rank, as for sending tokens to their experts. Rank r gets
- *  `send_counts[r]` values, and gives `recv_counts[r]`. Each buffer holds its parts in rank order, with no
- * gaps.
+/** An all-to-all with a count for each rank, as for sending tokens to their experts. This rank sends
+ *  `send_counts[r]` values to rank r, and receives `recv_counts[r]` from it. Each buffer holds its parts in
+ *  rank order, with no gaps.
  *
  *  The counts are in host memory, and are read before this returns. Any may be 0. Each part is encoded as
- *  slw_send() would encode it, but the part that a rank keeps is exact. It takes no feedback, and cannot work
- * in place. A rank that passes NULL for both buffers is taken to use NCCL if the communicator has it. */
+ *  slw_send() would encode it, but the part that a rank keeps is exact. It takes no feedback, and cannot
+ *  work in place. A rank that passes NULL for both buffers is taken to use NCCL if the communicator has it.
+ *  Over NCCL, only `SLW_CHECK=1` checks that the ranks' counts agree. */
 SLW_API slw_status slw_alltoallv(const void *send, const size_t *send_counts, void *recv,
                                  const size_t *recv_counts, slw_dtype dtype, slw_comm *comm,
                                  const slw_call *call);
 
 /** Completes once every rank has called it. It is a collective on host memory, so it cannot share a group
- * with calls on a GPU, and does not stand in for slw_comm_synchronize().
+ *  with calls on a GPU, and does not stand in for slw_comm_synchronize().
  *  @param request NULL to block, or where to put a request. */
 SLW_API slw_status slw_barrier(slw_comm *comm, slw_request **request);
 
@@ -149,7 +150,7 @@ SLW_API slw_status slw_group_end(slw_comm *comm, slw_request **request);
 SLW_API slw_status slw_request_wait(slw_request *request);
 
 /** Does what can be done without waiting. If `*done` is set, the request is released and its result returned.
- * Over a transport that cannot poll, this waits, unless the progress thread is running the request. */
+ *  Over a transport that cannot poll, this waits, unless the progress thread is running the request. */
 SLW_API slw_status slw_request_test(slw_request *request, int *done);
 
 SLW_END_DECLS

@@ -107,7 +107,7 @@ typedef struct slw_report {
     size_t chunk_bytes SLW_ZERO;       /**< The size of message that the call was cut into. */
     double predicted_seconds SLW_ZERO; /**< The link model's price for the call. */
     /** The L2 norm of the error that the call's encodings are expected to make, over that of the result.
-     * Where a sum's terms cancel, it is over the root of the sum of their squared norms instead. */
+     *  Where a sum's terms cancel, it is over the root of the sum of their squared norms instead. */
     double expected_error SLW_ZERO;
 } slw_report;
 

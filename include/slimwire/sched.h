@@ -39,7 +39,8 @@ SLW_API slw_status slw_cost_table_create_additive(double bias_seconds, const int
 /** Makes the default curve, from 200 steps a second at 1 token to 5 at 512. It describes no real machine. */
 SLW_API slw_status slw_cost_table_create_default(slw_cost_table **table);
 
-/** Makes the table of an engine that is not yet measured: one step a second, so that drafts look free. */
+/** Makes the table of an engine that is not yet measured: one step a second, so that drafts look free up to
+ *  `max_batch_tokens`. */
 SLW_API slw_status slw_cost_table_create_placeholder(int64_t max_batch_tokens, slw_cost_table **table);
 
 /** Runs one step of `tokens` batch tokens to its end. It may set `*seconds` from a clock of its own, such as
@@ -115,7 +116,7 @@ typedef enum slw_policy {
     SLW_POLICY_PREFIX = 5
 } slw_policy;
 
-/** "prefix" and so on, or "unknown". */
+/** "predictive" and so on, or "unknown". */
 SLW_API const char *slw_policy_name(slw_policy policy);
 
 /** The reverse of slw_policy_name(), in any letter case. */
