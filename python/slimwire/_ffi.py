@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from . import errors
-from ._signals import pass_interrupt, unbroken
+from ._signals import is_interrupt, pass_interrupt, unbroken
 
 ERRORS: tuple[type[errors.Error], ...] = (
     errors.ArgumentError,
@@ -169,11 +169,13 @@ class Function:
         return partial(self._native, *[convert(argument, label) for (convert, label), argument in pairs])
 
     def __call__(self, *arguments: Any) -> Any:
+        value = None
         try:
             value = self.bind(*arguments)()
         finally:
-            cause = take_caught() if Callbacks.caught else None
-        if self._result is Status and value:
+            failed = self._result is Status and bool(value)
+            cause = take_caught(failed=failed) if Callbacks.caught else None
+        if failed:
             raise error_of(value, cause)
         if cause is not None:
             raise cause
@@ -198,6 +200,9 @@ class Callbacks:
     caught: list[tuple[int, Callbacks, BaseException]] = []
     """The thread, object and exception of each method that has raised, until the call around them takes it."""
 
+    serves_requests = False
+    """If so, a call that succeeds may have run its methods for another communicator, whose failure that is."""
+
     @property
     def context(self) -> int:
         """C's pointer to this object, which does not keep it alive."""
@@ -209,13 +214,18 @@ class Callbacks:
         return kind((f"slw_python_{method}", _callbacks.open()))
 
 
-def take_caught(needs: Iterable[Any] = ()) -> BaseException | None:
-    """The first exception of this thread's callbacks, or of a progress thread's on one of `needs`.
+def take_caught(needs: Iterable[Any] = (), *, failed: bool = False) -> BaseException | None:
+    """The first exception of the callbacks of this thread's last call, or of any thread's on one of `needs`.
 
     If one was interrupted, raises that.
     """
     thread, owners = threading.get_ident(), set(map(id, needs))
-    ours = [entry for entry in tuple(Callbacks.caught) if entry[0] == thread or id(entry[1]) in owners]
+    ours = [
+        (ident, owner, error)
+        for ident, owner, error in tuple(Callbacks.caught)
+        if id(owner) in owners
+        or (ident == thread and (failed or not owner.serves_requests or is_interrupt(error)))
+    ]
     for entry in ours:
         Callbacks.caught.remove(entry)
     for *_, error in ours:

@@ -63,7 +63,7 @@ class Comm:
 
     def __init__(self, transport: Transport[Any], **options: Unpack[CommOptions]) -> None:
         bridge = Bridge(transport)
-        self._open(core.comm_from_transport, bridge.table, needs=[bridge], **options)
+        bridge.attach(lambda: self._open(core.comm_from_transport, bridge.table, needs=[bridge], **options))
 
     @classmethod
     def from_mpi(cls, mpi: Any = None, **options: Unpack[CommOptions]) -> Comm:

@@ -6,11 +6,12 @@ import ctypes
 import itertools
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from . import _abi
 from ._ffi import Callbacks
-from ._signals import pass_interrupt
+from ._signals import is_interrupt, pass_interrupt
 
 Transfer = TypeVar("Transfer")
 
@@ -105,6 +106,20 @@ class Bridge(Callbacks):
             warnings.warn(f"closing a transport failed: {error!r}", RuntimeWarning, stacklevel=1)
         finally:
             self._open.discard(self)
+            # The constructor's failure still needs its cause. Any other has no call left to come from.
+            for entry in tuple(self.caught):
+                if entry[1] is self and self.serves_requests and not is_interrupt(entry[2]):
+                    self.caught.remove(entry)
+
+    def attach(self, open_communicator: Callable[[], object]) -> None:
+        """Closes the transport if that fails, as C does once it is reached."""
+        try:
+            open_communicator()
+        except BaseException:
+            if self in self._open:
+                self.close(0)
+            raise
+        self.serves_requests = True
 
 
 def _view(address: int, size: int) -> memoryview:

@@ -64,6 +64,33 @@ static void a_request_moves_while_its_program_is_away(void **state)
     in_each_world((test_world){.ranks = 3, .progress_thread = true, .timeout = 60}, stay_away);
 }
 
+static void stay_away_after_a_send(slw_comm *comm, void *arg)
+{
+    (void)arg;
+    int self = slw_comm_rank(comm);
+    float *x = filled(COUNT, (float)(1 + self)), *note = filled(1, (float)(7 * !self));
+    slw_request *sum = NULL, *send = NULL;
+    if (self == 0) {
+        sum = start_sum(comm, x, COUNT);
+        rank_ok(slw_send(note, 1, SLW_FLOAT32, 1, comm, SLW_CALL(.request = &send)));
+    }
+    test_ranks_barrier();
+    if (self == 1)
+        rank_ok(slw_allreduce(x, x, COUNT, SLW_FLOAT32, SLW_SUM, comm, NULL));
+    test_ranks_barrier();
+    rank_ok(self == 0 ? slw_request_wait(send) : slw_recv(note, 1, SLW_FLOAT32, 0, comm, NULL));
+    rank_ok(slw_request_wait(sum));
+    expect_and_free(x, COUNT, 3);
+    expect_and_free(note, 1, 7);
+}
+
+static void a_later_send_does_not_hold_a_request_up(void **state)
+{
+    (void)state;
+    in_each_world((test_world){.ranks = 2, .progress_thread = true, .chunk_bytes = 4096, .timeout = 60},
+                  stay_away_after_a_send);
+}
+
 /* Requests, tests, blocking calls and exchanges take the queue from the thread and give it back. */
 static void mix_calls(slw_comm *comm, void *arg)
 {
@@ -286,6 +313,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_request_moves_while_its_program_is_away),
+        cmocka_unit_test(a_later_send_does_not_hold_a_request_up),
         cmocka_unit_test(callers_and_the_thread_take_turns),
         cmocka_unit_test(waiting_on_one_communicator_never_deadlocks_another),
         cmocka_unit_test(many_requests_keep_their_order),

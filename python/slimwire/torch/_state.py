@@ -204,7 +204,11 @@ class State:
         backward_pass = torch._C._current_graph_task_id()
         if backward_pass != self._backward_pass or backward_pass < 0:
             self._backward_pass = backward_pass
-            self._catch_up()
+            # Reentrant checkpointing nests passes, so what is under way may belong to this very step.
+            try:
+                self._complete()
+            finally:
+                self._catch_up()
 
     def _prepare(self, routes: Iterable[Route]) -> None:
         may_skip = self._scaler is not None and self._scaler.is_enabled()

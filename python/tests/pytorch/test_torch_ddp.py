@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel as DDP
+from torch.utils.checkpoint import checkpoint
 from torch_ranks import (
     FAST,
     SLOW,
@@ -384,6 +385,25 @@ def test_ranks_that_disagree_get_an_error_from_backward(rank):
     with pytest.raises(slimwire.MismatchError, match="(?=.*int8)(?=.*int4)"):
         backward(ddp, gradients(rank, 0))
     assert state.wire_bytes == 0
+    dist.barrier()
+
+
+@on_ranks(2)
+def test_a_bucket_that_fails_in_a_nested_backward_pass_is_not_forgotten(rank):
+    """The last bucket is sparse, so it goes by PyTorch's own group and meets no failed communicator."""
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table, self.layer = torch.nn.Embedding(9, 100, sparse=True), torch.nn.Linear(100, 100)
+
+        def forward(self, tokens):
+            return checkpoint(self.layer, self.table(tokens), use_reentrant=True)
+
+    ddp = DDP(Model())
+    compress(ddp, ["int8", "int4"][rank], profile=SLOW)
+    with pytest.raises(slimwire.MismatchError):
+        ddp(torch.tensor([1, 2])).sum().backward()
     dist.barrier()
 
 

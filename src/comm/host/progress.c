@@ -40,11 +40,6 @@ static void nap(slw_progress *progress, pthread_cond_t *condition, long nanoseco
     pthread_cond_timedwait(condition, &progress->lock, &end);
 }
 
-static bool is_in_background(const slw_progress *progress)
-{
-    return progress->has_thread && progress->pending > 0 && progress->foreground == 0;
-}
-
 static void become_driver(slw_progress *progress)
 {
     progress->has_driver = true;
@@ -71,7 +66,7 @@ bool slw_progress_drive(slw_queue *queue, const size_t *unfinished, bool outwait
     bool drives = !progress->has_driver && (!unfinished || *unfinished > 0);
     if (drives)
         become_driver(progress);
-    else if (is_in_background(progress))
+    else if (slw_queue_is_in_background(queue))
         pthread_cond_signal(&progress->wake);
     pthread_mutex_unlock(&progress->lock);
     return drives;
@@ -99,7 +94,7 @@ static bool leave(slw_queue *queue)
     bool is_orphan = progress->is_orphan;
     progress->has_driver = false;
     pthread_cond_broadcast(&progress->changed);
-    if (is_in_background(progress))
+    if (slw_queue_is_in_background(queue))
         pthread_cond_signal(&progress->wake);
     pthread_mutex_unlock(&progress->lock);
     if (is_orphan)
@@ -119,7 +114,7 @@ static void *run_thread(void *context)
     long nanoseconds = SHORTEST_NAP_NS;
     pthread_mutex_lock(&progress->lock);
     while (!progress->is_closing) {
-        if (!is_in_background(progress) || progress->has_driver || progress->waiters > 0) {
+        if (!slw_queue_is_in_background(queue) || progress->has_driver || progress->waiters > 0) {
             pthread_cond_wait(&progress->wake, &progress->lock);
             continue;
         }
@@ -178,7 +173,7 @@ slw_status slw_progress_hand_over(slw_queue *queue, bool *is_taken)
     pthread_mutex_lock(&progress->lock);
     progress->starter = pthread_self();
     int error = progress->wants_thread && !progress->has_thread ? start_thread(queue) : 0;
-    *is_taken = is_in_background(progress);
+    *is_taken = slw_queue_is_in_background(queue);
     if (*is_taken)
         pthread_cond_signal(&progress->wake);
     pthread_mutex_unlock(&progress->lock);
@@ -198,7 +193,8 @@ static slw_queue *find_needy(uint64_t *serial, bool *has_unfinished)
         pthread_mutex_lock(&progress->lock);
         bool is_ours = progress->pending > 0 && pthread_equal(progress->starter, pthread_self());
         *has_unfinished |= is_ours;
-        found = is_ours && !progress->has_driver && !is_in_background(progress) && queue->transport->test;
+        found =
+            is_ours && !progress->has_driver && !slw_queue_is_in_background(queue) && queue->transport->test;
         if (found) {
             become_driver(progress);
             *serial = progress->serial;

@@ -15,8 +15,8 @@ typedef struct slw_progress {
     pthread_cond_t changed; /* The driver has left or has blocked, or a request has finished. */
     pthread_cond_t wake;    /* For the progress thread. */
 
-    size_t pending;    /* Unfinished requests, */
-    size_t foreground; /* and those of them that the progress thread may not run. */
+    size_t pending;    /* Unfinished requests. */
+    size_t running[2]; /* Those that have begun: that the progress thread may run, and that it may not. */
     int waiters;       /* Callers who want to drive. The progress thread gives way to them. */
     bool has_driver;
     bool driver_is_blocked; /* The progress thread is in a wait of the transport's. */

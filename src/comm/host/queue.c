@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "codec/feedback.h"
 #include "core/process.h"
@@ -13,11 +14,13 @@ struct slw_request {
     slw_queue *queue;
     slw_array jobs;                           /* The collectives come first. */
     size_t collectives, admitted, unfinished; /* Jobs. */
+    slw_buffer saved; /* For residuals that have no room of their own to be saved in. */
     uint32_t sequence;
     uint64_t ticket;
     slw_status status;
     bool in_use;
-    bool is_foreground;
+    bool is_foreground; /* The progress thread may not run it. */
+    bool is_running;
 };
 
 static const double notice_seconds = 0.05;
@@ -75,7 +78,7 @@ static void count_done(slw_request *request, size_t jobs)
     if (request->unfinished > 0)
         return;
     progress->pending--;
-    progress->foreground -= request->is_foreground;
+    progress->running[request->is_foreground] -= request->is_running;
     pthread_cond_broadcast(&progress->changed);
 }
 
@@ -187,6 +190,13 @@ static slw_request *first_waiting(slw_queue *queue)
     return request;
 }
 
+bool slw_queue_is_in_background(const slw_queue *queue)
+{
+    const slw_progress *progress = &queue->progress;
+    return progress->has_thread && progress->running[true] == 0 &&
+           (progress->running[false] > 0 || (queue->first && !queue->first->is_foreground));
+}
+
 /* Collectives run alone, and sends and receives side by side. */
 static slw_status admit_all(slw_queue *queue)
 {
@@ -197,10 +207,11 @@ static slw_status admit_all(slw_queue *queue)
         size_t count = is_pairwise(jobs) ? 1 : request->collectives;
         SLW_TRY(admit(queue, jobs, count, is_pairwise(jobs) ? 0 : request->sequence));
         request->admitted += count;
-        if (request->admitted < request->jobs.count)
-            continue;
         lock(queue);
-        queue->first = request->next;
+        queue->progress.running[request->is_foreground] += !request->is_running;
+        request->is_running = true;
+        if (request->admitted == request->jobs.count)
+            queue->first = request->next;
         unlock(queue);
     }
     return SLW_OK;
@@ -289,15 +300,44 @@ static void work(slw_queue *queue, const size_t *unfinished, bool waits)
     slw_progress_leave(queue);
 }
 
-/* Gives the jobs' feedback and reports back to the caller. */
-static slw_status release(slw_request *request)
+/* The copy that a feedback keeps for a rollback also serves to undo a failure. */
+static size_t values_to_save(const slw_job *job)
+{
+    bool needs_room =
+        job->shape.memory == SLW_MEMORY_HOST && slw_job_has_residual(job) && !job->feedback->previous;
+    return needs_room ? slw_round_up(job->feedback->count, 16) : 0;
+}
+
+/* A device sees to the residuals of staged jobs. */
+static void lend_residuals(slw_request *request)
+{
+    float *room = request->saved.data;
+    for (size_t i = 0; i < request->jobs.count; i++) {
+        slw_job *job = SLW_ITEMS(request->jobs, slw_job) + i;
+        if (job->shape.memory != SLW_MEMORY_HOST || !slw_job_has_residual(job))
+            continue;
+        job->residual = job->feedback->values;
+        job->saved = job->feedback->previous ? job->feedback->previous : room;
+        job->keep = &job->feedback->keep;
+        if (values_to_save(job) > 0)
+            room += values_to_save(job);
+    }
+}
+
+/* Gives the jobs' feedback and reports back to the caller. Unless the results are `delivered`, a job that has
+ * succeeded counts for nothing. */
+static slw_status release(slw_request *request, bool delivered)
 {
     for (size_t i = 0; i < request->jobs.count; i++) {
         const slw_job *job = SLW_ITEMS(request->jobs, slw_job) + i;
-        if (job->has_succeeded)
+        if (job->has_succeeded && delivered)
             slw_choice_report(&job->choice, job->wire_bytes, job->report);
-        if (job->has_succeeded && slw_job_has_residual(job))
-            slw_feedback_commit(job->feedback);
+        if (job->has_succeeded && slw_job_has_residual(job)) {
+            if (delivered || job->shape.memory != SLW_MEMORY_HOST)
+                slw_feedback_commit(job->feedback);
+            else if (job->feedback->count > 0)
+                memcpy(job->residual, job->saved, job->feedback->count * sizeof(float));
+        }
         slw_feedback_release(job->feedback);
     }
     request->in_use = false;
@@ -313,7 +353,7 @@ static slw_status ask_device(slw_request *request, bool waits, int *done)
     slw_status status = device->poll(device->context, request->ticket, waits, &finished);
     *done = finished || status != SLW_OK;
     if (*done)
-        release(request);
+        release(request, status == SLW_OK);
     return status;
 }
 
@@ -327,7 +367,7 @@ slw_status slw_request_wait(slw_request *request)
     if (request->ticket)
         return ask_device(request, true, &(int){0});
     work(request->queue, &request->unfinished, true);
-    return release(request);
+    return release(request, request->status == SLW_OK);
 }
 
 slw_status slw_request_test(slw_request *request, int *done)
@@ -346,8 +386,7 @@ slw_status slw_request_test(slw_request *request, int *done)
     if (queue->transport->test)
         work(queue, &request->unfinished, false);
     lock(queue);
-    bool will_move =
-        queue->transport->test || (queue->progress.has_thread && queue->progress.foreground == 0);
+    bool will_move = queue->transport->test || slw_queue_is_in_background(queue);
     *done = request->unfinished == 0 || !will_move;
     unlock(queue);
     return *done ? slw_request_wait(request) : SLW_OK;
@@ -360,7 +399,7 @@ slw_status slw_queue_drain(slw_queue *queue)
     return slw_queue_check(queue);
 }
 
-static slw_status new_request(slw_queue *queue, size_t job_count, slw_request **request)
+static slw_status new_request(slw_queue *queue, const slw_job *jobs, size_t job_count, slw_request **request)
 {
     if (!queue->spare_requests) {
         queue->spare_requests = malloc(sizeof **request);
@@ -372,12 +411,16 @@ static slw_status new_request(slw_queue *queue, size_t job_count, slw_request **
         unlock(queue);
     }
     slw_request *spare = queue->spare_requests;
+    size_t to_save = 0;
+    for (size_t i = 0; i < job_count; i++)
+        to_save += values_to_save(&jobs[i]);
+    SLW_TRY(slw_buffer_reserve(&spare->saved, to_save * sizeof(float), 0));
     SLW_TRY(slw_buffer_reserve(&spare->jobs.buffer, job_count * sizeof(slw_job), 0));
     queue->spare_requests = spare->next;
     spare->next = NULL;
     spare->jobs.count = spare->collectives = spare->admitted = spare->ticket = 0;
     spare->status = SLW_OK;
-    spare->is_foreground = false;
+    spare->is_foreground = spare->is_running = false;
     spare->in_use = true;
     *request = spare;
     return SLW_OK;
@@ -385,7 +428,7 @@ static slw_status new_request(slw_queue *queue, size_t job_count, slw_request **
 
 slw_status slw_queue_lend_request(slw_queue *queue, uint64_t ticket, slw_request **request)
 {
-    SLW_TRY(new_request(queue, 0, request));
+    SLW_TRY(new_request(queue, NULL, 0, request));
     (*request)->ticket = ticket;
     return SLW_OK;
 }
@@ -401,7 +444,7 @@ slw_status slw_queue_submit(slw_queue *queue, const slw_job *jobs, size_t job_co
                             slw_request **request)
 {
     slw_request *ours;
-    slw_status status = new_request(queue, job_count, &ours);
+    slw_status status = new_request(queue, jobs, job_count, &ours);
     if (status != SLW_OK) {
         slw_jobs_release(jobs, job_count);
         return slw_queue_fail(queue, status);
@@ -416,12 +459,12 @@ slw_status slw_queue_submit(slw_queue *queue, const slw_job *jobs, size_t job_co
                 ours->is_foreground |= needs_caller(queue, job);
             }
     ours->sequence = sequence;
+    lend_residuals(ours);
     lock(queue);
     ours->status = queue->failure;
     if (job_count > 0 && queue->failure == SLW_OK) {
         ours->unfinished = job_count;
         queue->progress.pending++;
-        queue->progress.foreground += ours->is_foreground;
         queue->last = *(queue->first ? &queue->last->next : &queue->first) = ours;
     }
     unlock(queue);
@@ -432,7 +475,7 @@ slw_status slw_queue_submit(slw_queue *queue, const slw_job *jobs, size_t job_co
     status = slw_progress_hand_over(queue, &is_taken);
     if (status != SLW_OK)
         slw_queue_fail(queue, status);
-    else if (!is_taken)
+    else if (!is_taken || ours->is_foreground)
         work(queue, &ours->unfinished, false);
     return SLW_OK;
 }
@@ -444,7 +487,7 @@ static void abandon_calls(slw_queue *queue)
     for (slw_request *request = queue->all_requests; request; request = request->next_of_all) {
         request->status = SLW_OK;
         if (request->in_use)
-            release(request);
+            release(request, false);
     }
 }
 
@@ -463,6 +506,7 @@ void slw_queue_free(slw_queue *queue)
     for (slw_request *request = queue->all_requests, *next; request; request = next) {
         next = request->next_of_all;
         slw_buffer_free(&request->jobs.buffer);
+        slw_buffer_free(&request->saved);
         free(request);
     }
     slw_buffer_abandon(&queue->notice);

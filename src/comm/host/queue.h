@@ -52,6 +52,9 @@ slw_status slw_queue_fail(slw_queue *queue, slw_status status);
 void slw_queue_close(slw_queue *queue);
 void slw_queue_free(slw_queue *queue);
 
+/* Under the lock. Whether the calls whose turn it is are the progress thread's to move. */
+bool slw_queue_is_in_background(const slw_queue *queue);
+
 /* For a driver that no caller is waiting for. Takes the calls as far as they go, and then looks for a
  * transfer: once, or if the transport cannot poll, until one is done. Gives whether there is more to do at
  * once. */

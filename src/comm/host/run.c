@@ -326,28 +326,6 @@ static slw_status open_pipeline(slw_run *run, bool greets)
     return reserve_arenas(run);
 }
 
-/* The copy that a feedback keeps for a rollback also serves to undo a failure. */
-static size_t values_to_save(const slw_job *job)
-{
-    return slw_job_has_residual(job) && !job->feedback->previous ? slw_round_up(job->feedback->count, 16) : 0;
-}
-
-static slw_status lend_residuals(slw_run *run)
-{
-    size_t count = 0;
-    for (size_t i = 0; i < run->job_count; i++)
-        count += values_to_save(&run->jobs[i]);
-    SLW_TRY(slw_buffer_reserve(&run->saved, count * sizeof(float), 0));
-    float *room = run->saved.data;
-    for (slw_job *job = run->jobs; job < run->jobs + run->job_count; room += values_to_save(job++))
-        if (slw_job_has_residual(job)) {
-            job->residual = job->feedback->values;
-            job->saved = job->feedback->previous ? job->feedback->previous : room;
-            job->keep = &job->feedback->keep;
-        }
-    return SLW_OK;
-}
-
 slw_status slw_run_start(slw_run *run, slw_job *jobs, size_t job_count, uint32_t sequence)
 {
     run->jobs = jobs;
@@ -362,9 +340,8 @@ slw_status slw_run_start(slw_run *run, slw_job *jobs, size_t job_count, uint32_t
         slw_pipeline_init(&run->pipeline, &run->agreement, 1, run->cluster->layout);
     }
     SLW_TRY(open_pipeline(run, true));
-    SLW_TRY(is_staged(jobs, job_count)
-                ? run->device->stager->begin(run->device->context, &run->staging, jobs, job_count)
-                : lend_residuals(run));
+    if (is_staged(jobs, job_count))
+        SLW_TRY(run->device->stager->begin(run->device->context, &run->staging, jobs, job_count));
     run->is_unfinished = true;
     return SLW_OK;
 }
@@ -411,7 +388,6 @@ void slw_run_free(slw_run *run)
     }
     slw_window_free(&run->window);
     slw_buffer *buffers[] = {&run->slots.buffer,
-                             &run->saved,
                              &run->changes.buffer,
                              &run->arenas,
                              &run->terms,

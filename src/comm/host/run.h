@@ -61,7 +61,6 @@ typedef struct slw_run {
     char *first_arena; /* In `arenas`, or for staged jobs in memory of the device's choosing. */
     slw_staging *staging;
     slw_buffer terms, scratch;
-    slw_buffer saved;  /* For residuals that have no room of their own to be saved in. */
     slw_array changes; /* The parts of residuals that the steps so far have saved and changed. */
 
     slw_buffer peers, mailboxes;
