@@ -13,6 +13,9 @@
 /* The tensor outgrows a core's own caches. Dense codecs take it a piece at a time. */
 enum { VALUES = 1 << 20, PIECE = 1 << 15 };
 
+/* The codecs take turns, so that a busy moment does not make one of them seem slow. */
+enum { TURNS = 3 };
+
 struct bench {
     slw_buffer input, output, payload, scratch;
 };
@@ -73,6 +76,7 @@ static slw_status time_kind(struct bench *bench, const slw_codec *codec, slw_pro
 {
     size_t piece = slw_codec_is_sparse(codec) ? VALUES / 2 : PIECE;
     float *tensor = kind == SLW_PROBE_ENCODE ? bench->input.data : bench->output.data;
+    size_t stride = slw_round_up(slw_codec_payload_size(codec, piece, SLW_FLOAT32), 64);
     *best = INFINITY;
     double start = slw_now(), now = start;
     while (now - start < budget || isinf(*best)) {
@@ -80,7 +84,7 @@ static slw_status time_kind(struct bench *bench, const slw_codec *codec, slw_pro
         size_t done = 0;
         do {
             slw_probe_work work;
-            slw_probe_work_init(&work, codec, kind, piece, tensor + done, bench->payload.data);
+            slw_probe_work_init(&work, codec, kind, piece, tensor + done, (char *)bench->payload.data + done / piece * stride);
             SLW_TRY(slw_combine(&work.combination, &bench->scratch));
             done += piece;
             now = slw_now();
@@ -94,13 +98,18 @@ static slw_status time_codecs(struct bench *bench, double seconds, slw_probe_tim
 {
     SLW_TRY(slw_buffer_reserve(&bench->input, VALUES * sizeof(float), 0));
     SLW_TRY(slw_buffer_reserve(&bench->output, VALUES * sizeof(float), 0));
-    SLW_TRY(slw_buffer_reserve(&bench->payload, PIECE * sizeof(float), 0));
+    SLW_TRY(slw_buffer_reserve(&bench->payload, VALUES * sizeof(float), 0));
+    memset(bench->payload.data, 0, VALUES * sizeof(float));
     slw_probe_fill(bench->input.data, VALUES);
-    for (size_t i = 0; i < SLW_NAMED_CODECS; i++) {
+    double budget = seconds / (TURNS * SLW_NAMED_CODECS * SLW_PROBE_KINDS);
+    for (size_t turn = 0; turn < (size_t)TURNS * SLW_NAMED_CODECS; turn++) {
+        size_t i = turn % SLW_NAMED_CODECS;
         slw_codec codec = slw_probe_codec(i);
-        for (slw_probe_kind kind = 0; kind < SLW_PROBE_KINDS; kind++)
-            SLW_TRY(time_kind(bench, &codec, kind, seconds / (SLW_NAMED_CODECS * SLW_PROBE_KINDS),
-                              &times[i][kind]));
+        for (slw_probe_kind kind = 0; kind < SLW_PROBE_KINDS; kind++) {
+            double each;
+            SLW_TRY(time_kind(bench, &codec, kind, budget, &each));
+            times[i][kind] = turn == i ? each : fmin(times[i][kind], each);
+        }
     }
     return SLW_OK;
 }

@@ -121,6 +121,13 @@ static slw_status echo(const struct ring *ring, size_t count, double *seconds)
     return SLW_OK;
 }
 
+/* Stores to each cache line, as a codec does. memset() can replace whole lines without fetching them. */
+static void touch(volatile char *message, size_t size)
+{
+    for (size_t at = 0; at < size; at += 64)
+        message[at] = 1;
+}
+
 /* The usual time in the transport's calls, when each message is left alone for `pause` to arrive. */
 static slw_status work(const struct ring *ring, size_t size, size_t count, double pause, double *seconds)
 {
@@ -129,9 +136,9 @@ static slw_status work(const struct ring *ring, size_t size, size_t count, doubl
         /* A real payload is written afresh, and taking its memory back from the reader's cache is part of
          * the cost. The second writing shows what the first would take without that. */
         double begin = slw_now();
-        memset(ring->buffer.data, 1, size);
+        touch(ring->buffer.data, size);
         double written = slw_now();
-        memset(ring->buffer.data, 2, size);
+        touch(ring->buffer.data, size);
         begin += 2 * (slw_now() - written);
         struct exchange exchange;
         SLW_TRY(start(ring, size, 0, &exchange));
