@@ -10,7 +10,8 @@
 #include "core/util.h"
 #include "link/units.h"
 
-/* The tensor outgrows a core's own caches. Dense codecs take it a piece at a time. */
+/* The tensor outgrows a core's own caches. Dense codecs take it a piece at a time, and each piece has
+ * its own payload, as in a pipeline. */
 enum { VALUES = 1 << 20, PIECE = 1 << 15 };
 
 /* The codecs take turns, so that a busy moment does not make one of them seem slow. */
@@ -84,7 +85,8 @@ static slw_status time_kind(struct bench *bench, const slw_codec *codec, slw_pro
         size_t done = 0;
         do {
             slw_probe_work work;
-            slw_probe_work_init(&work, codec, kind, piece, tensor + done, (char *)bench->payload.data + done / piece * stride);
+            slw_probe_work_init(&work, codec, kind, piece, tensor + done,
+                                (char *)bench->payload.data + done / piece * stride);
             SLW_TRY(slw_combine(&work.combination, &bench->scratch));
             done += piece;
             now = slw_now();
