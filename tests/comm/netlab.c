@@ -8,6 +8,11 @@
 #include "comm/trial.h"
 
 enum { RANKS = 3, VICTIM = RANKS - 1, MOST_CALLS = 16, COUNT = 120000 };
+
+/* An all-reduce that the victim joins only after the harm, so that not every call can have finished by then.
+ */
+enum { LATE_CALL = 1 };
+
 static const int node_of[RANKS] = {0, 1, 2};
 
 static int rank, calls;
@@ -80,14 +85,17 @@ int main(int argc, char **argv)
 
     MPI_Barrier(MPI_COMM_WORLD);
     for (int i = 0; i < calls; i++)
-        rank_ok(trial_call(&trials[i], &requests[i]));
+        if (rank != VICTIM || i != LATE_CALL)
+            rank_ok(trial_call(&trials[i], &requests[i]));
     for (int turn = 0; rank == VICTIM && turn < calls; turn++) {
         int done;
         rank_ok(slw_request_test(requests[turn], &done));
         requests[turn] = done ? NULL : requests[turn];
     }
-    if (rank == VICTIM)
+    if (rank == VICTIM) {
         rank_assert(system(argv[2]) == 0); // NOLINT(cert-env33-c)
+        rank_ok(trial_call(&trials[LATE_CALL], &requests[LATE_CALL]));
+    }
     int failures = finish();
     rank_assert(is_fatal ? failures > 0 : failures == 0);
 
