@@ -1,16 +1,16 @@
 """The figures of docs/performance.md."""
 
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Callable, Iterable
 
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
-from measure import LINKS, SWEPT_CODECS
-from results import LARGE, LINK_NAMES, Results, Row, size_name
 
-SPEED_UP = "times the best fp32 all-reduce"
+from .lab import LINKS, SWEPT_CODECS
+from .results import LARGE, LINK_NAMES, Results, Row, size_name
+
+SPEED_UP = "speed-up over the fastest fp32 all-reduce"
 CODECS = "MPI", *SWEPT_CODECS
 
 
@@ -108,10 +108,9 @@ def time_to_accuracy(results: Results) -> Figure:
     return figure
 
 
-def save_all(results: Results, folder: Path) -> None:
+def save(results: Results, *plots: Callable[[Results], Figure]) -> None:
     plt.rcParams.update(
         {"axes.grid": True, "grid.alpha": 0.3, "legend.fontsize": 8, "figure.constrained_layout.use": True}
     )
-    folder.mkdir(exist_ok=True)
-    for plot in link_speed, message_size, speed_and_error, prediction, time_to_accuracy:
-        plot(results).savefig(folder / f"{plot.__name__.replace('_', '-')}.png", dpi=90)
+    for plot in plots:
+        plot(results).savefig(f"docs/plots/{plot.__name__.replace('_', '-')}.png", dpi=90)

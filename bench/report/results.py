@@ -1,4 +1,4 @@
-"""Reads what measure.py saved."""
+"""Reads what a section measured."""
 
 import csv
 import json
@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from measure import FAR, LINKS
+from .lab import FAR, LINKS
 
 Row = dict[str, Any]
 
 LINK_NAMES = dict(zip(LINKS, ("100 Mbit/s", "1 Gbit/s", "10 Gbit/s", "shared memory"), strict=True))
 COLUMN_NAMES = {FAR: "100 Mbit/s, 40 ms", **LINK_NAMES}
 LARGE = 16 << 20
+AUTO_SIZES = 4 << 10, 256 << 10, LARGE
 
 
 def size_name(size: int) -> str:

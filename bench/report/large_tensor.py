@@ -1,6 +1,6 @@
 """One all-reduce in place, with feedback: its time, and the memory that it adds.
 
-usage: scale.py MIB CODEC RESULT
+usage: large_tensor.py MIB CODEC RESULT
 """
 
 import json
