@@ -26,10 +26,12 @@ torch_into() {
 
 # need_python_env: fills .tools/pyenv, and puts it on PATH.
 need_python_env() {
-    local stamp=.tools/pyenv/requirements.txt
+    local stamp=.tools/pyenv/requirements.txt divide='/^# These depend on torch/'
     if ! cmp -s python/requirements.txt $stamp; then
-        pip_into .tools/pyenv --requirement python/requirements.txt
+        pip_into .tools/pyenv --requirement <(sed "$divide,\$d" python/requirements.txt)
         torch_into .tools/pyenv 2.13.0
+        # Left to resolve these, pip would download all of torch's CUDA libraries.
+        pip_into .tools/pyenv --no-deps --requirement <(sed "1,${divide}d" python/requirements.txt)
         cp python/requirements.txt $stamp
     fi
     PATH=$PWD/.tools/pyenv/bin:$PATH
