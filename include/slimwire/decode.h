@@ -1,8 +1,8 @@
 /** @file The decode worker: one rank's scheduler, sampler and activations, kept in step with the other ranks.
  *
- *  Creating a worker, scheduling, sampling, verifying and gathering are collective. In all but gathering, an
- *  error on one rank comes back on every rank with the same status and text, and the worker stays usable.
- *  Only ranks that disagree about the size of a call fail the communicator, as comm.h describes. */
+ *  Creating a worker, scheduling, sampling, verifying, gathering and summing are collective. In the first
+ *  four, an error on one rank comes back on every rank with the same status and text, and the worker stays
+ *  usable. Only ranks that disagree about the size of a call fail the communicator, as comm.h describes. */
 #ifndef SLIMWIRE_DECODE_H
 #define SLIMWIRE_DECODE_H
 
@@ -28,7 +28,7 @@ typedef struct slw_worker_options {
     uint64_t seed SLW_ZERO;
     /** NULL means the defaults. */
     const slw_scheduler_options *scheduler SLW_ZERO;
-    /** Values of one token's activations that a rank sends, or adds to a gather. */
+    /** Values of one token's activations that a rank sends, or adds to a gather or a sum. */
     size_t width SLW_ZERO;
     /** For activations, as in slw_call. */
     const char *codec SLW_ZERO;
@@ -38,6 +38,8 @@ typedef struct slw_worker_options {
      *  price on the communicator's links to its table; leave them 0 if the table includes them. */
     int sends_per_step SLW_ZERO;
     int gathers_per_step SLW_ZERO;
+    /** The same for all-reduces. Tensor parallelism makes two for each layer. */
+    int64_t allreduces_per_step SLW_ZERO;
 } slw_worker_options;
 
 #define SLW_WORKER_OPTIONS(...) SLW_OPTIONS(slw_worker_options, __VA_ARGS__)
@@ -71,6 +73,14 @@ SLW_API slw_status slw_worker_recv(slw_worker *worker, void *activations, size_t
 
 /** `recv` gets each rank's `tokens * width` values in turn, with the same bits on every rank. */
 SLW_API slw_status slw_worker_allgather(slw_worker *worker, const void *send, void *recv, size_t tokens);
+
+/** Sums the ranks' activations of `tokens` tokens, as tensor parallelism does after a row-parallel layer.
+ *  Every rank gets the same bits. In place if `send == recv`.
+ *
+ *  Each token is encoded apart from the others, so one token's outliers cost no other its accuracy. The link
+ *  model picks the algorithm for the size of the call, so the rounding of a token's sum may depend on the
+ *  number of tokens and on its place among them. */
+SLW_API slw_status slw_worker_allreduce(slw_worker *worker, const void *send, void *recv, size_t tokens);
 
 /** Gives every rank the tokens that slw_sample() would draw from the whole rows. Logits are never rounded.
  *

@@ -95,7 +95,8 @@ Logits = _struct("logits", data=Pointer, rows=Size, dtype=Int, stride=Size)
 Drafts = _struct("drafts", requests=Size, lengths=Pointer, tokens=Pointer, probs=Pointer, extend_history=Int)
 CodebookOptions = _struct("codebook_options", begin_code=I32, end_code=I32, stop_code=I32)
 WorkerOptions = _struct("worker_options", vocab=Size, shard=Size, seed=U64, scheduler=Pointer, width=Size,
-                        codec=Text, dtype=Int, sends_per_step=Int, gathers_per_step=Int)
+                        codec=Text, dtype=Int, sends_per_step=Int, gathers_per_step=Int,
+                        allreduces_per_step=I64)
 WorkerStats = _struct("worker_stats", activation_bytes=U64, decision_bytes=U64, exchanges=U64)
 
 _ENCODE = _status(src=Pointer, count=Size, dtype=Int, frame=Pointer, capacity=Size, size=Pointer, call=Pointer)
@@ -243,6 +244,7 @@ core = Library("slimwire", "a C compiler", dict(
     worker_send=_status(worker=Pointer, activations=Pointer, tokens=Size, peer=Int),
     worker_recv=_status(worker=Pointer, activations=Pointer, tokens=Size, peer=Int),
     worker_allgather=_status(worker=Pointer, send=Pointer, recv=Pointer, tokens=Size),
+    worker_allreduce=_status(worker=Pointer, send=Pointer, recv=Pointer, tokens=Size),
     worker_sample=_status(**_ROWS, tokens=Pointer),
     worker_verify=_status(**_ROWS, drafts=Pointer, tokens=Pointer, counts=Pointer),
     worker_get_stats=_status(worker=Pointer, stats=Pointer),

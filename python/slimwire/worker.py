@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -40,11 +41,12 @@ class WorkerStats:
 
 
 class Worker:
-    """Making one, `schedule()`, `sample()`, `verify()` and `allgather()` are collective.
+    """Making one, `schedule()`, `sample()`, `verify()`, `allgather()` and `allreduce()` are collective.
 
     `shard` is how many logits of a row this rank holds: by default all, and in a pipeline 0 on all ranks but
     the last. `width`, `dtype` and `codec` describe one token's activations. The scheduler adds the price of
-    `sends_per_step` and `gathers_per_step` to its table. Rank 0's `seed` is used by all; 0 means a random one.
+    `sends_per_step`, `gathers_per_step` and `allreduces_per_step` to its table. Rank 0's `seed` is used by all;
+    0 means a random one.
     """
 
     def __init__(
@@ -60,6 +62,7 @@ class Worker:
         codec: str | None = None,
         sends_per_step: int = 0,
         gathers_per_step: int = 0,
+        allreduces_per_step: int = 0,
         **scheduler: Unpack[SchedulerOptions],
     ) -> None:
         self._comm, self._comm_handle = comm, comm._handle
@@ -74,6 +77,7 @@ class Worker:
                 dtype=dtype_code(dtype),
                 sends_per_step=sends_per_step,
                 gathers_per_step=gathers_per_step,
+                allreduces_per_step=allreduces_per_step,
             )
         with self._lock():
             self._handle = Handle(
@@ -105,6 +109,8 @@ class Worker:
     def add_transfer(self, count: int, *, times: int = 1, **options: Unpack[QueryOptions]) -> None:
         """As `Scheduler.add_transfer()`, on the communicator's links."""
         with self._lock():
+            nodes = options.setdefault("nodes", self._comm.nodes)
+            options.setdefault("ranks_per_node", math.ceil(self._comm.ranks / max(nodes, 1)))
             scheduler, profile = core.worker_scheduler(self._handle), self._comm.profile
             core.scheduler_add_transfer(scheduler, profile._handle, query(count, **options), times)
 
@@ -179,6 +185,20 @@ class Worker:
         tokens, recv = self._tokens(send), send.output(out, (self._comm.ranks, *send.shape))
         with self._lock():
             core.worker_allgather(self._handle, send.pointer, recv.pointer, tokens)
+        recv.finish()
+        result: Array = recv.array
+        return result
+
+    @collective
+    def allreduce(self, activations: Array, *, out: Array | None = None) -> Array:
+        """Sums the ranks' activations through the worker's codec, with the same bits on every rank.
+
+        Each token is encoded apart from the others. `out=activations` sums in place.
+        """
+        send = Buffer(activations, "activations")
+        tokens, recv = self._tokens(send), send.output(out, send.shape)
+        with self._lock():
+            core.worker_allreduce(self._handle, send.pointer, recv.pointer, tokens)
         recv.finish()
         result: Array = recv.array
         return result

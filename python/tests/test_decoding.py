@@ -262,9 +262,12 @@ def test_workers_with_shards_draw_alike():
 
     def rank(comm):
         shard = np.split(logits, [3, 3], axis=1)[comm.rank]
-        worker = Worker(comm, 10, shard=shard.shape[1], width=1)
+        worker = Worker(comm, 10, shard=shard.shape[1], width=1, allreduces_per_step=2)
         assert worker.sample(shard, seeded).tolist() == Sampler(10).sample(logits, seeded).tolist()
         assert worker.allgather(np.float32([comm.rank])).tolist() == [[0], [1], [2]]
+        partial = np.float32([[comm.rank], [10]])
+        assert worker.allreduce(partial).tolist() == [[3], [30]] and partial[1] == 10
+        assert worker.allreduce(partial, out=partial) is partial and partial.tolist() == [[3], [30]]
         return [worker.sample(shard, settings).tolist() for settings in (None, Sampling(), Sampling())]
 
     first, *others = run_ranks(3, rank)

@@ -43,3 +43,14 @@ slw_status slw_worker_allgather(slw_worker *worker, const void *send, void *recv
     worker->activation_bytes += report.wire_bytes;
     return SLW_OK;
 }
+
+slw_status slw_worker_allreduce(slw_worker *worker, const void *send, void *recv, size_t tokens)
+{
+    SLW_REQUIRE(worker);
+    SLW_TRY(check_call(worker, tokens));
+    slw_report report = SLW_REPORT_INIT;
+    SLW_TRY(slw_allreduce(send, recv, tokens * worker->width, worker->dtype, SLW_SUM, worker->peers.comm,
+                          SLW_CALL(.codec = worker->codec, .token_width = worker->width, .report = &report)));
+    worker->activation_bytes += report.wire_bytes;
+    return SLW_OK;
+}

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -17,12 +18,13 @@ struct introduction {
 
 static slw_status price_activations(slw_worker *worker, const slw_worker_options *options)
 {
-    if (options->sends_per_step < 0 || options->gathers_per_step < 0)
-        return slw_fail(SLW_ERR_ARG,
-                        "sends_per_step is %d and gathers_per_step %d, but neither may be negative",
-                        options->sends_per_step, options->gathers_per_step);
-    if (options->width == 0 && (options->sends_per_step || options->gathers_per_step))
-        return slw_fail(SLW_ERR_ARG, "width is 0, so the step's sends and gathers cannot be priced");
+    const struct {
+        const char *name;
+        slw_collective collective;
+        int64_t times;
+    } transfers[] = {{"gathers_per_step", SLW_ALLGATHER, options->gathers_per_step},
+                     {"sends_per_step", SLW_SENDRECV, options->sends_per_step},
+                     {"allreduces_per_step", SLW_ALLREDUCE, options->allreduces_per_step}};
     const slw_comm *comm = worker->peers.comm;
     const slw_profile *profile = slw_comm_profile(comm);
     int nodes = slw_comm_nodes(comm);
@@ -32,13 +34,17 @@ static slw_status price_activations(slw_worker *worker, const slw_worker_options
                    .codec = options->codec, .token_width = options->width);
     /* Refuses a bad type or codec now, when all ranks can hear of it. */
     SLW_TRY(slw_explain(profile, &query, NULL, NULL, NULL));
-    if (worker->peers.ranks == 1)
-        return SLW_OK;
-    if (options->gathers_per_step)
-        SLW_TRY(slw_scheduler_add_transfer(worker->scheduler, profile, &query, options->gathers_per_step));
-    query.collective = SLW_SENDRECV;
-    if (options->sends_per_step)
-        SLW_TRY(slw_scheduler_add_transfer(worker->scheduler, profile, &query, options->sends_per_step));
+    for (size_t i = 0; i < SLW_COUNT_OF(transfers); i++) {
+        int64_t times = transfers[i].times;
+        if (times < 0 || times > INT_MAX)
+            return slw_fail(SLW_ERR_ARG, "%s is %" PRId64 ", but must be from 0 to %d", transfers[i].name,
+                            times, INT_MAX);
+        if (times > 0 && options->width == 0)
+            return slw_fail(SLW_ERR_ARG, "width is 0, so the step's %s cannot be priced", transfers[i].name);
+        query.collective = transfers[i].collective;
+        if (times > 0 && worker->peers.ranks > 1)
+            SLW_TRY(slw_scheduler_add_transfer(worker->scheduler, profile, &query, (int)times));
+    }
     return SLW_OK;
 }
 

@@ -138,6 +138,8 @@ static void bad_options_fail_every_rank(void **state)
                "rank 1: shard is 10");
     team_fails(&(struct team){.ranks = 2, .options = {.vocab = 9, .sends_per_step = 1}}, SLW_ERR_ARG,
                "width is 0");
+    team_fails(&(struct team){.ranks = 2, .options = {.vocab = 9, .width = 1, .allreduces_per_step = -1}},
+               SLW_ERR_ARG, "allreduces_per_step is -1");
 }
 
 enum { WIDTH = 512, TOKENS = 8, VALUES = WIDTH * TOKENS };
@@ -231,6 +233,50 @@ static void a_token_arrives_the_same_wherever_it_sits_in_the_batch(void **state)
     }
 }
 
+/* Neighbouring tokens differ in size by 2^10, so a block that spanned two would wipe out the smaller. */
+static slw_status sum_unlike_tokens(struct member *member)
+{
+    size_t width = *(const size_t *)member->context;
+    int ranks = slw_comm_ranks(member->comm);
+    float own[LARGEST_BATCH], sum[LARGEST_BATCH];
+    for (size_t i = 0; i < BATCH * width; i++)
+        own[i] = ldexpf(activation(member->rank, i), (int)(i / width % 3) * 10);
+    SLW_TRY(slw_worker_allreduce(member->worker, own, sum, BATCH));
+    SLW_TRY(slw_worker_allreduce(member->worker, own, own, BATCH));
+    for (size_t i = 0; i < BATCH * width; i++) {
+        float want = 0;
+        for (int rank = 0; rank < ranks; rank++)
+            want += activation(rank, i);
+        rank_assert(fabsf(ldexpf(sum[i], (int)(i / width % 3) * -10) - want) <= 0.03f * (float)ranks);
+        rank_assert(own[i] == sum[i]);
+        member->result = member->result * 31 + slw_float_bits(sum[i]);
+    }
+    slw_worker_stats stats = SLW_WORKER_STATS_INIT;
+    SLW_TRY(slw_worker_get_stats(member->worker, &stats));
+    rank_assert((stats.activation_bytes > 0) == (ranks > 1));
+    return SLW_OK;
+}
+
+static void a_sum_keeps_tokens_apart_and_is_the_same_on_all_ranks(void **state)
+{
+    (void)state;
+    static const size_t widths[] = {7, 100, MAX_WIDTH};
+    static const char *const codecs[] = {"none", "auto", "rot8", "int8"};
+    for (int ranks = 1; ranks <= 4; ranks++)
+        for (size_t i = 0; i < SLW_COUNT_OF(widths) * SLW_COUNT_OF(codecs); i++) {
+            const size_t *width = &widths[i % SLW_COUNT_OF(widths)];
+            struct team team = {
+                .ranks = ranks,
+                .options = {.vocab = 2, .width = *width, .codec = codecs[i / SLW_COUNT_OF(widths)]},
+                .bandwidth = 1e6,
+                .body = sum_unlike_tokens,
+                .context = width};
+            team_succeeds(&team);
+            for (int rank = 1; rank < ranks; rank++)
+                assert_int_equal(team.members[rank].result, team.members[0].result);
+        }
+}
+
 static slw_status work_inside_a_group(struct member *member)
 {
     float own[VALUES] = {0}, got[2][VALUES];
@@ -268,7 +314,7 @@ static slw_status schedule_a_long_draft(struct member *member)
     return SLW_OK;
 }
 
-static uint64_t draft_length(double bandwidth, const char *codec, bool gathers)
+static uint64_t draft_length(double bandwidth, const char *codec, slw_collective collective)
 {
     slw_cost_table *table = floor_table(100, 100);
     struct team team = {.ranks = 2,
@@ -276,8 +322,9 @@ static uint64_t draft_length(double bandwidth, const char *codec, bool gathers)
                                     .scheduler = SLW_SCHEDULER_OPTIONS(.table = table),
                                     .width = 4096,
                                     .codec = codec,
-                                    .sends_per_step = !gathers,
-                                    .gathers_per_step = gathers},
+                                    .sends_per_step = collective == SLW_SENDRECV,
+                                    .gathers_per_step = collective == SLW_ALLGATHER,
+                                    .allreduces_per_step = collective == SLW_ALLREDUCE},
                         .bandwidth = bandwidth,
                         .body = schedule_a_long_draft};
     team_succeeds(&team);
@@ -291,10 +338,11 @@ static uint64_t draft_length(double bandwidth, const char *codec, bool gathers)
 static void a_slow_link_shortens_drafts_and_a_codec_lengthens_them(void **state)
 {
     (void)state;
-    for (int gathers = 0; gathers < 2; gathers++) {
-        assert_int_equal(draft_length(1e10, NULL, gathers), 16);
-        assert_int_equal(draft_length(2.5e6, NULL, gathers), 2);
-        assert_int_equal(draft_length(2.5e6, "int8", gathers), 5);
+    static const slw_collective collectives[] = {SLW_SENDRECV, SLW_ALLGATHER, SLW_ALLREDUCE};
+    for (size_t i = 0; i < SLW_COUNT_OF(collectives); i++) {
+        assert_int_equal(draft_length(1e10, NULL, collectives[i]), 16);
+        assert_int_equal(draft_length(2.5e6, NULL, collectives[i]), 2);
+        assert_int_equal(draft_length(2.5e6, "int8", collectives[i]), 5);
     }
 }
 
@@ -307,6 +355,7 @@ int main(void)
         cmocka_unit_test(bad_options_fail_every_rank),
         cmocka_unit_test(activations_go_through_the_codec),
         cmocka_unit_test(a_token_arrives_the_same_wherever_it_sits_in_the_batch),
+        cmocka_unit_test(a_sum_keeps_tokens_apart_and_is_the_same_on_all_ranks),
         cmocka_unit_test(a_worker_is_refused_inside_a_group_and_works_after_it),
         cmocka_unit_test(a_slow_link_shortens_drafts_and_a_codec_lengthens_them),
     };
