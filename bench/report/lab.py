@@ -23,6 +23,10 @@ def run(*command: object) -> None:
     subprocess.run([str(word) for word in command], check=True)
 
 
+def output_of(*command: object) -> str:
+    return subprocess.check_output([str(word) for word in command], text=True)
+
+
 def build(*targets: str) -> None:
     run("bash", "-ec", f"source scripts/setup.sh; build release {' '.join(targets)}")
 

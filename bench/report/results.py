@@ -27,6 +27,9 @@ class Results:
     def document(self, name: str) -> Row:
         return dict(json.loads((self.folder / f"{name}.json").read_text()))
 
+    def lines(self, name: str) -> list[str]:
+        return (self.folder / f"{name}.txt").read_text().splitlines()
+
     def rows(self, name: str, **wanted: object) -> list[Row]:
         return [row for row in self.document(name)["rows"] if all(row[key] == wanted[key] for key in wanted)]
 
