@@ -1,8 +1,24 @@
-/** @file Frames, plain payloads and error feedback: compression without a communicator.
+/** @file
+ *  Compression without a communicator: frames, plain payloads and error feedback.
  *
- *  A codec is named by text, `NAME[:key=value,...]`, such as "int8" or "topk_int8:ratio=0.01". NULL means
- *  "none". Buffers may have any alignment, may be NULL where they are empty, and must not overlap.
- *  Each calling thread keeps the scratch memory of its largest call until it exits. */
+ *  A codec turns a tensor into a payload whose size depends only on the number of values. It is named by
+ *  text, `NAME[:key=value,...]`, such as "int8" or "topk_int8:ratio=0.01"; NULL means "none". A frame adds 36
+ *  bytes of header and checksum to a payload, so that it can be stored or sent by any means and decoded with
+ *  no other knowledge:
+ *
+ *  ```c
+ *  size_t size;
+ *  slw_frame_size("int8", count, SLW_FLOAT32, &size);
+ *  void *frame = malloc(size);
+ *  slw_encode(update, count, SLW_FLOAT32, frame, size, NULL, SLW_CALL(.codec = "int8"));
+ *  slw_decode(frame, size, values, count, SLW_FLOAT32);
+ *  ```
+ *
+ *  Error feedback keeps what the codec lost in a residual, and adds that to the next call's input. So the
+ *  outputs so far, plus the residual, add up to the inputs so far.
+ *
+ *  Buffers may have any alignment, may be NULL where they are empty, and must not overlap. Each calling
+ *  thread keeps the scratch memory of its largest call until it exits. */
 #ifndef SLIMWIRE_CODEC_H
 #define SLIMWIRE_CODEC_H
 
@@ -15,8 +31,8 @@ typedef enum slw_bound_kind {
     /** A value's own magnitude, so zero stays zero. "fp8" counts at least 2^-14 of its block's peak. */
     SLW_BOUND_VALUE = 0,
     SLW_BOUND_PEAK = 1, /**< The largest magnitude in the value's block. */
-    SLW_BOUND_BLOCK =
-        2 /**< A block's L2 norm. It bounds the norm of the block's errors, and zeros get noise. */
+    /** A block's L2 norm. It bounds the norm of the block's errors, and zeros get noise. */
+    SLW_BOUND_BLOCK = 2
 } slw_bound_kind;
 
 /** A codec's traits, for fp32 input. Start it as SLW_CODEC_INFO_INIT. */
@@ -122,7 +138,10 @@ typedef struct slw_feedback_options {
 #define SLW_FEEDBACK_OPTIONS(...) SLW_OPTIONS(slw_feedback_options, __VA_ARGS__)
 
 /** Makes a residual of `count` fp32 zeros, for one tensor on one rank. A call that is given it adds it to the
- *  input, and leaves in it what the codec lost. It never holds a value that is not finite.
+ *  input, and leaves in it what the codec lost. It never holds a value that is not finite. The finite part
+ *  of a step that overflowed does enter it, so roll such a step back.
+ *
+ *  It outlives communicators and changes of plan. A call for which "none" is chosen leaves it alone.
  *
  *  One thread uses it at a time. While a call that uses it is unfinished, the functions below refuse it. */
 SLW_API slw_status slw_feedback_create(size_t count, const slw_feedback_options *options,

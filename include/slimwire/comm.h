@@ -1,11 +1,21 @@
-/** @file Communicators, collectives, requests, groups and custom transports.
+/** @file
+ *  Communicators, collectives, requests, groups and custom transports.
  *
- *  One thread uses a communicator at a time. Every rank makes the same collective calls in the same order.
- *  After SLW_ERR_MISMATCH, SLW_ERR_TIMEOUT or SLW_ERR_TRANSPORT the call's output is undefined, its residual
- *  is as before, and the communicator refuses further calls.
+ *  A communicator joins a set of ranks, and holds the link profile by which they all choose codecs and plans.
+ *  Its collectives take NCCL's arguments, and then an slw_call that says how to compress. Every rank makes
+ *  the same collective calls in the same order. mpi.h and cuda.h make communicators over MPI and NCCL, and
+ *  slw_comm_from_transport() over anything else that can send and receive.
  *
- *  A communicator belongs to the process that made it. In a forked child, its calls and requests give
- *  SLW_ERR_ARG, and destroying it does nothing. */
+ *  A call blocks, unless it asks for a request. Calls in a group share messages. Send a layer's tensors as a
+ *  group, not as one buffer: a block that spans two tensors loses the one with the smaller values.
+ *
+ *  SLW_ERR_ARG means that nothing was done. After any other error the call's output is undefined, its
+ *  residual is as before, and the communicator refuses further calls: destroy it, and make a new one from the
+ *  ranks that are left. A call can succeed on one rank and fail on another. To keep residuals in step then,
+ *  create them with `rollback`, and call slw_feedback_rollback() where the call succeeded.
+ *
+ *  One thread uses a communicator at a time. It belongs to the process that made it: in a forked child, its
+ *  calls and requests give SLW_ERR_ARG, and destroying it does nothing. */
 #ifndef SLIMWIRE_COMM_H
 #define SLIMWIRE_COMM_H
 

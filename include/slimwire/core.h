@@ -1,8 +1,15 @@
-/** @file Status codes, error text and data types, and the conventions of every header.
+/** @file
+ *  Status codes, error text, data types, and the options of a call.
  *
- *  A function that makes a handle leaves it NULL on failure, and one that destroys a handle takes NULL.
- *  One that returns no status needs a valid handle.
- *  A callback gets its `context` first. A flag is an int, and is set if it is not 0. */
+ *  Every header follows these conventions:
+ *
+ *  - A function that can fail returns an slw_status, and slw_last_error() then gives the cause as a sentence.
+ *    One that returns no status needs a valid handle.
+ *  - A function that makes a handle leaves it NULL on failure, and one that destroys a handle takes NULL.
+ *  - A struct that begins with `struct_size` may grow in later releases without breaking compiled programs.
+ *    Pass options through the struct's macro, as in `SLW_CALL(.codec = "auto")`; C++ needs the fields in
+ *    their declared order. Start a struct that the library fills in as its `_INIT` macro.
+ *  - A callback gets its `context` first. A flag is an int, and is set if it is not 0. */
 #ifndef SLIMWIRE_CORE_H
 #define SLIMWIRE_CORE_H
 
@@ -15,9 +22,7 @@
 
 #define SLW_API __attribute__((visibility("default")))
 
-/* An options struct begins with `struct_size`, so that it can grow without breaking compiled programs.
- * SLW_OPTIONS(type, .field = value, ...) points to one that lives at least until the end of the statement.
- * C++ needs the fields in their declared order. A struct that the library fills in starts as its _INIT. */
+/* SLW_OPTIONS(type, .field = value, ...) points to a struct that lives until the end of the statement. */
 #ifdef __cplusplus
 #define SLW_BEGIN_DECLS extern "C" {
 #define SLW_END_DECLS }

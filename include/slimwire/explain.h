@@ -1,4 +1,9 @@
-/** @file What a call would cost on a cluster, and why one way of making it wins. Needs no communicator. */
+/** @file
+ *  What a call would cost on a cluster, and why one way of making it wins.
+ *
+ *  A communicator chooses a codec, a plan and a chunk size by running the candidates on simulated time.
+ *  slw_explain() makes the same choice with no communicator, for any profile and number of ranks, so it can
+ *  answer for a cluster that you only plan. `slimwire explain` prints its result. */
 #ifndef SLIMWIRE_EXPLAIN_H
 #define SLIMWIRE_EXPLAIN_H
 

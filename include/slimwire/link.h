@@ -1,4 +1,10 @@
-/** @file Links, link profiles, and channels on simulated time. */
+/** @file
+ *  Links, link profiles, and channels on simulated time.
+ *
+ *  A link is a latency and a bandwidth. A profile holds one link for each class of hop in a cluster, and the
+ *  speed of each codec there. Communicators price every transfer by a profile, which is measured, imported
+ *  from other benchmarks or written by hand (docs/profiles.md). A simulation, slw_sim, plays out transfers of
+ *  your own over a profile's links. */
 #ifndef SLIMWIRE_LINK_H
 #define SLIMWIRE_LINK_H
 
@@ -22,8 +28,8 @@ typedef struct slw_link {
     double rate SLW_ZERO;          /**< The usable fraction, in (0, 1]. */
     double overhead SLW_ZERO;      /**< Seconds of CPU time to send one message and receive another. */
     double cpu_bandwidth SLW_ZERO; /**< Bytes that one CPU second both sends and receives. 0 means no cost. */
-    uint64_t short_bytes SLW_ZERO; /**< A collective's message of more than this, such as one packet, */
-    double long_delay SLW_ZERO;    /**< is priced as arriving this many seconds later. */
+    uint64_t short_bytes SLW_ZERO; /**< The longest message that pays no `long_delay`, such as one packet. */
+    double long_delay SLW_ZERO;    /**< Seconds added to the price of a collective's longer messages. */
 } slw_link;
 
 #define SLW_LINK_INIT {.struct_size = sizeof(slw_link), .rate = 1}
@@ -130,7 +136,13 @@ SLW_API slw_status slw_profile_import_files(slw_profile *profile, const char *co
  *
  *  Time passes only while the simulation's owner waits, in slw_sim_send(), slw_sim_sleep() or slw_sim_run().
  *  If a callback or sender fails meanwhile, the simulation goes on, and the owner's call gives the first such
- *  failure once its own wait is over. */
+ *  failure once its own wait is over.
+ *
+ *  ```c
+ *  slw_sim_create(NULL, &sim);
+ *  slw_sim_send_async(sim, SLW_LINK_HOST_DEVICE, 5000000, arrived, batch); // Calls back at 0.001 s.
+ *  slw_sim_send(sim, SLW_LINK_HOST_DEVICE, 5000000);                       // Returns at 0.002 s.
+ *  ``` */
 typedef struct slw_sim slw_sim;
 
 /** A callback or a sender. To fail, it returns slw_set_error(...). */

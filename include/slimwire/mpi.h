@@ -1,4 +1,9 @@
-/** @file Communicators over MPI. Link with `slimwire-mpi`. */
+/** @file
+ *  Communicators over MPI.
+ *
+ *  slimwire uses MPI only to send and receive bytes, so it needs no CUDA-aware or otherwise special build of
+ *  it. Open MPI and MPICH both work; build slimwire with the one that the program uses. Link with
+ *  `slimwire-mpi` (pkg-config) or `slimwire::mpi` (CMake). */
 #ifndef SLIMWIRE_MPI_H
 #define SLIMWIRE_MPI_H
 

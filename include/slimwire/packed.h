@@ -1,6 +1,9 @@
-/** @file Packed files: many named tensors in one piece of memory, each as a frame.
+/** @file
+ *  Packed files: many named tensors in one piece of memory, each as a frame.
  *
- *  `slimwire encode` writes them, and every federated message is one. docs/format.md gives the layout. */
+ *  `slimwire encode` writes packed files, and every federated message is one. A packed file is also a valid
+ *  safetensors file, whose layout docs/format.md gives. This header reads and writes them, decides which of a
+ *  model's tensors must stay exact, and codes the positions of a sparse change. */
 #ifndef SLIMWIRE_PACKED_H
 #define SLIMWIRE_PACKED_H
 

@@ -1,7 +1,20 @@
-/** @file Token sampling, speculative verification and multi-codebook stepping.
+/** @file
+ *  Token sampling, speculative verification and multi-codebook stepping.
  *
- *  A row's token depends on its logits and its slw_sampling alone: not on the rest of the batch, the
- *  instruction set, or CPU against GPU. */
+ *  A sampler turns rows of logits into tokens. A row's token depends on its logits and its slw_sampling
+ *  alone: not on the rest of the batch, the instruction set, or CPU against GPU. So ranks that hold the same
+ *  row draw the same token without exchanging it.
+ *
+ *  ```c
+ *  slw_sampling settings = SLW_SAMPLING_INIT;
+ *  settings.top_k = 50;
+ *  settings.seed = request_seed;
+ *  settings.position = tokens_so_far;
+ *  slw_sample(sampler, SLW_LOGITS(.data = logits, .rows = 1, .dtype = SLW_BFLOAT16), &settings, &token);
+ *  ```
+ *
+ *  The default draw keeps no state. Advance `position` for each token, and give each sequence its own `seed`,
+ *  or draws repeat their noise. */
 #ifndef SLIMWIRE_SAMPLE_H
 #define SLIMWIRE_SAMPLE_H
 
@@ -15,8 +28,8 @@ SLW_BEGIN_DECLS
 #define SLW_NO_TOKEN (-1)
 
 typedef enum slw_draw {
-    SLW_DRAW_GUMBEL = 0, /**< Gumbel noise from a MurmurHash3 of seed, position and token. */
-    SLW_DRAW_PHILOX = 1, /**< As torch.multinomial on a CUDA device. */
+    SLW_DRAW_GUMBEL = 0, /**< Gumbel noise from a MurmurHash3 of seed, position (low 32 bits) and token. */
+    SLW_DRAW_PHILOX = 1, /**< As torch.multinomial on a CUDA device, by Philox4x32-10. */
     SLW_DRAW_MT19937 = 2 /**< As libstdc++'s std::discrete_distribution over std::mt19937. */
 } slw_draw;
 
@@ -29,7 +42,11 @@ SLW_API void slw_mt19937_destroy(slw_mt19937 *generator);
 /** How one row is sampled. Start it as SLW_SAMPLING_INIT, since zero is a real value of some fields.
  *
  *  The steps are, in order: bias, penalties, mask, temperature, top-k, top-p, min-p, draw.
- *  Calls take an array with one of these for each row, or NULL for the defaults. */
+ *  Calls take an array with one of these for each row, or NULL for the defaults.
+ *
+ *  Top-p adds up probabilities in descending order, in float32, until they reach `top_p`, and keeps every
+ *  token as likely as the last one added. So rounding can widen it: the logarithms of 0.3, 0.1, 0.1 and 0.5
+ *  keep all four tokens at 0.8. */
 typedef struct slw_sampling {
     size_t struct_size;
     float temperature SLW_ZERO;        /**< Default 1. Up to 1e-5 is greedy: the first maximum. */
@@ -40,7 +57,7 @@ typedef struct slw_sampling {
     float min_p SLW_ZERO;              /**< In [0, 1]. Drops tokens below this share of the likeliest. */
     int32_t top_k SLW_ZERO;            /**< 0 is off and 1 is greedy. Ties at the cut are kept. */
     slw_draw draw SLW_ZERO;
-    uint64_t seed SLW_ZERO;     /**< Give each sequence its own. */
+    uint64_t seed SLW_ZERO;     /**< Default 0. Give each sequence its own. */
     uint64_t position SLW_ZERO; /**< Of the token in its sequence. With the seed, it fixes the noise. */
 
     const int32_t *history SLW_ZERO; /**< The tokens that the penalties apply to. */
@@ -112,9 +129,8 @@ typedef struct slw_drafts {
     /** For each draft token, the `vocab` probabilities that it was drawn from, as slw_sample_probs() writes
      *  them. NULL if the draft is deterministic, or its probabilities are unknown. */
     const float *probs SLW_ZERO;
-    /** If set, the rows' `history` ends before the draft, and each row's penalties also count the draft
-     * tokens before it. Otherwise a row's `history` is all that they count, so it should hold those tokens.
-     */
+    /** If set, the rows' `history` ends before the draft, and each row's penalties also count the draft's
+     *  earlier tokens. Otherwise they count only a row's `history`, which should then hold those tokens. */
     int extend_history SLW_ZERO;
 } slw_drafts;
 
@@ -126,15 +142,22 @@ typedef struct slw_drafts {
  *  and one for the token after them. Each row needs its own position. Request r gets `counts[r]` tokens,
  *  from 1 to length + 1, and SLW_NO_TOKEN in its other rows. Rows after a rejection are not read.
  *
- *  The draft may be drawn by slw_sample() with the same seed and positions: the coin and the redraw have
- *  random streams of their own. Without `probs`, the tokens are the very ones that slw_sample() gives.
+ *  With `probs`, a token x that the draft drew from q stands with probability min(1, p(x) / q(x)), where p is
+ *  the target's distribution. If it falls, its replacement is drawn from max(p - q, 0). The draft may be
+ *  drawn by slw_sample() with the same seed and positions: the coin and the redraw have their own streams.
+ *
+ *  Without `probs`, each row is sampled and the draft stands while it matches. The tokens are then the very
+ *  ones that slw_sample() gives, however the draft was made.
  *
  *  A request that reaches a bad row gets a count of 0, and its generator does not move. The others go on.
  *  @return SLW_ERR_ARG, naming the first such row. */
 SLW_API slw_status slw_verify(slw_sampler *sampler, const slw_logits *logits, const slw_sampling *settings,
                               const slw_drafts *drafts, int32_t *tokens, int32_t *counts);
 
-/** One stream of a model that emits several codes a step, with codebook c delayed by c steps. */
+/** One stream of a model that emits several codes a step, with codebook c delayed by c steps.
+ *
+ *  With C codebooks, at a step t below C the codebooks after t give `begin_code`, and an end code is ignored.
+ *  Once codebook 0 draws `end_code`, the stream ends C - 2 steps later, or at once if C is 1 or 2. */
 typedef struct slw_codebooks slw_codebooks;
 
 /** Start it as SLW_CODEBOOK_OPTIONS_INIT, since zero is a real code. */

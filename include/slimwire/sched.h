@@ -1,4 +1,21 @@
-/** @file Step cost tables, and schedulers that decide how many draft tokens to verify. */
+/** @file
+ *  Step cost tables, and schedulers that decide how many draft tokens to verify.
+ *
+ *  In speculative decoding, something cheap drafts tokens and the model verifies them in one step. Each
+ *  verified token makes the step slower, and pays only if it is accepted. A scheduler weighs the two, and
+ *  gives each request a number of draft tokens to verify.
+ *
+ *  A token's confidence is its chance of being accepted if those before it are. Its survival is the product
+ *  of the confidences up to it. A step of R requests and a budget of b draft tokens has R + b batch tokens,
+ *  and is expected to yield R tokens plus the sum of the b survivals. A cost table gives that step's time.
+ *
+ *  ```c
+ *  slw_cost_table_measure(step, engine, SLW_MEASURE_OPTIONS(.max_batch_tokens = 64), &table);
+ *  slw_scheduler_create(SLW_SCHEDULER_OPTIONS(.table = table), &scheduler);
+ *
+ *  float rows[2][3] = {{0.9f, 0.8f, 0.5f}, {0.5f, 0.1f, 0.1f}};
+ *  slw_schedule(scheduler, SLW_CONFIDENCES(.values = rows[0], .requests = 2, .width = 3), lengths, NULL);
+ *  ``` */
 #ifndef SLIMWIRE_SCHED_H
 #define SLIMWIRE_SCHED_H
 
@@ -95,14 +112,19 @@ SLW_API double slw_cost_table_seconds(const slw_cost_table *table, size_t reques
 typedef struct slw_scheduler slw_scheduler;
 
 /** Verification keeps the target's distribution only if the choice to verify a draft token does not depend on
- *  that token. Later confidences do, so a policy that looks ahead at them biases sampled output. */
+ *  that token. Later confidences do, so a policy that looks ahead at them biases sampled output. With speeds
+ *  {1: 1, 2: 0.5, 3: 0.45}, a search verifies both of [0.8, 0.9] but neither of [0.8, 0], and so favours
+ *  first tokens that make the second easy. */
 typedef enum slw_policy {
     /** The default. Admits tokens, likeliest first, and crosses a dip in the table if it predicts a gain
-     *  beyond. It predicts from the confidences that it has reached, so it is unbiased. Rows are expected to
-     *  run to `max_draft`, or else to the largest width so far: set it if the width depends on the tokens. */
+     *  beyond. It is unbiased: it reads a confidence only once the token before it is admitted, and predicts
+     *  a request's later ones as the mean of those. A row's length can betray its last token, so rows are
+     *  expected to run to `max_draft`, or else to the largest width so far. Set `max_draft` if drafts stop
+     *  early, and make a new scheduler if you shorten them for good. */
     SLW_POLICY_PREDICTIVE = 0,
     /** Finds the best budget for the previous call's confidences, and shares it out by the current ones. It
-     *  is unbiased if each step's drafts have fresh noise. The first call is as SLW_POLICY_PREFIX. */
+     *  is unbiased if each step's drafts have fresh noise. The first call is as SLW_POLICY_PREFIX. For
+     *  another lag, use slw_schedule_budget() and slw_schedule_share(). */
     SLW_POLICY_LAGGED = 1,
     /** Finds the best budget for the current confidences. Optimal, but it looks ahead: use it only if
      *  decoding is greedy, or slw_verify() gets no draft probabilities. */
@@ -112,7 +134,8 @@ typedef enum slw_policy {
     /** Verifies tokens up to the first whose confidence is below `threshold`. */
     SLW_POLICY_THRESHOLD = 4,
     /** DSpark's rule. Admits tokens, likeliest first, until one fails to raise the expected tokens a second.
-     *  Unlike the others, it takes the table's last value to hold without end. */
+     *  It is unbiased, but stops at the first dip of a stepped table. Unlike the others, it takes the table's
+     *  last value to hold without end. */
     SLW_POLICY_PREFIX = 5
 } slw_policy;
 
@@ -138,7 +161,8 @@ typedef struct slw_scheduler_options {
     /** 0 means 0.1. */
     double threshold SLW_ZERO;
     /** Drafts never take a step beyond this many batch tokens. 0 means no cap. The predictive, lagged and
-     *  search policies also stop where the table ends: at its own `max_batch_tokens`, or its last probe. */
+     *  search policies also stop where the table ends: at its own `max_batch_tokens`, or its last probe.
+     *  So measure up to your largest step. Forecasts beyond the end grow in proportion to the tokens. */
     int64_t max_batch_tokens SLW_ZERO;
 } slw_scheduler_options;
 

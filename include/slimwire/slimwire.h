@@ -1,4 +1,10 @@
-/** @file Everything that needs neither MPI nor CUDA. */
+/** @file
+ *  Everything that needs neither MPI nor CUDA.
+ *
+ *  slimwire compresses tensors before they cross a slow link. A codec (codec.h) turns values into fewer
+ *  bytes. A communicator (comm.h) runs collectives through a codec, which it can choose from a profile of the
+ *  links (link.h). For inference, a decode worker (decode.h) joins a communicator to a draft scheduler
+ *  (sched.h) and a token sampler (sample.h). core.h has the conventions that all of them share. */
 #ifndef SLIMWIRE_SLIMWIRE_H
 #define SLIMWIRE_SLIMWIRE_H
 

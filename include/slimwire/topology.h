@@ -1,4 +1,19 @@
-/** @file A node's cores, GPUs and NICs, as hwloc sees them, and where each rank belongs among them.
+/** @file
+ *  A node's cores, GPUs and NICs, and where each rank belongs among them.
+ *
+ *  A rank is fastest on the cores, GPU and NIC that are near one another in the PCIe tree. A topology is that
+ *  tree as hwloc sees it, on this node or a saved one. Each rank works out the same layout from it, with no
+ *  communication. `slimwire bind` does this for any program:
+ *
+ *  ```c
+ *  slw_placement place = SLW_PLACEMENT_INIT;
+ *  slw_pci_device gpu = SLW_PCI_DEVICE_INIT;
+ *  slw_topology_detect(&node);
+ *  slw_topology_place(node, local_rank, local_ranks, &place);
+ *  slw_topology_bind(node, &place);
+ *  if (place.gpu >= 0 && slw_topology_get_device(node, SLW_PCI_GPU, place.gpu, &gpu) == SLW_OK)
+ *      cudaDeviceGetByPCIBusId(&device, gpu.bus_id);
+ *  ```
  *
  *  In a build without hwloc, the constructors give SLW_ERR_UNSUPPORTED. */
 #ifndef SLIMWIRE_TOPOLOGY_H

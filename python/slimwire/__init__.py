@@ -1,4 +1,25 @@
-"""Compressed collectives for links too slow for the job."""
+"""Compressed collectives for links too slow for the job: a thin, typed layer over the C library.
+
+```python
+frame = slimwire.encode(x, "int8")  # bytes, about a quarter of x.nbytes
+y = slimwire.decode(frame)          # the same shape and type
+
+with slimwire.Comm.from_mpi() as comm:  # under mpirun, with mpi4py
+    mean = comm.allreduce(x, "avg", codec="auto")
+```
+
+Calls take NumPy arrays, torch tensors on the CPU or a GPU, and arrays with `__cuda_array_interface__`. Codecs
+and sums take float16, bfloat16 (torch's or `ml_dtypes`'), float32, float64, int32, int64 and uint8.
+
+- A contiguous array is never copied. Any other gives what its contiguous copy would, and as `out` is written
+  back.
+- A GPU call goes on torch's current stream, or on the stream that `__cuda_array_interface__` names. An array
+  of the second kind must be contiguous, and its calls need `out`.
+- Every call releases the GIL. Threads that share an object take turns.
+- Autograd does not see these calls.
+- A failure raises a subclass of `Error` with the C library's message. An argument of the wrong type is a
+  plain `TypeError`.
+"""
 
 from . import _abi, cuda, plain
 from .codec import (

@@ -22,6 +22,8 @@ MAX_UNASKED_COUNT = 1 << 32
 
 @dataclass(frozen=True)
 class FrameInfo:
+    """What a frame's header says."""
+
     codec: str
     dtype: str
     count: int
@@ -84,7 +86,10 @@ def frame_info(frame: Bytes) -> FrameInfo:
 
 
 def encode(array: Any, codec: str, *, feedback: Feedback | None = None) -> bytes:
-    """Compresses an array or tensor with a single codec, such as "int8" or "topk_int8:ratio=0.01"."""
+    """Compresses an array or tensor with a single codec, such as "int8" or "topk_int8:ratio=0.01".
+
+    The frame holds the shape too, unless the array is flat.
+    """
     source = Buffer(array)
     if len(source.shape) > _abi.FRAME_MAX_DIMS:
         raise ArgumentError(
@@ -112,7 +117,7 @@ def decode(frame: Bytes, shape: Shape | None = None, *, dtype: Any = None, out: 
 
     The shape is by default the one that was encoded. So is the type, but bfloat16 becomes float32; floats
     decode to any float type. A small frame can claim a huge count, so for frames from strangers give
-    `shape` or `out`.
+    `shape` or `out`. Without either, more than 2^32 values are refused.
     """
     if out is None:
         out = _allocate(frame, shape, dtype)
@@ -129,7 +134,7 @@ def decode(frame: Bytes, shape: Shape | None = None, *, dtype: Any = None, out: 
 
 
 def decode_add(frame: Bytes, out: Array, weight: float = 1.0) -> Array:
-    """Adds `weight` times a frame to the float32 values of `out`. Top-k touches only the values it holds."""
+    """Adds `weight` times a frame to float32 values in host memory. Top-k touches only those it holds."""
     target, data, size = _open(frame, out)
     if target.type_name != "float32":
         raise TypeError(f"out holds {target.type_name}, but sums are made in float32")

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 
 class CommOptions(TypedDict, total=False):
+    """The keyword arguments of every function that makes a communicator."""
+
     timeout: float | None
     """Seconds that a peer may make no progress. By default `SLW_TIMEOUT`, or else 600."""
     profile: Profile | str | os.PathLike[str] | None
@@ -43,6 +45,8 @@ class CommOptions(TypedDict, total=False):
 
 
 class CallOptions(TypedDict, total=False):
+    """The keyword arguments of every collective, send and receive."""
+
     codec: str | None
     """A codec, a list "a/b/c", "auto" or "auto:error=E". By default "none"."""
     algorithm: str | None
@@ -50,6 +54,7 @@ class CallOptions(TypedDict, total=False):
     intra_codec: str | None
     """For sums within a node under "hierarchical". By default "none"."""
     feedback: Feedback | None
+    """This array's residual, with as many values as the input."""
     token_width: int
     """For activations, the values in each token. No block then spans two, and "auto" ends in "rot8"."""
 
@@ -57,8 +62,29 @@ class CallOptions(TypedDict, total=False):
 class Comm:
     """A set of ranks. Each makes the same collective calls in the same order, starting with the constructor.
 
-    A call returns `out`, or without it a new array of its input's kind; `out=array` works in place. Calls on
-    CUDA tensors are enqueued on torch's current stream. Calls that only move values take them in any type.
+    ```python
+    feedback = slimwire.Feedback(x.size)
+    with comm.group(wait=False) as request:  # fused, and only started
+        comm.allreduce(x, out=x, codec="topk_int8:ratio=0.01", feedback=feedback)
+        comm.allreduce(y, "max", out=y)
+    request.wait()
+    ```
+
+    A call returns `out`, which may have any shape of the right size, or else a new array of its input's kind.
+    `out=array` works in place. Calls on CUDA tensors are enqueued on torch's current stream. If only some
+    ranks have a collective refused, their next one raises `MismatchError` on all.
+
+    Calls that only move values take any type of a fixed size, such as fp8, bool or complex, and move it
+    exactly. A list or "auto" then means "none", and a single lossy codec is refused. Ranks must agree on the
+    type, but one may hold it in torch and another in NumPy.
+
+    **Signals.** An exception from a signal handler, such as Ctrl-C's, comes out of the call as itself, once
+    any wait inside MPI, NCCL or Gloo has returned. The output is then undefined, and further calls raise
+    `TransportError`: make a new communicator on all ranks. Residuals and `profile` can still be read, for a
+    last checkpoint. A handler that calls the communicator which it interrupts gets `ArgumentError`.
+
+    **Forks.** In a forked child, such as a `DataLoader` worker, calls raise `ArgumentError`, and closing
+    leaves the parent's connections alone. The child may make a communicator of its own.
     """
 
     def __init__(self, transport: Transport[Any], **options: Unpack[CommOptions]) -> None:
@@ -67,7 +93,10 @@ class Comm:
 
     @classmethod
     def from_mpi(cls, mpi: Any = None, **options: Unpack[CommOptions]) -> Comm:
-        """Works on a duplicate of an mpi4py communicator, by default MPI.COMM_WORLD."""
+        """Works on a duplicate of an mpi4py communicator, by default MPI.COMM_WORLD.
+
+        If the package was built with another MPI than mpi4py's, or with none, it uses mpi4py's own calls.
+        """
         from . import _mpi
 
         mpi = _mpi.check(mpi)
@@ -214,7 +243,13 @@ class Comm:
     ) -> Array:
         """Sends rank r the next `send_counts[r]` rows, and joins the `recv_counts[r]` that come from each.
 
-        Rows are along the first dimension. `alltoall(send_counts)` gives the `recv_counts`.
+        Rows are along the first dimension. `alltoall(send_counts)` gives the `recv_counts`:
+
+        ```python
+        recv_counts = comm.alltoall(send_counts)
+        arrived = comm.alltoallv(tokens, send_counts, recv_counts, codec="auto", token_width=hidden)
+        results = comm.alltoallv(experts(arrived), recv_counts, send_counts)
+        ```
         """
         send = Buffer(array, any_type=True)
         sent, received = self._counts(send_counts, "send_counts"), self._counts(recv_counts, "recv_counts")
@@ -252,6 +287,7 @@ class Comm:
 
     @pairwise
     def recv(self, out: Array, peer: int, **options: Unpack[CallOptions]) -> Array:
+        """Fills `out` with what `peer` sends."""
         self._move(core.recv, Buffer(out, "out", write=True, any_type=True), peer, options)
         return out
 

@@ -4,7 +4,7 @@ from typing import Any
 
 
 class Error(Exception):
-    """The base of every exception that slimwire defines."""
+    """The base of slimwire's exceptions. Each is also the built-in exception of its kind."""
 
 
 class ArgumentError(Error, ValueError):
@@ -22,7 +22,7 @@ class FormatError(Error, ValueError):
 
 
 class MismatchError(Error, RuntimeError):
-    """Ranks disagree about a call."""
+    """Ranks disagree about a call, or sites about a model's version."""
 
 
 class PeerTimeoutError(Error, TimeoutError):
@@ -38,7 +38,7 @@ class FileError(Error, OSError):
 
 
 class TransportError(Error, RuntimeError):
-    """MPI, NCCL or a custom transport failed."""
+    """MPI, NCCL or a custom transport failed. A transport's own exception is the `__cause__`."""
 
 
 class DeviceError(Error, RuntimeError):

@@ -53,6 +53,7 @@ class Feedback:
         self._call(core.feedback_scale, factor)
 
     def reset(self) -> None:
+        """Sets the residual to zero."""
         self._call(core.feedback_reset)
 
     def save(self) -> bytes:

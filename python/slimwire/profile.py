@@ -57,6 +57,7 @@ class Profile:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Profile:
+        """Reads a file. If there is none, `path` may name a built-in profile."""
         return cls._make(core.profile_load, path)
 
     @classmethod

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Report:
+    """What a call did."""
+
     codec: str
     algorithm: str
     wire_bytes: int
@@ -36,6 +38,8 @@ class Candidate(Report):
 
 
 class QueryOptions(TypedDict, total=False):
+    """A call to price, and the cluster that makes it."""
+
     collective: str
     """By default "allreduce"; or "reduce_scatter", "allgather", "alltoall", "broadcast" or "sendrecv"."""
     nodes: int

@@ -55,7 +55,11 @@ class Request:
         self._reports: list[Any] | None = None
 
     def wait(self) -> None:
-        """Completes the calls, or raises their error. It may be called again."""
+        """Completes the calls, or raises their error.
+
+        It may be called again, also after a signal's exception. It then gives the right result, or
+        `TransportError` if the signal broke a transfer.
+        """
         self._comm.alone(self._advance, True)
 
     def test(self) -> bool:

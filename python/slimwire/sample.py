@@ -29,7 +29,15 @@ class Sampler:
     """Takes logits of any shape that ends in `vocab`, and gives NumPy arrays with their leading dimensions.
 
     A row with bad settings, a NaN or +inf logit, or nothing allowed raises RowError, which names the row and
-    holds the results of the others. `sample()` and `verify()` read CUDA tensors on their GPU.
+    holds the results of the others. `sample()` and `verify()` read CUDA tensors on their GPU, and wait for
+    the tokens. The other calls copy them to the host.
+
+    ```python
+    sampler = slimwire.Sampler(vocab=1024)
+    settings = slimwire.Sampling(temperature=0.8, top_p=0.95, seed=7, position=0)
+    tokens = sampler.sample(logits, settings)                   # one for each row
+    accepted = sampler.verify(logits[:3], [[17, 4]], settings)  # a list of tokens for each request
+    ```
     """
 
     def __init__(self, vocab: int) -> None:

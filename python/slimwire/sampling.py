@@ -27,7 +27,11 @@ class MT19937:
 
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
-    """How a row is sampled: by bias, penalties, mask, temperature, top-k, top-p, min-p and draw, in order."""
+    """How a row is sampled: by bias, penalties, mask, temperature, top-k, top-p, min-p and draw, in order.
+
+    The fields are those of the C library's `slw_sampling`. Calls take a list with one for each row, or a
+    single one, whose position then goes up by one from row to row. A value of the wrong type makes a bad row.
+    """
 
     temperature: float = 1.0
     """Up to 1e-5 is greedy: the first maximum."""
@@ -35,7 +39,8 @@ class Sampling:
     top_p: float = 1.0
     min_p: float = 0.0
     seed: int | None = None
-    """Equal seed and position give equal noise. None gives fresh noise in each call."""
+    """Equal seed and position give equal noise. None gives fresh noise in each call, the same on all of a
+    worker's ranks."""
     position: int = 0
     """Of the token in its sequence."""
     repetition_penalty: float = 1.0

@@ -19,7 +19,9 @@ from ._file import Entry
 
 
 class Mean:
-    """Takes updates one at a time, in the memory of one model however many there are.
+    """A weighted mean of updates, in the memory of one model however many there are.
+
+    Frames are added straight into one fp32 sum, or fp64 for fp64 arrays.
 
     All must have the names and shapes of `like`, or else of the first. Give `like` if clients are strangers,
     since a small update can claim huge arrays. Integers and bools keep their types: their mean is rounded,

@@ -22,7 +22,9 @@ from ._module import LiveModule
 class Replica:
     """A client's copy of the server's model, with the same bits as `Publisher.model`. It can be pickled.
 
-    Given a torch module or a dict of tensors, it updates that in place and keeps no copy of its own.
+    Given a torch module or a dict of tensors, it updates that in place and keeps no copy of its own. The
+    module must have the published names, shapes and types, and must not run during `apply()`. That call reads
+    every tensor on the host for its checksum, so a module on a GPU is copied there, a tensor at a time.
     """
 
     def __init__(self, module: Any = None) -> None:
@@ -46,7 +48,7 @@ class Replica:
         """Takes what `Publisher.since()` gave, skipping any that it has seen. On failure no value changes.
 
         Raises MismatchError if the packets are for a version that it does not have. A module that someone else
-        has written to has no version.
+        has written to raises that too, and `version` becomes None, so the next packets are the whole model.
         """
         if isinstance(packets, bytes | bytearray | memoryview):
             raise TypeError("apply() takes a list of packets")
@@ -113,7 +115,10 @@ class Publisher:
     """The server's side of the download. The same arrays stay exact as in `Encoder`, and under "none" all do.
 
     Of an exact array it sends the values that changed. Each lossy change is taken from the clients' copy, not
-    from the last model, so what one loses is in the next. Arrays that are equal, as tied ones are, go once.
+    from the last model, so what one loses is in the next. Arrays that are equal, as tied ones are, go once,
+    and one that mostly changed goes whole.
+
+    It keeps one copy of the model on the host, and past changes up to the model's own size.
     """
 
     def __init__(self, codec: str, *, exact: str | Iterable[str] = ()) -> None:
@@ -133,7 +138,11 @@ class Publisher:
         return self._replica.model
 
     def publish(self, model: Mapping[str, Any]) -> None:
-        """Makes a new version. The first is exact."""
+        """Makes a new version. The first is exact.
+
+        A sharded state dict is refused. Under FSDP, call `get_model_state_dict()` on every rank, with
+        `StateDictOptions(full_state_dict=True, cpu_offload=True)`, and publish on rank 0.
+        """
         arrays, parent, last = host_arrays(model), self.version, self._replica._last
         if parent is None:
             self._compressor.check_patterns(arrays)

@@ -1,7 +1,9 @@
 """Compression for Flower's Message API, in both directions.
 
-server: strategy = slimwire.flower.Compressed(FedAvg(), codec="int8")
-client: app = ClientApp(mods=[slimwire.flower.compression_mod])
+```python
+strategy = slimwire.flower.Compressed(FedAvg(), codec="int8")  # in the ServerApp
+app = ClientApp(mods=[slimwire.flower.compression_mod])
+```
 """
 
 from .client import compression_mod

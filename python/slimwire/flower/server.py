@@ -29,8 +29,16 @@ _DROP_OUTLIERS = Bulyan, FedMedian, FedTrimmedAvg, Krum, MultiKrum
 class Compressed(Strategy):
     """Sends the model and takes the trained ones as compressed changes. `strategy` sees whole arrays.
 
-    `download_codec` is by default `codec`, or "int8" if that is top-k. `exact` and `decay` are as in
-    `slimwire.federated.Encoder`. Clients need `compression_mod`.
+    Nodes need `compression_mod`, and get these settings from the server. The attributes `download_bytes` and
+    `upload_bytes` count the encoded arrays.
+
+    Args:
+        strategy: Any strategy of the Message API. Its own `start()` is not used.
+        codec: A single codec, for the upload.
+        download_codec: By default `codec`, or "int8" if that is top-k.
+        exact: Shell patterns of arrays that stay exact both ways, beyond the usual ones. One that matches
+            nothing in the first model is an error.
+        decay: As in `slimwire.federated.Encoder`.
     """
 
     def __init__(

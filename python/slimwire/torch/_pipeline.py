@@ -19,7 +19,19 @@ class Pipeline:
     are enabled, and run their backward passes in the same order.
 
     The last `token_dims` dimensions make one token, which is encoded apart from the others. For a batch of
-    images, give 3.
+    images, give 3. Gradients take `codec` too, unless `gradient_codec` is given.
+
+    ```python
+    pipeline = slimwire.torch.Pipeline(slimwire.torch.connect(), "rot8")
+    if rank == 0:
+        pipeline.send(first_half(batch), peer=1).backward()  # receives the gradient, and goes on from it
+    else:
+        loss(second_half(pipeline.recv(shape, peer=0))).backward()  # ends by sending the gradient
+    ```
+
+    The gradient is that of the last stage's loss: a factor on what `send()` returns, such as a loss scale,
+    has no effect. Where two stages send at once, put the communicator's own `send` and `recv` in a `group()`.
+    On a GPU the calls only enqueue, so call `comm.synchronize()` once a step.
     """
 
     def __init__(
