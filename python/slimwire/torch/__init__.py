@@ -11,6 +11,8 @@ from torch.nn.parallel import DistributedDataParallel
 from ..comm import CommOptions
 from ..errors import ArgumentError
 from . import _version  # noqa: F401
+from ._backend import BackendOptions, use_codec
+from ._backend import register as _register_backend
 from ._connect import connect
 from ._ddp import compress_ddp
 from ._pipeline import Pipeline
@@ -20,7 +22,9 @@ from ._state import State
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-__all__ = ["Pipeline", "State", "compress", "connect"]
+__all__ = ["BackendOptions", "Pipeline", "State", "compress", "connect", "use_codec"]
+
+_register_backend()
 
 
 def compress(

@@ -19,7 +19,7 @@ FAST = slimwire.Profile({"intra_node": slimwire.Link(1e13), "inter_node": slimwi
 DEADLINE = 200
 
 
-def on_ranks(ranks):
+def on_ranks(ranks, backend="gloo", pg_options=None):
     """The test gets its `rank` first. Ranks are forked, so that each starts with torch imported."""
 
     def decorate(test):
@@ -28,7 +28,8 @@ def on_ranks(ranks):
             context = multiprocessing.get_context("fork")
             with tempfile.TemporaryDirectory() as folder:
                 body = functools.partial(test, **arguments)
-                jobs = [context.Process(target=_run, args=(body, r, ranks, folder)) for r in range(ranks)]
+                run = functools.partial(_run, backend=backend, pg_options=pg_options)
+                jobs = [context.Process(target=run, args=(body, r, ranks, folder)) for r in range(ranks)]
                 for job in jobs:
                     job.start()
                 for job in jobs:
@@ -43,12 +44,14 @@ def on_ranks(ranks):
     return decorate
 
 
-def _run(body, rank, ranks, folder):
+def _run(body, rank, ranks, folder, backend="gloo", pg_options=None):
     try:
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
         torch.set_num_threads(1)
         timeout = timedelta(seconds=DEADLINE)
-        dist.init_process_group("gloo", f"file://{folder}/store", timeout, ranks, rank)
+        dist.init_process_group(
+            backend, f"file://{folder}/store", timeout, ranks, rank, pg_options=pg_options
+        )
         body(rank)
         dist.barrier()
     except BaseException:
