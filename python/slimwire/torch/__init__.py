@@ -15,6 +15,7 @@ from ._backend import BackendOptions, use_codec
 from ._backend import register as _register_backend
 from ._connect import connect
 from ._ddp import compress_ddp
+from ._local import LocalSteps
 from ._pipeline import Pipeline
 from ._policy import Policy
 from ._state import State
@@ -22,7 +23,7 @@ from ._state import State
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-__all__ = ["BackendOptions", "Pipeline", "State", "compress", "connect", "use_codec"]
+__all__ = ["BackendOptions", "LocalSteps", "Pipeline", "State", "compress", "connect", "use_codec"]
 
 _register_backend()
 
