@@ -9,10 +9,15 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch.distributed.fsdp._fully_shard._fsdp_api import AllGather, ReduceScatter
-from torch.distributed.fsdp._fully_shard._fsdp_collectives import DefaultAllGather, DefaultAllocMixin
+from torch.distributed.fsdp._fully_shard._fsdp_collectives import (
+    DefaultAllGather,
+    DefaultAllocMixin,
+    DefaultReduceScatter,
+)
 
 from ..comm import CallOptions, Comm, CommOptions
 from ..errors import ArgumentError, UnsupportedError
+from ._backend import Group, use_codec
 from ._connect import connect
 from ._fsdp_unit import Unit, find_units
 from ._fsdp_usage import Usage
@@ -92,6 +97,8 @@ class _Builder:
                 within = CallOptions(codec=policy.intra_codec)
                 made.append(self._make(_ReduceScatter, unit, unit.shards, within, " (within)"))
                 module.set_custom_reduce_scatter(made[-1])
+            elif isinstance(unit.shards, Group):
+                module.set_custom_reduce_scatter(_ExactReduceScatter())
             made.append(self._make(_AllReduce, unit, unit.replicas, lossy))
             module.set_all_reduce_hook(made[-1])
             unit.drop_native_all_reduce()
@@ -161,6 +168,21 @@ class _ReduceScatter(_Collective, DefaultAllocMixin, ReduceScatter):
         op = "avg" if op == dist.ReduceOp.AVG else "sum"
         shards = output_tensor.split_with_sizes(sizes)
         self.state._exchange(self.comm, "reduce_scatter", routes, gradients, shards, op)
+
+
+class _ExactReduceScatter(DefaultAllocMixin, ReduceScatter):
+    """FSDP's own, on a group of slimwire's back end. That would compress it, with no regard for `exact`."""
+
+    def __call__(
+        self,
+        output_tensor: torch.Tensor,
+        input_tensor: torch.Tensor,
+        group: Any,
+        op: Any,
+        async_op: bool = False,
+    ) -> dist.Work | None:
+        with use_codec("none", group=group):
+            return DefaultReduceScatter()(output_tensor, input_tensor, group, op, async_op)
 
 
 class _AllReduce(_Collective):
