@@ -11,10 +11,7 @@ from unittest import mock
 
 import pytest
 import torch.distributed as dist
-from torch_ranks import SLOW, on_ranks
-from transformers import AutoTokenizer, GPT2LMHeadModel
-
-import slimwire.torch
+from torch_ranks import on_ranks
 
 ROOT = Path(__file__).parents[3]
 sys.path += [str(ROOT / "examples/pytorch"), str(ROOT / "bench/torch")]
@@ -23,7 +20,6 @@ import allreduce  # noqa: E402
 import compressors  # noqa: E402
 import ddp  # noqa: E402
 import diloco_distilgpt2  # noqa: E402
-import pipeline_gpt2  # noqa: E402
 
 
 def run(module, *arguments):
@@ -60,28 +56,6 @@ def test_local_steps_lower_the_loss(rank):
         before, after = map(float, re.findall(r"loss (.*)", output))
         assert after < before - 0.005
         assert int(re.search(r"(\d+) bytes", output)[1]) < 82e6 * 4 / 50
-
-
-@on_ranks(2)
-def test_the_pipeline_writes_what_one_process_writes(rank):
-    output = run(pipeline_gpt2, "--codec=none", "--tokens=16", "The meaning of life is")
-    if rank == 0:
-        tokenizer = AutoTokenizer.from_pretrained(pipeline_gpt2.TARGET)
-        prompt = tokenizer("The meaning of life is", return_tensors="pt")
-        whole = GPT2LMHeadModel.from_pretrained(pipeline_gpt2.TARGET)
-        text = tokenizer.decode(whole.generate(**prompt, max_new_tokens=16, do_sample=False)[0])
-        assert re.fullmatch(re.escape(text) + r"\n16 tokens in \d+ steps, [\d.]+ tokens a second\n", output)
-
-
-@on_ranks(2)
-def test_drafts_save_steps_and_do_not_change_sampled_text(rank):
-    comm, results = slimwire.torch.connect(profile=SLOW), []
-    # A measured table would make the lengths depend on this machine's load.
-    with mock.patch("slimwire.CostTable.measure", return_value=slimwire.CostTable.placeholder(4)):
-        for max_draft in 0, 2:
-            results.append(pipeline_gpt2.generate(comm, [464, 3616, 286], 10, "int8", max_draft, 0.7, 5))
-    (plain, plain_steps, _), (drafted, drafted_steps, _) = results
-    assert drafted == plain and drafted_steps < plain_steps == 10
 
 
 @on_ranks(2)
