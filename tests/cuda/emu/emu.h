@@ -17,7 +17,7 @@ void emu_set_order(emu_order order);
 /* Totals for the process. */
 typedef struct emu_counters {
     uint64_t allocations;      /* Memory, streams and events, made or freed. */
-    uint64_t synchronisations; /* Calls that wait for a device or ask how far it is. */
+    uint64_t synchronisations; /* Calls that wait for a device or ask how far it is, but for a watchdog's. */
     uint64_t launches;
     uint64_t lazy_loads; /* First launches of kernels that were not loaded, which may wait for the device. */
     uint64_t nccl_launches; /* Groups, and operations outside one. */
@@ -35,6 +35,10 @@ void emu_fail_allocation_after(int count);
 /* Makes the __syncthreads() or __syncwarp() on this line do nothing.
  * `file` is a path's last part, and is kept. */
 void emu_remove_barrier(const char *file, int line);
+
+/* From now on ncclSend ends as soon as NCCL has copied its bytes, which leave only in ncclCommDestroy. So
+ * they are lost if the process aborts the communicator or exits without destroying it. */
+void emu_buffer_sends(void);
 
 /* How long a wait may see no progress before it counts as a hang. */
 void emu_set_patience(double seconds);

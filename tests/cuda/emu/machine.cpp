@@ -2,6 +2,7 @@
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
+#include <thread>
 #include <utility>
 
 #include "cuda/emu/runtime.h"
@@ -12,6 +13,9 @@ namespace
 /* Few, so that small tensors already make the grid-stride loops go round. */
 constexpr int MULTIPROCESSORS = 4;
 constexpr int THREADS_PER_MULTIPROCESSOR = 2048;
+
+std::mutex mutex;
+thread_local int lock_depth;
 
 int device_count = 4;
 thread_local int device_in_use;
@@ -29,10 +33,30 @@ cudaError_t check_device(int device)
 namespace emu
 {
 
-std::recursive_mutex mutex;
 emu_order order = EMU_SHUFFLED;
 emu_counters counters;
 double patience = 120;
+bool buffers_sends;
+
+Lock::Lock()
+{
+    if (lock_depth++ == 0)
+        mutex.lock();
+}
+
+Lock::~Lock()
+{
+    if (--lock_depth == 0)
+        mutex.unlock();
+}
+
+void pause()
+{
+    expose_memory(PAGEABLE);
+    mutex.unlock();
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+    mutex.lock();
+}
 
 void breach(const char *format, ...)
 {
@@ -90,6 +114,11 @@ void emu_set_device_count(int count)
 void emu_set_patience(double seconds)
 {
     emu::patience = seconds;
+}
+
+void emu_buffer_sends(void)
+{
+    emu::buffers_sends = true;
 }
 
 cudaError_t cudaDriverGetVersion(int *driverVersion)

@@ -7,6 +7,7 @@
 #include <random>
 #include <set>
 #include <string>
+#include <thread>
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -20,7 +21,9 @@ struct ncclComm {
     std::shared_ptr<Endpoint> endpoint;
     std::string name;
     bool blocking;
+    bool is_forced = false; /* NCCL_COMM_BLOCKING made it so. */
     bool joined = false;
+    std::thread::id user = {}; /* The thread that has a group open on it. */
     /* A non-blocking communicator launches a group only after it has been polled for a while. */
     std::vector<Operation> deferred = {};
     int polls_left = 0;
@@ -40,6 +43,8 @@ ncclComm &resolve(ncclComm_t comm, const char *caller)
 {
     if (!communicators.count(comm))
         breach("%s: %p is not a communicator", caller, (void *)comm);
+    if (comm->user != std::thread::id() && comm->user != std::this_thread::get_id())
+        breach("%s while another thread uses the communicator", caller);
     return *comm;
 }
 
@@ -54,7 +59,7 @@ ncclResult_t try_to_join(ncclComm &comm)
 {
     Endpoint &self = *comm.endpoint;
     if (self.world->arrived < self.ranks) {
-        usleep(50);
+        emu::pause();
         return ncclInProgress;
     }
     shm_unlink(comm.name.c_str());
@@ -172,14 +177,26 @@ ncclResult_t submit(ncclComm_t handle, Signature signature, const void *send, vo
     }
     ncclGroupStart();
     group_comm = handle;
+    comm.user = std::this_thread::get_id();
     group.push_back({comm.endpoint, signature, (const char *)send, (char *)recv, peer, stream,
                      signature.captured ? comm.in_graphs : nullptr});
     check_buffers(group.back());
     return ncclGroupEnd();
 }
 
-void forget(ncclComm_t comm)
+template <typename Condition> void wait_until(Condition holds, const char *caller, const char *otherwise)
 {
+    for (time_t start = time(nullptr); !holds(); emu::pause())
+        if (difftime(time(nullptr), start) > patience)
+            breach("%s hangs: %s", caller, otherwise);
+}
+
+/* Frees device memory, once no graph holds the communicator. */
+void forget(ncclComm_t comm, const char *caller)
+{
+    wait_until([&] { return comm->in_graphs.use_count() == 1; }, caller,
+               "a graph still holds the communicator");
+    forbid_during_capture(caller);
     shm_unlink(comm->name.c_str());
     communicators.erase(comm);
     delete comm;
@@ -240,6 +257,9 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
 
     std::shared_ptr<Endpoint> endpoint(new Endpoint{world, rank, nranks, current_device()});
     communicators.insert(*comm = new ncclComm{endpoint, commId.internal, !config || config->blocking != 0});
+    const char *forced = getenv("NCCL_COMM_BLOCKING");
+    if (forced && !strcmp(forced, "1"))
+        (*comm)->blocking = (*comm)->is_forced = true;
     ncclResult_t result = ncclInProgress;
     for (time_t start = time(nullptr); (*comm)->blocking && result == ncclInProgress;
          result = try_to_join(**comm))
@@ -261,6 +281,11 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError)
         return ncclSuccess;
     }
     if (comm->polls_left == 1) {
+        /* NCCL's own thread would be blocked in the launch. */
+        if (!has_room(comm->deferred[0].stream)) {
+            *asyncError = ncclInProgress;
+            return ncclSuccess;
+        }
         launch_group(comm->deferred);
         comm->deferred.clear();
     }
@@ -273,29 +298,23 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm)
 {
     EMU_LOCK;
     synchronise_device(resolve_idle(comm, __func__).endpoint->device, __func__);
-    if (comm->in_graphs.use_count() > 1)
-        breach("%s hangs: a graph still holds the communicator", __func__);
-    forget(comm);
+    wait_until([&] { return drain(comm->endpoint); }, __func__, "a peer does not take its last message");
+    forget(comm, __func__);
     return ncclSuccess;
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm)
 {
-    std::unique_lock<std::recursive_mutex> lock(emu::mutex);
-    if (resolve(comm, __func__).blocking || group_depth)
+    EMU_LOCK;
+    /* Where the environment has made it blocking, a program has no safer way out, and PyTorch takes this one.
+     */
+    if ((resolve(comm, __func__).blocking && !comm->is_forced) || group_depth)
         breach("%s is safe only for a non-blocking communicator, with no call in progress", __func__);
     Endpoint &self = *comm->endpoint;
     self.aborted = self.world->members[self.rank].aborted = true;
     comm->deferred.clear();
     /* As in NCCL, the work stops at once, but the call waits until no graph holds the communicator. */
-    for (time_t start = time(nullptr); comm->in_graphs.use_count() > 1;) {
-        if (difftime(time(nullptr), start) > patience)
-            breach("%s hangs: a graph still holds the communicator", __func__);
-        lock.unlock();
-        usleep(1000);
-        lock.lock();
-    }
-    forget(comm);
+    forget(comm, __func__);
     return ncclSuccess;
 }
 
@@ -334,14 +353,16 @@ ncclResult_t ncclGroupEnd()
     if (--group_depth || group.empty())
         return ncclSuccess;
     check_group();
-    if (group_comm->blocking) {
+    group_comm->user = {};
+    bool blocks = group_comm->blocking;
+    if (blocks) {
         launch_group(group);
     } else {
         group_comm->deferred = group;
         group_comm->polls_left = 2;
     }
     group.clear();
-    return group_comm->blocking ? ncclSuccess : ncclInProgress;
+    return blocks ? ncclSuccess : ncclInProgress;
 }
 
 ncclResult_t ncclSend(const void *sendbuff, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm,

@@ -13,11 +13,20 @@ namespace emu
 namespace
 {
 
-/* Launches run one at a time and in the order of their calls, across communicators too. So ranks that
- * issue them in different orders hang, as they may with NCCL. */
+/* Launches run one at a time, and those of a communicator in the order of their calls. Across communicators,
+ * only streams and NCCL_LAUNCH_ORDER_IMPLICIT order them. Ranks that start them in different orders hang, as
+ * they may with NCCL. */
 std::set<uint64_t> unfinished;
 uint64_t next_ticket;
 const void *running;
+
+/* As NCCL does, this reads the variable once, at the first launch. */
+bool orders_implicitly()
+{
+    static const char *const text = getenv("NCCL_LAUNCH_ORDER_IMPLICIT");
+    static const bool is_on = text && !strcmp(text, "1");
+    return is_on;
+}
 
 struct Transfer {
     const Operation *operation;
@@ -140,7 +149,8 @@ class Launch
             if (operation.endpoint->aborted)
                 return finish();
         if (running != this) {
-            if (running || (ticket_ && ticket_ != *unfinished.begin()))
+            const auto &earlier = orders_implicitly() ? unfinished : operations_[0].endpoint->unfinished;
+            if (running || (ticket_ && ticket_ != *earlier.begin()))
                 return Progress::none;
             running = this;
             for (const Operation &operation : operations_)
@@ -172,6 +182,7 @@ class Launch
     Progress finish()
     {
         unfinished.erase(ticket_);
+        operations_[0].endpoint->unfinished.erase(ticket_);
         running = running == this ? nullptr : running;
         return Progress::done;
     }
@@ -186,6 +197,11 @@ class Launch
         if (signature.kind <= Kind::recv) {
             bool sending = signature.kind == Kind::send;
             parts_.emplace_back();
+            if (sending && buffers_sends && operation.peer != self) {
+                expose_memory(operation.endpoint->device);
+                operation.endpoint->buffered.push_back({signature, operation.peer, {send, send + size}});
+                return;
+            }
             transfers_.push_back(
                 {&operation, operation.peer, sending, sending ? send : operation.recv, size});
             return;
@@ -245,8 +261,27 @@ void launch_group(const std::vector<Operation> &operations)
 {
     const Operation &first = operations.front();
     uint64_t ticket = first.signature.captured ? 0 : *unfinished.insert(++next_ticket).first;
+    if (ticket)
+        first.endpoint->unfinished.insert(ticket);
+    orders_implicitly();
     counters.nccl_launches++;
     enqueue_polled(first.stream, name_of(first.signature.kind), Launch(operations, ticket));
+}
+
+bool drain(const std::shared_ptr<Endpoint> &endpoint)
+{
+    if (endpoint->buffered.empty())
+        return true;
+    Endpoint::BufferedSend &send = endpoint->buffered.front();
+    Operation operation{endpoint, send.signature, nullptr, nullptr, send.peer, nullptr, nullptr};
+    Transfer transfer{&operation,        send.peer,  true,       send.bytes.data(),
+                      send.bytes.size(), send.moved, send.posted};
+    step(transfer);
+    send.moved = transfer.moved;
+    send.posted = transfer.posted;
+    if (transfer.done)
+        endpoint->buffered.pop_front();
+    return false;
 }
 
 } // namespace emu

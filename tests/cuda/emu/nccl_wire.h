@@ -3,6 +3,8 @@
 #define TESTS_CUDA_EMU_NCCL_WIRE_H
 
 #include <atomic>
+#include <list>
+#include <set>
 #include <vector>
 
 #include <nccl.h>
@@ -49,6 +51,16 @@ struct Endpoint {
     int rank, ranks, device;
     ncclResult_t error = ncclSuccess;
     bool aborted = false;
+    std::set<uint64_t> unfinished = {}; /* The tickets of its launches. */
+    /* See emu_buffer_sends(). */
+    struct BufferedSend {
+        Signature signature;
+        int peer;
+        std::vector<char> bytes;
+        size_t moved = 0;
+        bool posted = false;
+    };
+    std::list<BufferedSend> buffered = {};
     ~Endpoint();
 };
 
@@ -67,6 +79,9 @@ const char *name_of(Kind kind);
 
 /* Enqueues operations that progress together. */
 void launch_group(const std::vector<Operation> &operations);
+
+/* Moves buffered sends along, and gives whether all have left. */
+bool drain(const std::shared_ptr<Endpoint> &endpoint);
 
 } // namespace emu
 

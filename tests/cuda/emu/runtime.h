@@ -13,13 +13,21 @@
 namespace emu
 {
 
-/* One thread is inside the runtime at a time. */
-extern std::recursive_mutex mutex;
-#define EMU_LOCK std::lock_guard<std::recursive_mutex> lock(emu::mutex)
+/* One thread is inside the runtime at a time. It may enter again. */
+struct Lock {
+    Lock();
+    ~Lock();
+    Lock(const Lock &) = delete;
+};
+#define EMU_LOCK emu::Lock lock
+
+/* For a thread that is blocked: lets the others in for a moment. */
+void pause();
 
 extern emu_order order;
 extern emu_counters counters;
 extern double patience;
+extern bool buffers_sends;
 
 [[noreturn]] void breach(const char *format, ...) __attribute__((format(printf, 1, 2)));
 uint32_t random_below(uint32_t bound);
@@ -47,6 +55,9 @@ void enqueue(cudaStream_t stream, const char *name, Work work);
 
 /* For work that mostly waits, and so calls expose_memory() itself when it has something to move. */
 void enqueue_polled(cudaStream_t stream, const char *name, Work work);
+
+/* Whether a launch would return at once. If not, this runs what work it can. */
+bool has_room(cudaStream_t stream);
 
 int device_of(cudaStream_t stream);
 bool is_capturing(cudaStream_t stream);

@@ -1,6 +1,7 @@
 /* Streams, events and graphs. Work runs only when it is awaited, and in any order that its edges allow. */
 #include <algorithm>
 #include <chrono>
+#include <deque>
 #include <list>
 #include <map>
 #include <set>
@@ -61,6 +62,7 @@ struct CUstream_st {
     NodeRef tail = {};
     std::shared_ptr<Capture> capture = {};
     NodeRef captured_tail = {};
+    std::deque<NodeRef> launches = {}; /* From the oldest that may be unfinished. */
 };
 
 struct CUevent_st {
@@ -73,11 +75,15 @@ struct CUevent_st {
 namespace
 {
 
+/* A launch on a stream that holds this many blocks the host. */
+constexpr size_t STREAM_DEPTH = 1024;
+
 std::list<NodeRef> pending;
 std::set<cudaStream_t> streams;
 std::set<cudaEvent_t> events;
 std::map<int, CUstream_st> default_streams;
 thread_local cudaStreamCaptureMode thread_mode = cudaStreamCaptureModeGlobal;
+thread_local bool has_launched;
 
 CUstream_st &resolve(cudaStream_t stream)
 {
@@ -119,8 +125,25 @@ void add_implicit_edges(CUstream_st &stream, Node &node)
         }
 }
 
+bool is_done(const NodeRef &node)
+{
+    return !node || node->done;
+}
+
+bool is_full(CUstream_st &stream)
+{
+    while (!stream.launches.empty() && is_done(stream.launches.front()))
+        stream.launches.pop_front();
+    return !stream.capture && stream.launches.size() >= STREAM_DEPTH;
+}
+
+void block_until(NodeRef target, const char *caller);
+
 NodeRef append(CUstream_st &stream, const char *name, Work work, Nodes after = {})
 {
+    has_launched = true;
+    while (is_full(stream))
+        block_until(stream.launches.front(), name);
     NodeRef &tail = stream.capture ? stream.captured_tail : stream.tail;
     after.insert(after.begin(), tail);
     tail = std::make_shared<Node>(Node{name, stream.device, std::move(work), std::move(after)});
@@ -129,13 +152,9 @@ NodeRef append(CUstream_st &stream, const char *name, Work work, Nodes after = {
     } else {
         add_implicit_edges(stream, *tail);
         pending.push_back(tail);
+        stream.launches.push_back(tail);
     }
     return tail;
-}
-
-bool is_done(const NodeRef &node)
-{
-    return !node || node->done;
 }
 
 /* The unfinished nodes that `target` needs, and itself. */
@@ -197,9 +216,8 @@ bool run_towards(const NodeRef &target, const char **stuck)
     return moved;
 }
 
-void await(const NodeRef &target, const char *caller)
+void block_until(NodeRef target, const char *caller)
 {
-    counters.synchronisations++;
     for (auto moved = Clock::now(); !is_done(target);) {
         const char *stuck = "";
         if (run_towards(target, &stuck))
@@ -207,21 +225,39 @@ void await(const NodeRef &target, const char *caller)
         else if (std::chrono::duration<double>(Clock::now() - moved).count() > patience)
             breach("%s hangs: %s makes no progress", caller, stuck);
         else
-            std::this_thread::sleep_for(std::chrono::microseconds(50));
+            pause();
     }
     expose_memory(PAGEABLE);
+}
+
+void await(const NodeRef &target, const char *caller)
+{
+    counters.synchronisations++;
+    block_until(target, caller);
+}
+
+void run_a_little(NodeRef target)
+{
+    const char *stuck;
+    if (!run_towards(target, &stuck))
+        pause();
+    expose_memory(PAGEABLE);
+}
+
+/* A watchdog asks at times that no test controls, so its questions neither count nor make work run. */
+bool is_watchdog()
+{
+    return thread_mode == cudaStreamCaptureModeRelaxed && !has_launched;
 }
 
 /* Never reports as finished what was unfinished before the call, so that callers have to poll. */
 cudaError_t query(const NodeRef &target)
 {
-    counters.synchronisations++;
+    counters.synchronisations += !is_watchdog();
     if (is_done(target))
         return cudaSuccess;
-    const char *stuck;
-    if (!run_towards(target, &stuck))
-        std::this_thread::sleep_for(std::chrono::microseconds(50));
-    expose_memory(PAGEABLE);
+    if (!is_watchdog())
+        run_a_little(target);
     return cudaErrorNotReady;
 }
 
@@ -261,6 +297,14 @@ void enqueue(cudaStream_t stream, const char *name, Work work)
 void enqueue_polled(cudaStream_t stream, const char *name, Work work)
 {
     append(resolve(stream), name, std::move(work));
+}
+
+bool has_room(cudaStream_t stream)
+{
+    if (!is_full(resolve(stream)))
+        return true;
+    run_a_little(resolve(stream).launches.front());
+    return false;
 }
 
 int device_of(cudaStream_t stream)
