@@ -21,7 +21,8 @@ if(SLW_HAVE_CUDA_LIBRARY)
   target_link_libraries(slimwire_cuda_objects PUBLIC slw_cudart)
   target_link_libraries(slimwire_cuda_internal PUBLIC slimwire_internal)
   target_link_libraries(slimwire_cuda PUBLIC slimwire PRIVATE slimwire_internal)
-  target_link_options(slimwire_cuda PRIVATE LINKER:--as-needed LINKER:--exclude-libs,ALL)
+  # It is never unloaded, since its threads and its exit handler may outlive every communicator.
+  target_link_options(slimwire_cuda PRIVATE LINKER:--as-needed LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
   set_target_properties(slimwire_cuda slimwire_cuda_internal PROPERTIES LINKER_LANGUAGE C)
 endif()
 

@@ -32,7 +32,7 @@ static slw_status open_baseline(void)
 static void cuda_close(slw_comm *comm)
 {
     slw_comm_destroy(comm);
-    slw_nccl_close(&gpu.baseline, false);
+    slw_nccl_destroy(&gpu.baseline, 10, 10);
     if (gpu.stream)
         cudaStreamDestroy(gpu.stream);
     free(gpu.calls);

@@ -1,6 +1,7 @@
-/* The three ways to a communicator with a GPU. */
+/* The three ways to a communicator with a GPU, and the ways to wait for it and to end it. */
 #include <slimwire/cuda.h>
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -33,6 +34,13 @@ static slw_status agree_on_checks(slw_comm *comm, bool *checks)
     return SLW_OK;
 }
 
+/* Follows the opening of `executor->nccl`. */
+static slw_status start_watching(slw_executor *executor)
+{
+    slw_order_join(&executor->tracker.order, executor->device);
+    return slw_watchdog_start(&executor->watchdog, &executor->tracker);
+}
+
 /* A communicator of the caller's, or else the rank and the id to make one with. */
 struct way_in {
     slw_nccl nccl;
@@ -48,6 +56,7 @@ static slw_status make_sole_device(const slw_host *host, const void *context, sl
     executor->nccl.timeout = *host->timeout;
     if (way->id)
         SLW_TRY(slw_nccl_create(&executor->nccl, way->id));
+    SLW_TRY(start_watching(executor));
     return agree_on_checks(host->comm, &executor->checks);
 }
 
@@ -149,7 +158,8 @@ static slw_status join_nccl(slw_comm *comm, slw_executor *executor)
     SLW_TRY(slw_broadcast(&id, &id, sizeof id, SLW_UINT8, 0, comm, NULL));
     executor->nccl =
         (slw_nccl){.rank = self, .ranks = slw_comm_ranks(comm), .timeout = *executor->host->timeout};
-    return slw_comm_share_status(comm, slw_nccl_create(&executor->nccl, &id));
+    slw_status status = slw_nccl_create(&executor->nccl, &id);
+    return slw_comm_share_status(comm, status == SLW_OK ? start_watching(executor) : status);
 }
 
 static slw_status make_added_device(const slw_host *host, const void *options, slw_device *device)
@@ -212,4 +222,31 @@ slw_status slw_comm_synchronize(slw_comm *comm, void *stream)
     slw_executor *executor;
     SLW_TRY(find_executor(comm, &executor));
     SLW_RETURN_ON_DEVICE(executor->device, synchronize(executor, stream));
+}
+
+/* False in a forked child too, and after a failure that has been reported. */
+static bool has_calls_to_end(const slw_executor *executor)
+{
+    return executor->memory == SLW_MEMORY_DEVICE && slw_services.check(executor->host->queue) == SLW_OK;
+}
+
+slw_status slw_comm_finish(slw_comm *comm)
+{
+    slw_executor *executor;
+    SLW_TRY(find_executor(comm, &executor));
+    if (!has_calls_to_end(executor))
+        return SLW_OK;
+    slw_tracker *tracker = &executor->tracker;
+    SLW_RETURN_ON_DEVICE(executor->device, slw_tracker_fail(tracker, slw_tracker_finish(tracker, INFINITY)));
+}
+
+slw_status slw_comm_abort(slw_comm *comm)
+{
+    slw_executor *executor;
+    SLW_TRY(find_executor(comm, &executor));
+    if (has_calls_to_end(executor))
+        slw_tracker_abandon(
+            &executor->tracker,
+            slw_fail(SLW_ERR_TRANSPORT, "rank %d aborted the communicator", executor->nccl.rank));
+    return SLW_OK;
 }

@@ -78,7 +78,7 @@ static slw_status submit_to_nccl(slw_executor *executor, slw_job *jobs, size_t *
         if (jobs[i].via_device && jobs[i].shape.collective == SLW_SENDRECV)
             return slw_fail(SLW_ERR_ARG, "over NCCL alone, calls on host buffers block, so a send or receive "
                                          "has no request; put an exchange in a group");
-    SLW_TRY(slw_tracker_fail(tracker, slw_nccl_check(&executor->nccl)));
+    SLW_TRY(slw_tracker_check(tracker));
     if (executor->checks && !capture)
         SLW_TRY(slw_tracker_fail(tracker, slw_executor_check(executor, jobs, *count, sequence)));
 
@@ -140,8 +140,8 @@ static void destroy(void *context, bool failed)
     slw_executor *executor = context;
     int previous = executor->device;
     slw_cuda_enter(executor->device, &previous);
+    slw_watchdog_close(&executor->watchdog, failed);
     bool is_idle = slw_tracker_close(&executor->tracker);
-    slw_nccl_close(&executor->nccl, failed);
     unsigned abandoned = slw_stagings_free(executor->stagings) ? SLW_PINNED : 0;
     slw_pool_free(&executor->pool, is_idle ? abandoned : SLW_PINNED | SLW_ON_DEVICE);
 
@@ -165,6 +165,7 @@ static void destroy(void *context, bool failed)
 
 static slw_status open_executor(slw_executor *executor)
 {
+    slw_tracker_init(&executor->tracker, executor->host, &executor->nccl);
     SLW_TRY_CUDA(cudaGetDevice(&executor->device), "tell the current device");
     executor->work = (slw_workspace){.pool = &executor->pool, .device = executor->device};
     SLW_TRY(slw_cuda_combine_load());
@@ -173,7 +174,7 @@ static slw_status open_executor(slw_executor *executor)
     SLW_TRY(slw_cuda_make_stream(&executor->side_stream));
     SLW_TRY(slw_cuda_make_stream(&executor->captured_side_stream));
     SLW_TRY(slw_cuda_make_event(&executor->handover));
-    SLW_TRY(slw_tracker_open(&executor->tracker, executor->host, &executor->nccl, &executor->pool));
+    SLW_TRY(slw_tracker_open(&executor->tracker, &executor->pool));
     /* So that a captured call never lacks an area that it would leave empty. */
     slw_area *areas[] = {&executor->work.arenas, &executor->work.scratch, &executor->work.undo,
                          &executor->realigned};

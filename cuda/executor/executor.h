@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "cuda/executor/machine.h"
 #include "cuda/executor/tracker.h"
+#include "cuda/executor/watchdog.h"
 #include "cuda/executor/workspace.h"
 
 typedef struct slw_executor {
@@ -17,6 +18,7 @@ typedef struct slw_executor {
     bool checks; /* SLW_CHECK. */
     slw_pool pool;
     slw_tracker tracker;
+    slw_watchdog watchdog;
     cudaStream_t own_stream; /* For work that has no stream, or one that NCCL cannot take. */
 
     /* run.c. A stream that has joined a capture stays in it to its end, so captures have their own. */

@@ -1,12 +1,11 @@
 #include "cuda/executor/machine.h"
 
+#include <signal.h>
 #include <string.h>
 #include <strings.h>
 
 #include <slimwire/cuda.h>
 #include <slimwire/topology.h>
-
-enum { MOST_GPUS = 256 };
 
 slw_status slw_cuda_device_count(int *count)
 {
@@ -49,6 +48,22 @@ void slw_cuda_leave(int device, int previous)
 {
     if (previous != device)
         cudaSetDevice(previous);
+}
+
+slw_status slw_cuda_start_thread(pthread_t *thread, void *(*run)(void *), void *argument)
+{
+    sigset_t all, callers;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &callers);
+    int error = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &callers, NULL);
+    return error ? slw_fail(SLW_ERR_MEMORY, "cannot start a thread: %s", strerror(error)) : SLW_OK;
+}
+
+void slw_cuda_adopt_thread(int device)
+{
+    cudaThreadExchangeStreamCaptureMode(&(enum cudaStreamCaptureMode){cudaStreamCaptureModeRelaxed});
+    cudaSetDevice(device);
 }
 
 slw_status slw_cuda_capture_of(cudaStream_t stream, unsigned long long *capture)
@@ -162,8 +177,8 @@ static slw_status place(slw_topology *topology, int devices, int local_rank, int
 {
     slw_topology_info info = SLW_TOPOLOGY_INFO_INIT;
     SLW_TRY(slw_topology_get_info(topology, &info));
-    int indices[MOST_GPUS], ordinals[MOST_GPUS], visible = 0;
-    for (int index = 0; index < info.gpus && visible < MOST_GPUS; index++) {
+    int indices[SLW_MOST_GPUS], ordinals[SLW_MOST_GPUS], visible = 0;
+    for (int index = 0; index < info.gpus && visible < SLW_MOST_GPUS; index++) {
         slw_pci_device gpu = SLW_PCI_DEVICE_INIT;
         SLW_TRY(slw_topology_get_device(topology, SLW_PCI_GPU, index, &gpu));
         ordinals[visible] = device_with_bus_id(gpu.bus_id, devices);

@@ -2,6 +2,7 @@
 #ifndef SLW_CUDA_EXECUTOR_MACHINE_H
 #define SLW_CUDA_EXECUTOR_MACHINE_H
 
+#include <pthread.h>
 #include <stdbool.h>
 
 #include "core/error.h"
@@ -9,7 +10,7 @@
 
 #define SLW_TRY_CUDA(call, action) SLW_TRY(slw_cuda_status(call, action))
 
-enum { SLW_NO_DEVICE = -1, SLW_CUDA_ALIGNMENT = 256 };
+enum { SLW_NO_DEVICE = -1, SLW_MOST_GPUS = 256, SLW_CUDA_ALIGNMENT = 256 };
 
 /* The GPU that holds `pointer`, or SLW_NO_DEVICE for host memory, pinned or not. */
 slw_status slw_cuda_locate(const void *pointer, int *device);
@@ -27,6 +28,12 @@ void slw_cuda_leave(int device, int previous);
         slw_cuda_leave(slw_entered, slw_previous);                                                           \
         return slw_result;                                                                                   \
     } while (0)
+
+/* Starts a thread of the library's own, which takes none of the program's signals. */
+slw_status slw_cuda_start_thread(pthread_t *thread, void *(*run)(void *), void *argument);
+
+/* Such a thread calls this first. Otherwise its calls to CUDA would spoil a capture in any other thread. */
+void slw_cuda_adopt_thread(int device);
 
 /* A number for the capture that the stream is in, or 0 if it is in none. */
 slw_status slw_cuda_capture_of(cudaStream_t stream, unsigned long long *capture);

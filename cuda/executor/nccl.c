@@ -1,9 +1,10 @@
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for pthread_tryjoin_np(). */
 #include "cuda/executor/nccl.h"
 
 #include <dlfcn.h>
+#include <math.h>
 #include <pthread.h>
 #include <sched.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,11 +21,11 @@ _Static_assert(sizeof(slw_unique_id) == sizeof(ncclUniqueId), "an slw_unique_id 
 /* Before 2.24, nccl.h gives ncclBfloat16 to C++ alone. */
 enum { NCCL_BFLOAT16 = 9 };
 
-static const double seconds_to_abort = 1, seconds_to_destroy = 10;
+static const double seconds_to_abort = 1;
 
 /* clang-format off */
 #define FUNCTIONS(X) \
-    X(GetErrorString) X(GetLastError) X(GetUniqueId) X(CommInitRankConfig) X(CommGetAsyncError) \
+    X(GetVersion) X(GetErrorString) X(GetLastError) X(GetUniqueId) X(CommInitRankConfig) X(CommGetAsyncError) \
     X(CommDestroy) X(CommAbort) X(CommCount) X(CommUserRank) X(CommCuDevice) X(GroupStart) X(GroupEnd) \
     X(Send) X(Recv) X(AllReduce) X(ReduceScatter) X(AllGather) X(Broadcast)
 /* clang-format on */
@@ -35,6 +36,13 @@ static struct {
 } api;
 
 static char load_error[SLW_ERROR_CAPACITY];
+static bool is_asked_to_order; /* Like NCCL, we ignore later changes to the variable. */
+
+static bool is_set(const char *variable)
+{
+    const char *text = getenv(variable);
+    return text && strcmp(text, "1") == 0;
+}
 
 static void find(void *library, const char *name, void *function)
 {
@@ -54,6 +62,7 @@ static void load(void)
                  dlerror());
         return;
     }
+    is_asked_to_order = is_set("NCCL_LAUNCH_ORDER_IMPLICIT");
 #define FIND(name) find(library, "nccl" #name, (void *)&api.name);
     FUNCTIONS(FIND)
 }
@@ -75,16 +84,37 @@ static slw_status report(ncclResult_t result, const char *action)
                     has_detail ? ": " : "", has_detail ? detail : "");
 }
 
+bool slw_nccl_orders_launches(void)
+{
+    int version = 0;
+    api.GetVersion(&version);
+    return version >= NCCL_VERSION(2, 26, 0) && is_asked_to_order;
+}
+
+static bool try_to_enter(slw_nccl *nccl)
+{
+    return !atomic_exchange(&nccl->is_in_use, true);
+}
+
+static slw_status refuse_closed(void)
+{
+    return slw_fail(SLW_ERR_TRANSPORT, "the NCCL communicator has been closed");
+}
+
 /* A non-blocking communicator has done nothing until it stops saying that it is in progress. */
 static slw_status settle(slw_nccl *nccl, ncclResult_t result, const char *action)
 {
     for (double start = slw_now(); result == ncclInProgress;) {
-        SLW_TRY(report(api.CommGetAsyncError(nccl->handle, &result), action));
+        ncclComm_t comm = nccl->handle;
+        if (nccl->is_closing)
+            return refuse_closed();
+        SLW_TRY(report(api.CommGetAsyncError(comm, &result), action));
         if (result != ncclInProgress)
             break;
         if (slw_now() - start > nccl->timeout)
-            return slw_fail(SLW_ERR_TIMEOUT, "on rank %d, NCCL could not %s within %g s: a peer has not come",
-                            nccl->rank, action, nccl->timeout);
+            return slw_fail(SLW_ERR_TIMEOUT,
+                            "rank %d timed out after %g s waiting for NCCL to %s: a peer has not come",
+                            nccl->rank, nccl->timeout, action);
         sched_yield();
     }
     return report(result, action);
@@ -106,10 +136,12 @@ slw_status slw_nccl_create(slw_nccl *nccl, const slw_unique_id *id)
     config.blocking = nccl->is_blocking;
     SLW_TRY_CUDA(cudaGetDevice(&nccl->device), "tell the current device");
     nccl->is_ours = true;
-    ncclResult_t result = api.CommInitRankConfig(&nccl->handle, nccl->ranks, theirs, nccl->rank, &config);
+    ncclComm_t comm = NULL;
+    ncclResult_t result = api.CommInitRankConfig(&comm, nccl->ranks, theirs, nccl->rank, &config);
+    nccl->handle = comm;
     slw_status status = settle(nccl, result, "make a communicator");
     if (status != SLW_OK)
-        slw_nccl_close(nccl, true);
+        slw_nccl_abort(nccl);
     return status;
 }
 
@@ -152,73 +184,121 @@ static ncclResult_t issue(ncclComm_t comm, const slw_nccl_call *call, cudaStream
     return ncclInvalidArgument;
 }
 
-slw_status slw_nccl_launch(slw_nccl *nccl, const slw_nccl_call *calls, size_t count, cudaStream_t stream)
+static slw_status launch(slw_nccl *nccl, const slw_nccl_call *calls, size_t count, cudaStream_t stream)
 {
-    if (count == 0)
-        return SLW_OK;
+    ncclComm_t comm = nccl->handle;
+    if (!comm)
+        return refuse_closed();
     SLW_TRY(report(api.GroupStart(), "start a group"));
     ncclResult_t result = ncclSuccess;
     for (size_t i = 0; i < count && (result == ncclSuccess || result == ncclInProgress); i++)
-        result = issue(nccl->handle, &calls[i], stream);
+        result = issue(comm, &calls[i], stream);
     ncclResult_t ended = api.GroupEnd();
     return settle(nccl, result == ncclSuccess || result == ncclInProgress ? ended : result,
                   "start a transfer");
 }
 
-slw_status slw_nccl_check(slw_nccl *nccl)
+slw_status slw_nccl_launch(slw_nccl *nccl, const slw_nccl_call *calls, size_t count, cudaStream_t stream)
 {
-    return nccl->handle ? settle(nccl, ncclInProgress, "finish a transfer") : SLW_OK;
+    if (count == 0)
+        return SLW_OK;
+    while (!try_to_enter(nccl))
+        sched_yield();
+    slw_status status = launch(nccl, calls, count, stream);
+    nccl->is_in_use = false;
+    return status;
 }
 
-struct slw_closer {
-    pthread_t thread;
+/* A thread that is already in NCCL will see the error for itself. */
+slw_status slw_nccl_check(slw_nccl *nccl)
+{
+    if (!try_to_enter(nccl))
+        return SLW_OK;
+    slw_status status = nccl->handle ? settle(nccl, ncclInProgress, "finish a transfer") : SLW_OK;
+    nccl->is_in_use = false;
+    return status;
+}
+
+/* Takes the handle from all other threads, and gives it if it is ours to close.
+ *
+ * A thread that is in NCCL comes out at its next poll. But NCCL_COMM_BLOCKING overrides our choice of a
+ * non-blocking communicator, and then only the abort itself can bring that thread out. */
+static ncclComm_t take(slw_nccl *nccl)
+{
+    if (atomic_exchange(&nccl->is_closing, true))
+        return NULL;
+    double patience = !nccl->is_ours ? 0 : is_set("NCCL_COMM_BLOCKING") ? seconds_to_abort : INFINITY;
+    bool has_entered;
+    for (double start = slw_now(); !(has_entered = try_to_enter(nccl)) && slw_now() - start < patience;)
+        usleep(50);
+    ncclComm_t comm = atomic_exchange(&nccl->handle, NULL);
+    if (has_entered)
+        nccl->is_in_use = false;
+    return nccl->is_ours ? comm : NULL;
+}
+
+/* ncclCommAbort() and ncclCommDestroy() block while a graph holds the communicator, or another communicator
+ * is stuck, so each gets a thread: a closer. An abort frees the streams before it blocks. */
+struct closer {
+    ncclResult_t (*close)(ncclComm_t comm);
     ncclComm_t comm;
     int device;
-    bool aborts;
-    atomic_bool is_done;
 };
+
+static atomic_int running_closers;
+static _Atomic double closers_deadline;
 
 static void *run_closer(void *argument)
 {
-    struct slw_closer *closer = argument;
-    cudaSetDevice(closer->device);
-    (closer->aborts ? api.CommAbort : api.CommDestroy)(closer->comm);
-    closer->is_done = true;
+    struct closer *closer = argument;
+    slw_cuda_adopt_thread(closer->device);
+    closer->close(closer->comm);
+    free(closer);
+    running_closers--;
     return NULL;
 }
 
-static void start_closer(slw_nccl *nccl, bool aborts)
+static bool close_within(slw_nccl *nccl, ncclResult_t (*close)(ncclComm_t), double seconds)
 {
-    struct slw_closer *closer = calloc(1, sizeof *closer);
-    if (closer) {
-        closer->comm = nccl->handle;
-        closer->device = nccl->device;
-        closer->aborts = aborts;
-    }
-    if (closer && pthread_create(&closer->thread, NULL, run_closer, closer) == 0) {
-        nccl->closer = closer;
-    } else {
+    ncclComm_t comm = take(nccl);
+    if (!comm)
+        return true;
+    pthread_t thread;
+    struct closer *closer = malloc(sizeof *closer);
+    if (closer)
+        *closer = (struct closer){close, comm, nccl->device};
+    running_closers++;
+    if (!closer || slw_cuda_start_thread(&thread, run_closer, closer) != SLW_OK) {
+        running_closers--;
         free(closer);
-        (aborts ? api.CommAbort : api.CommDestroy)(nccl->handle);
+        close(comm);
+        return true;
     }
+    for (double start = slw_now(); slw_now() - start < seconds; usleep(200))
+        if (pthread_tryjoin_np(thread, NULL) == 0)
+            return true;
+    pthread_detach(thread);
+    return false;
 }
 
-/* Both of NCCL's calls block while a graph holds the communicator, or another communicator is stuck, so they
- * get a thread. An abort frees the streams before it blocks. */
-void slw_nccl_close(slw_nccl *nccl, bool failed)
+void slw_nccl_abort(slw_nccl *nccl)
 {
-    if (nccl->handle && nccl->is_ours)
-        start_closer(nccl, failed);
-    nccl->handle = NULL;
-    struct slw_closer *closer = nccl->closer;
-    if (!closer)
-        return;
-    double deadline = slw_now() + (closer->aborts ? seconds_to_abort : seconds_to_destroy);
-    while (!closer->is_done && slw_now() < deadline)
+    close_within(nccl, api.CommAbort, seconds_to_abort);
+}
+
+bool slw_nccl_destroy(slw_nccl *nccl, double seconds, double most_seconds)
+{
+    double deadline = slw_now() + most_seconds, known = closers_deadline;
+    if (close_within(nccl, api.CommDestroy, seconds))
+        return true;
+    while (known < deadline && !atomic_compare_exchange_weak(&closers_deadline, &known, deadline))
+        continue;
+    return false;
+}
+
+void slw_nccl_await_closing(void)
+{
+    double deadline = fmax(closers_deadline, slw_now() + seconds_to_abort);
+    while (running_closers > 0 && slw_now() < deadline)
         usleep(200);
-    if (closer->is_done) {
-        pthread_join(closer->thread, NULL);
-        free(closer);
-        nccl->closer = NULL;
-    }
 }

@@ -1,7 +1,10 @@
-/* All that the library asks of NCCL, which it opens at run time. */
+/* All that the library asks of NCCL, which it opens at run time.
+ *
+ * NCCL allows one thread at a time on a communicator. Once one is open, these functions see to that. */
 #ifndef SLW_CUDA_EXECUTOR_NCCL_H
 #define SLW_CUDA_EXECUTOR_NCCL_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 
 #include <cuda_runtime_api.h>
@@ -9,12 +12,13 @@
 #include <slimwire/cuda.h>
 
 typedef struct slw_nccl {
-    struct ncclComm *handle; /* NULL once closed. */
+    struct ncclComm *_Atomic handle; /* NULL once closed. */
     bool is_ours;
     bool is_blocking; /* It cannot time out or be aborted, so this is for baselines alone. */
     int rank, ranks, device;
     double timeout;
-    struct slw_closer *closer; /* While NCCL is still closing. */
+    atomic_bool is_in_use; /* A thread is calling NCCL on `handle`. */
+    atomic_bool is_closing;
 } slw_nccl;
 
 typedef enum slw_nccl_kind {
@@ -62,7 +66,18 @@ slw_status slw_nccl_launch(slw_nccl *nccl, const slw_nccl_call *calls, size_t co
 /* Reports an asynchronous error, without waiting. Takes a communicator that is not open. */
 slw_status slw_nccl_check(slw_nccl *nccl);
 
-/* If the communicator is ours, aborts or destroys it, and waits a short while for that. May be repeated. */
-void slw_nccl_close(slw_nccl *nccl, bool failed);
+/* Whether NCCL itself starts the kernels of all communicators in the order of their calls. */
+bool slw_nccl_orders_launches(void);
+
+/* These two close a communicator, and leave NCCL's alone unless it is ours. They may be repeated.
+ *
+ * The first makes its kernels give up. */
+void slw_nccl_abort(slw_nccl *nccl);
+
+/* The second is for one whose kernels have ended. NCCL may still hold bytes that they sent, which are lost if
+ * the process ends too soon. It gives whether NCCL was done within `seconds`. If not, NCCL goes on in the
+ * background, and slw_nccl_await_closing() waits for it until `most_seconds` from now. */
+bool slw_nccl_destroy(slw_nccl *nccl, double seconds, double most_seconds);
+void slw_nccl_await_closing(void);
 
 #endif

@@ -36,4 +36,16 @@ slw_status slw_nccl_check(slw_nccl *nccl)
     return SLW_OK;
 }
 
-void slw_nccl_close(slw_nccl *nccl, bool failed) {}
+bool slw_nccl_orders_launches(void)
+{
+    return false;
+}
+
+void slw_nccl_abort(slw_nccl *nccl) {}
+
+bool slw_nccl_destroy(slw_nccl *nccl, double seconds, double most_seconds)
+{
+    return true;
+}
+
+void slw_nccl_await_closing(void) {}

@@ -1,27 +1,37 @@
 #include "cuda/executor/tracker.h"
 
+#include <math.h>
 #include <sched.h>
-#include <stdatomic.h>
+#include <stdio.h>
 
-#include "core/error.h"
 #include "core/util.h"
 #include "cuda/executor/machine.h"
-#include "cuda/executor/move.h"
-
-enum { ALARM_BYTES = 16 };
 
 /* Once NCCL is aborted, what is left of the calls needs no peer. */
 static const double seconds_to_drain = 1;
 
-slw_status slw_tracker_open(slw_tracker *tracker, const slw_host *host, slw_nccl *nccl, slw_pool *pool)
+/* NCCL does not close while a graph holds its communicator, so waiting longer would not help. */
+static const double seconds_to_close_with_graphs = 10;
+
+void slw_tracker_init(slw_tracker *tracker, const slw_host *host, slw_nccl *nccl)
 {
     tracker->host = host;
     tracker->nccl = nccl;
+    pthread_mutex_init(&tracker->lock, NULL);
+}
+
+slw_status slw_tracker_open(slw_tracker *tracker, slw_pool *pool)
+{
+    SLW_TRY(slw_signals_load());
     for (size_t i = 0; i < SLW_TRACKER_MARKS; i++)
         SLW_TRY(slw_cuda_make_event(&tracker->marks[i]));
     SLW_TRY(slw_cuda_make_event(&tracker->captured_mark));
-    SLW_TRY(slw_pool_reserve(pool, &tracker->verdict, ALARM_BYTES, SLW_ON_DEVICE));
-    return slw_pool_reserve(pool, &tracker->alarm, ALARM_BYTES, SLW_PINNED);
+    slw_area on_device = {0}, pinned = {0};
+    SLW_TRY(slw_pool_reserve(pool, &on_device, sizeof(slw_signals), SLW_ON_DEVICE));
+    SLW_TRY(slw_pool_reserve(pool, &pinned, sizeof(slw_signals), SLW_PINNED));
+    tracker->on_device = (slw_signals *)on_device.data;
+    tracker->pinned = (slw_signals *)pinned.data;
+    return SLW_OK;
 }
 
 static cudaEvent_t mark_of(const slw_tracker *tracker, uint64_t ticket)
@@ -31,66 +41,95 @@ static cudaEvent_t mark_of(const slw_tracker *tracker, uint64_t ticket)
 
 slw_status slw_tracker_begin(slw_tracker *tracker, cudaStream_t stream, unsigned long long capture)
 {
-    if (capture ? capture != tracker->captured_in : tracker->finished == tracker->issued)
-        return SLW_OK;
-    return slw_cuda_wait(stream, capture ? tracker->captured_mark : mark_of(tracker, tracker->issued));
+    if (!capture && tracker->issued - tracker->finished >= SLW_TRACKER_MARKS)
+        SLW_TRY(slw_tracker_poll(tracker, tracker->issued - SLW_TRACKER_MARKS + 1, true, &(bool){false}));
+    tracker->is_enqueuing = !capture;
+    SLW_TRY(slw_order_wait(&tracker->order, stream, capture));
+    /* The host hears nothing of a replay, so the replay itself must say that it is waiting. */
+    return capture ? slw_signals_pulse(tracker->pinned, tracker->on_device, true, stream) : SLW_OK;
 }
 
 slw_status slw_tracker_end(slw_tracker *tracker, cudaStream_t stream, unsigned long long capture)
 {
-    if (!capture)
-        return slw_cuda_record(mark_of(tracker, ++tracker->issued), stream);
-    tracker->captured_in = capture;
-    return slw_cuda_record(tracker->captured_mark, stream);
+    if (capture) {
+        tracker->has_captured = true;
+        SLW_TRY(slw_signals_pulse(tracker->pinned, tracker->on_device, false, stream));
+    }
+    cudaEvent_t mark = capture ? tracker->captured_mark : mark_of(tracker, tracker->issued + 1);
+    SLW_TRY(slw_cuda_record(mark, stream));
+    slw_order_pass(&tracker->order, (slw_order_mark){mark, capture});
+    tracker->issued += !capture;
+    tracker->is_enqueuing = false;
+    return SLW_OK;
 }
 
-/* Through a copy, since the blocks of one kernel could otherwise see the alarm differently. */
 slw_status slw_tracker_judge(slw_tracker *tracker, cudaStream_t stream, const int **verdict)
 {
-    *verdict = (const int *)tracker->verdict.data;
-    return slw_cuda_move(&(slw_move){tracker->verdict.data, tracker->alarm.data, ALARM_BYTES}, 1, NULL,
-                         stream);
+    *verdict = &tracker->on_device->alarm;
+    return slw_signals_judge(tracker->pinned, tracker->on_device, stream);
 }
 
 /* The alarm comes first, since the abort lets the queued work go on, with garbage for messages. */
-static void abandon(slw_tracker *tracker)
+bool slw_tracker_abandon(slw_tracker *tracker, slw_status status)
 {
-    tracker->has_failed = true;
-    atomic_store((atomic_int *)tracker->alarm.data, 1);
-    slw_nccl_close(tracker->nccl, true);
+    pthread_mutex_lock(&tracker->lock);
+    bool is_first = !tracker->has_failed;
+    if (is_first) {
+        tracker->failure = status;
+        snprintf(tracker->failure_text, sizeof tracker->failure_text, "%s", slw_last_error());
+        atomic_store((atomic_int *)&tracker->pinned->alarm, 1);
+        tracker->order.is_abandoned = !tracker->nccl->is_ours;
+        tracker->has_failed = true;
+    }
+    pthread_mutex_unlock(&tracker->lock);
+    slw_nccl_abort(tracker->nccl);
+    return is_first;
+}
+
+static slw_status failure_of(const slw_tracker *tracker)
+{
+    return tracker->has_failed ? slw_fail(tracker->failure, "%s", tracker->failure_text) : SLW_OK;
 }
 
 slw_status slw_tracker_fail(slw_tracker *tracker, slw_status status)
 {
     if (status == SLW_OK)
         return SLW_OK;
-    abandon(tracker);
-    return slw_services.fail(tracker->host->queue, status);
+    slw_tracker_abandon(tracker, status);
+    return slw_services.fail(tracker->host->queue, failure_of(tracker));
 }
 
-/* Notes the calls that have ended, up to `ticket`. */
+slw_status slw_tracker_check(slw_tracker *tracker)
+{
+    if (tracker->is_finished)
+        return slw_fail(SLW_ERR_ARG, "the communicator takes no calls over NCCL after slw_comm_finish()");
+    return slw_tracker_fail(tracker,
+                            tracker->has_failed ? failure_of(tracker) : slw_nccl_check(tracker->nccl));
+}
+
+/* Under the lock. Notes the calls that have ended, up to `ticket`. */
 static slw_status advance(slw_tracker *tracker, uint64_t ticket)
 {
     while (tracker->finished < ticket) {
-        uint64_t next = tracker->finished + 1;
-        if (tracker->issued - next >= SLW_TRACKER_MARKS)
-            next = tracker->issued - SLW_TRACKER_MARKS + 1;
-        cudaError_t error = cudaEventQuery(mark_of(tracker, next));
+        cudaError_t error = cudaEventQuery(mark_of(tracker, tracker->finished + 1));
         if (error == cudaErrorNotReady)
             break;
         SLW_TRY_CUDA(error, "finish a call");
-        tracker->finished = next;
+        tracker->finished++;
         tracker->stalled_since = 0;
     }
+    unsigned pulse = atomic_load((atomic_uint *)&tracker->pinned->pulse);
+    if (pulse != tracker->pulse)
+        tracker->stalled_since = 0;
+    tracker->pulse = pulse;
     return SLW_OK;
 }
 
-static slw_status look(slw_tracker *tracker, uint64_t ticket)
+/* Under the lock, while some work is waiting. */
+static slw_status check_stall(slw_tracker *tracker, bool asks_nccl)
 {
-    SLW_TRY(advance(tracker, ticket));
-    if (tracker->finished >= ticket)
-        return SLW_OK;
-    SLW_TRY(slw_nccl_check(tracker->nccl));
+    if (asks_nccl)
+        SLW_TRY(slw_nccl_check(tracker->nccl));
     double now = slw_now(), timeout = *tracker->host->timeout;
     if (tracker->stalled_since == 0)
         tracker->stalled_since = now;
@@ -103,18 +142,42 @@ static slw_status look(slw_tracker *tracker, uint64_t ticket)
         slw_comm_rank(tracker->host->comm), timeout);
 }
 
-slw_status slw_tracker_poll(slw_tracker *tracker, uint64_t ticket, bool waits, bool *done)
+/* The watchdog also minds the calls that have no ticket. It leaves an NCCL communicator of the caller's
+ * alone, since the caller may be using that. Gives a failure only if it is the first. */
+static slw_status look(slw_tracker *tracker, uint64_t ticket, bool is_watchdog)
 {
+    pthread_mutex_lock(&tracker->lock);
+    slw_status status = tracker->has_failed ? SLW_OK : advance(tracker, ticket);
+    bool is_waiting =
+        tracker->finished < ticket || (is_watchdog && (tracker->is_enqueuing || tracker->pulse % 2 == 1));
+    if (status == SLW_OK && is_waiting && !tracker->has_failed)
+        status = check_stall(tracker, !is_watchdog || tracker->nccl->is_ours);
+    pthread_mutex_unlock(&tracker->lock);
+    return status != SLW_OK && slw_tracker_abandon(tracker, status) ? failure_of(tracker) : SLW_OK;
+}
+
+slw_status slw_tracker_watch(slw_tracker *tracker)
+{
+    return tracker->is_awaited ? SLW_OK : look(tracker, tracker->issued, true);
+}
+
+static slw_status wait_for(slw_tracker *tracker, uint64_t ticket, bool waits, bool *done)
+{
+    tracker->is_awaited = waits;
     for (;; sched_yield()) {
         slw_services.help();
-        if (!tracker->has_failed)
-            slw_tracker_fail(tracker, look(tracker, ticket));
+        look(tracker, ticket, false);
         *done = tracker->finished >= ticket;
-        if (!*done && tracker->has_failed)
-            return slw_services.fail(tracker->host->queue, SLW_ERR_DEVICE);
-        if (*done || !waits)
-            return SLW_OK;
+        if (*done || !waits || tracker->has_failed)
+            break;
     }
+    tracker->is_awaited = false;
+    return *done ? SLW_OK : failure_of(tracker);
+}
+
+slw_status slw_tracker_poll(slw_tracker *tracker, uint64_t ticket, bool waits, bool *done)
+{
+    return slw_tracker_fail(tracker, wait_for(tracker, ticket, waits, done));
 }
 
 slw_status slw_tracker_synchronize(slw_tracker *tracker, cudaStream_t stream)
@@ -124,22 +187,56 @@ slw_status slw_tracker_synchronize(slw_tracker *tracker, cudaStream_t stream)
     return slw_tracker_poll(tracker, tracker->issued, true, &(bool){false});
 }
 
-static bool is_idle(slw_tracker *tracker)
+slw_status slw_tracker_drain(slw_tracker *tracker)
 {
-    return advance(tracker, tracker->issued) == SLW_OK && tracker->finished == tracker->issued;
+    if (tracker->is_finished)
+        return SLW_OK;
+    SLW_TRY(wait_for(tracker, tracker->issued, true, &(bool){false}));
+    /* Replays may be queued on any stream. If one stalls, the watchdog's abort ends this wait. */
+    if (tracker->has_captured && tracker->nccl->is_ours && !tracker->has_failed)
+        SLW_TRY_CUDA(cudaDeviceSynchronize(), "finish the graphs that hold calls");
+    return failure_of(tracker);
+}
+
+slw_status slw_tracker_finish(slw_tracker *tracker, double patience)
+{
+    slw_status status = slw_tracker_drain(tracker);
+    if (status == SLW_OK && tracker->nccl->is_ours)
+        status = slw_nccl_check(tracker->nccl);
+    if (status != SLW_OK) {
+        slw_tracker_abandon(tracker, status);
+        return failure_of(tracker);
+    }
+    tracker->is_finished = true;
+    double timeout = *tracker->host->timeout;
+    double most = tracker->has_captured ? fmin(timeout, seconds_to_close_with_graphs) : timeout;
+    if (slw_nccl_destroy(tracker->nccl, fmin(patience, most), most) || patience < timeout ||
+        tracker->has_captured)
+        return SLW_OK;
+    return slw_fail(
+        SLW_ERR_TIMEOUT,
+        "rank %d timed out after %g s waiting for NCCL to close: a peer has not received what was "
+        "sent to it, or has not closed its communicator",
+        slw_comm_rank(tracker->host->comm), timeout);
+}
+
+static bool is_idle(const slw_tracker *tracker)
+{
+    return tracker->finished == tracker->issued ||
+           cudaEventQuery(mark_of(tracker, tracker->issued)) == cudaSuccess;
 }
 
 bool slw_tracker_close(slw_tracker *tracker)
 {
+    slw_nccl_abort(tracker->nccl);
     bool idle = is_idle(tracker);
-    if (!idle) {
-        abandon(tracker);
-        for (double start = slw_now();
-             tracker->nccl->is_ours && !idle && slw_now() - start < seconds_to_drain; sched_yield())
-            idle = is_idle(tracker);
-    }
+    for (double start = slw_now(); tracker->nccl->is_ours && !idle && slw_now() - start < seconds_to_drain;
+         sched_yield())
+        idle = is_idle(tracker);
+    slw_order_leave(&tracker->order);
     for (size_t i = 0; i < SLW_TRACKER_MARKS; i++)
         slw_cuda_destroy_event(tracker->marks[i]);
     slw_cuda_destroy_event(tracker->captured_mark);
+    pthread_mutex_destroy(&tracker->lock);
     return idle;
 }

@@ -77,8 +77,9 @@ typedef struct slw_transport {
 SLW_API slw_status slw_comm_from_transport(const slw_transport *transport, const slw_comm_options *options,
                                            slw_comm **comm);
 
-/** Waits for no peer, though closing NCCL may take up to 10 s. Unfinished requests are abandoned and freed,
- *  with their residuals as before. */
+/** Calls that are enqueued over NCCL are finished first, within the timeout: see slw_comm_finish() and
+ *  slw_comm_abort(). Otherwise it waits for no peer: unfinished requests on the host or staged are abandoned,
+ *  with their residuals as before. All requests are freed. */
 SLW_API void slw_comm_destroy(slw_comm *comm);
 
 /** This rank's number, from 0; how many ranks there are; and on how many nodes. */

@@ -5,6 +5,15 @@
  *  once, and slw_comm_synchronize() or its request tells how it ended. It cannot sit between the caller's own
  *  ncclGroupStart() and ncclGroupEnd(). A feedback that it is given moves to that GPU for good.
  *
+ *  A watchdog thread fails a communicator over NCCL when NCCL reports an error, or when calls are waiting and
+ *  none has ended within the timeout. That includes calls in a replayed graph. It prints the cause on stderr
+ *  and aborts NCCL, which frees a caller who is blocked in CUDA. The outputs of the unfinished calls are then
+ *  undefined, and the next call, wait or slw_comm_finish() returns the failure.
+ *
+ *  Calls on all the communicators of one GPU run in the order in which they are made, whatever their streams,
+ *  so ranks must make them in one order. To order them with other users of NCCL, and to let them overlap, set
+ *  NCCL_LAUNCH_ORDER_IMPLICIT=1 before the process first uses NCCL (2.26 or later).
+ *
  *  As with NCCL, a thread should call cudaSetDevice() first. Otherwise CUDA makes it a context on GPU 0.
  *
  *  With no driver, no device or no NCCL library, these functions give SLW_ERR_UNSUPPORTED and say which.
@@ -79,6 +88,26 @@ SLW_API slw_status slw_comm_get_cuda_info(const slw_comm *comm, slw_cuda_info *i
  *  Unlike cudaStreamSynchronize(), it gives up on an error of NCCL's, or once the communicator's timeout has
  *  passed. Then the calls that had not finished leave their residuals as they were. */
 SLW_API slw_status slw_comm_synchronize(slw_comm *comm, void *stream);
+
+/** Ends a communicator's use of NCCL, and tells how its calls ended. Only slw_comm_destroy() should follow.
+ *
+ *  It waits for the enqueued calls, and then until NCCL has delivered what they sent, each within the
+ *  communicator's timeout. NCCL may also wait for the node's other ranks to close, so ranks should do this
+ *  together. Destroy the graphs that hold calls first.
+ *
+ *  slw_comm_destroy() does the same, and so does exit(0) for a communicator that is still open, but those can
+ *  report a failure only on stderr. An exit with another status abandons the calls.
+ *
+ *  @return The communicator's failure, unless an earlier call or wait has already returned one. SLW_OK for a
+ *  staged communicator, which enqueues nothing. */
+SLW_API slw_status slw_comm_finish(slw_comm *comm);
+
+/** Gives up the unfinished calls over NCCL, so that slw_comm_destroy() need not wait for them.
+ *
+ *  It waits for no peer, and any thread may call it while another is in a call or a wait. The calls' outputs
+ *  are undefined, and their residuals stay as they were. Later calls and waits give SLW_ERR_TRANSPORT. An
+ *  ncclComm_t of the caller's stays stuck until the caller aborts it. Staged calls are not affected. */
+SLW_API slw_status slw_comm_abort(slw_comm *comm);
 
 /** slw_encode() for `src` on a GPU, after the work on `call->stream`. The frame is in host memory, and is
  *  complete on return. Each GPU keeps the scratch memory of its largest frame. */

@@ -245,8 +245,8 @@ static const slw_device *device_of(const slw_comm *comm)
 }
 
 const slw_device_services slw_services = {create_on_device, attach_device,          device_of,
-                                          slw_queue_submit, slw_queue_lend_request, slw_queue_drain,
-                                          slw_queue_fail,   slw_progress_help};
+                                          slw_queue_submit, slw_queue_lend_request, slw_queue_check,
+                                          slw_queue_drain,  slw_queue_fail,         slw_progress_help};
 
 void slw_comm_destroy(slw_comm *comm)
 {

@@ -70,6 +70,7 @@ typedef struct slw_device_services {
     slw_status (*submit)(slw_queue *queue, const slw_job *jobs, size_t job_count, uint32_t sequence,
                          slw_request **request);
     slw_status (*lend_request)(slw_queue *queue, uint64_t ticket, slw_request **request);
+    slw_status (*check)(slw_queue *queue);
     slw_status (*drain)(slw_queue *queue);
     slw_status (*fail)(slw_queue *queue, slw_status status);
     bool (*help)(void); /* slw_progress_help() */

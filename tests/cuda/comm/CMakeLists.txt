@@ -19,7 +19,7 @@ function(slw_add_cuda_comm_test name)
   endif()
 endfunction()
 
-foreach(name collectives composed failures setup streams)
+foreach(name collectives composed endings failures setup streams)
   slw_add_cuda_comm_test(${name})
 endforeach()
 slw_add_cuda_comm_test(machines EMULATED_ONLY)

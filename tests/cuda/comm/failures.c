@@ -128,6 +128,7 @@ static void give_up(gpu_member *self)
     if (self->rank == 1) {
         rank_ok(slw_recv(twin.device.recv, 1, SLW_FLOAT32, 0, self->comm, SLW_CALL(.stream = self->stream)));
         rank_ok(twin_issue(&twin, NULL));
+        rank_ok(slw_comm_abort(self->comm));
         slw_comm_destroy(self->comm);
         self->comm = NULL;
     }
