@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 
+from . import _nccl
 from ._ffi import native_path
 
 
@@ -14,6 +15,9 @@ def main() -> None:
     program = native_path("bin/slimwire")
     if sys.argv[1:2] in (["bind"], ["topology"]) and native_path("bin/slimwire-hwloc").exists():
         program = native_path("bin/slimwire-hwloc")
+    if nccl := _nccl.find():
+        folders = os.environ.get("LD_LIBRARY_PATH"), os.fspath(nccl.parent)
+        os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
     try:
         os.execv(program, ["slimwire", *sys.argv[1:]])
     except OSError as error:

@@ -258,6 +258,8 @@ cuda = Library("slimwire_cuda", "the CUDA Toolkit", dict(
     comm_attach_cuda=_status(comm=Pointer, options=Pointer),
     comm_get_cuda_info=_status(comm=Pointer, info=Pointer),
     comm_synchronize=_status(comm=Pointer, stream=Pointer),
+    comm_finish=_status(comm=Pointer),
+    comm_abort=_status(comm=Pointer),
     cuda_encode=_ENCODE,
     cuda_decode=_status(**_DECODE, stream=Pointer),
     cuda_sampler_create=_status(vocab=Size, max_rows=Size, sampler=Pointer),

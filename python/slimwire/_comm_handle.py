@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import atexit
+import sys
+import threading
 import weakref
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any, TypeVar, cast
 
+from ._abi import cuda
 from ._ffi import Handle
 from ._signals import is_interrupt
 from .errors import ArgumentError, Error, TransportError
@@ -24,7 +27,13 @@ class CommHandle(Handle):
     """Whether the current call has passed Python's checks. See `_refusal`."""
     refusals: list[tuple[Exception, Any]] | None = None
     """While a group is open, the error and the stand-in of each call in it that Python has refused."""
+    has_gpu = False
     _is_in_call = False
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        self._abort_lock = threading.RLock()
+        """Keeps the communicator open during an abort, which cannot wait for `lock`."""
+        super().__init__(*arguments, **options)
 
     def alone(self, function: Callable[..., Result], /, *arguments: Any) -> Result:
         """Runs `function` under the lock, and keeps out a handler, which would get the lock too."""
@@ -56,11 +65,27 @@ class CommHandle(Handle):
     def close_at_exit_if_busy(self) -> None:
         _with_requests.add(self)
 
+    def _has_open_gpu(self) -> bool:
+        return self.has_gpu and bool(self._pointer) and not self.is_inherited
+
+    def finish(self) -> None:
+        with self.lock:
+            if self._has_open_gpu() and not self._is_in_call:
+                cuda.comm_finish(self)
+
+    def abort(self) -> None:
+        with self._abort_lock:
+            if self._has_open_gpu():
+                cuda.comm_abort(self)
+
     def close(self) -> None:
         with self.lock:
             if self._is_in_call and not self.is_inherited:
                 # A handler is closing it while C still uses it. A later close, or collection, frees it.
                 self.is_interrupted = True
+            elif self._has_open_gpu():
+                with self._abort_lock:
+                    super().close()
             else:
                 super().close()
 
@@ -73,6 +98,9 @@ def _stop_progress_threads() -> None:
     """One that is still at work would outlive the interpreter and MPI. A request's calls are a list in `needs`."""
     for handle in list(_with_requests):
         if any(isinstance(need, list) for need in handle.needs) and handle.lock.acquire(blocking=False):
+            # After an uncaught exception, the peers may never join the calls.
+            if hasattr(sys, "last_value"):
+                handle.abort()
             handle.close()
             handle.lock.release()
 

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 
-from . import _abi, _convert
+from . import _abi, _convert, _nccl
 from ._abi import core, cuda
 from ._buffer import Array, Buffer, as_numpy
 from ._comm_handle import CommHandle
 from ._ffi import Function, checked
 from ._group import Group
 from ._refusal import collective, pairwise
-from .errors import ArgumentError
+from .errors import ArgumentError, Error
 from .feedback import Feedback, handle_of
 from .profile import Profile
 from .report import Report
@@ -113,6 +113,7 @@ class Comm:
             raise ArgumentError(
                 f"the id must be the {_abi.UNIQUE_ID_SIZE} bytes of slimwire.cuda.unique_id()"
             )
+        _nccl.load()
         return cls.__new__(cls)._open(cuda.comm_from_unique_id, unique_id, rank, ranks, **options)._find_gpu()
 
     @classmethod
@@ -155,12 +156,15 @@ class Comm:
         info = _abi.CudaInfo()
         cuda.comm_get_cuda_info(self._handle, info)
         self.device = info.device
+        self._handle.has_gpu = True
         return self
 
     @collective
     def attach_cuda(self, transport: str = "auto") -> None:
         """Takes arrays on this thread's current GPU too, over "nccl" or "staged" through the host. Collective."""
         code = _convert.choice("transport", transport, _abi.CUDA_TRANSPORTS)
+        if transport != "staged":
+            _nccl.load()
         self._issue(cuda.comm_attach_cuda, _abi.CudaOptions(transport=code, use_current_device=True))
         self._find_gpu()
 
@@ -170,15 +174,49 @@ class Comm:
             with self._handle.lock:
                 cuda.comm_synchronize(self._handle, stream)
 
+    def _wait_for_gpu(self) -> None:
+        """As `synchronize()`, but raises only a failure that no call or wait has raised yet."""
+        if self.device is None:
+            return
+        try:
+            # An empty group sends nothing, and is refused only after a failure that has been reported.
+            with self.group():
+                pass
+        except Error:
+            return
+        self.synchronize()
+
+    def abort(self) -> None:
+        """Gives up the unfinished calls over NCCL, so that `close()` need not wait for them.
+
+        Any thread may call it, also while another waits. The calls' outputs are undefined, their residuals
+        stay as they were, and later calls raise `TransportError`. Without NCCL it does nothing.
+        """
+        self._handle.abort()
+
     def close(self) -> None:
-        """Never waits for peers. Unfinished requests are abandoned, with their residuals as before."""
-        self._handle.close()
+        """Frees the communicator. Calls that are enqueued over NCCL are finished first, within the timeout.
+
+        It raises their failure, unless a call or wait already has. A `with` block ends in the same way, but
+        aborts first if it ends in `KeyboardInterrupt`. A communicator that is collected, or still open when
+        the program exits with status 0, finishes its calls too, and prints a failure on stderr.
+
+        On the host it never waits for peers: unfinished requests are abandoned, with their residuals as before.
+        """
+        try:
+            self._handle.finish()
+        finally:
+            self._handle.close()
 
     def __enter__(self) -> Comm:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            self.abort()
+            self._handle.close()
+        else:
+            self.close()
 
     @property
     def profile(self) -> Profile:

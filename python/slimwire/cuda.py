@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import _abi, _convert
+from . import _abi, _convert, _nccl
 from .errors import UnsupportedError
 
 __all__ = ["device_count", "is_available", "unique_id"]
@@ -23,5 +23,6 @@ def is_available() -> bool:
 def unique_id() -> bytes:
     """One rank calls this, and passes the id to the others for one `Comm.from_unique_id()`."""
     data = bytes(_abi.UNIQUE_ID_SIZE)
+    _nccl.load()
     _abi.cuda.unique_id_create(data)
     return data

@@ -56,6 +56,8 @@ class OnGpu:
 
 def use_emulator():
     _abi.cuda.path = MODULE
+    if (double := EMULATED / "libnccl.so.2").exists():
+        ctypes.CDLL(double)  # Or else pip's NCCL would be preferred.
     _gpu_sampler.pinned_bytes = pinned_bytes
 
 

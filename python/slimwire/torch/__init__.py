@@ -16,6 +16,7 @@ from ._backend import register as _register_backend
 from ._connect import connect
 from ._ddp import compress_ddp
 from ._local import LocalSteps
+from ._order import ask_nccl_for_order as _ask_nccl_for_order
 from ._pipeline import Pipeline
 from ._policy import Policy
 from ._state import State
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 __all__ = ["BackendOptions", "LocalSteps", "Pipeline", "State", "compress", "connect", "use_codec"]
 
 _register_backend()
+_ask_nccl_for_order()
 
 
 def compress(

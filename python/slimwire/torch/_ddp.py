@@ -149,7 +149,7 @@ class _Hook:
         raise NotImplementedError
 
     def _finish(self) -> None:
-        """Waits for the step's buckets, so that a failure is raised from backward() as what it is."""
+        """Follows the step's last bucket."""
         raise NotImplementedError
 
 
@@ -169,6 +169,7 @@ class _HostHook(_Hook):
         return future
 
     def _finish(self) -> None:
+        """Waits for the step's buckets, so that a failure is raised from backward() as what it is."""
         self._state._complete()
 
 
@@ -189,4 +190,4 @@ class _CudaHook(_Hook):
         return future
 
     def _finish(self) -> None:
-        self._comm.synchronize(self._stream.cuda_stream)
+        """The host runs ahead. The watchdog ends a step that is stuck, and the next one raises its failure."""

@@ -56,7 +56,7 @@ class Usage:
             self._settle()
 
     def _settle(self) -> None:
-        """Collective, once in a pass. On a GPU, its wait is also what notices a timeout."""
+        """Collective, once in a pass."""
         if not self._order:
             return
         used, unused, order = self._used, self._unused, self._order

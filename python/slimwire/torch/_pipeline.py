@@ -31,7 +31,7 @@ class Pipeline:
 
     The gradient is that of the last stage's loss: a factor on what `send()` returns, such as a loss scale,
     has no effect. Where two stages send at once, put the communicator's own `send` and `recv` in a `group()`.
-    On a GPU the calls only enqueue, so call `comm.synchronize()` once a step.
+    On a GPU the calls only enqueue, and a failure is raised by a later call or by `comm.synchronize()`.
     """
 
     def __init__(

@@ -159,9 +159,9 @@ class State:
 
     def _wait_for_gpus(self) -> None:
         for comm in self._comms:
-            # After a failure the residuals are intact, and saving them is the way to carry on.
-            with suppress(Error):
-                comm.synchronize()
+            # After a failure the residuals are intact, so they can be saved. But a caller who has not heard of
+            # it would save weights that the failed step has spoiled.
+            comm._wait_for_gpu()
 
     def _read_scaler(self) -> tuple[float, int]:
         scaler = self._scaler.state_dict() if self._scaler else {}

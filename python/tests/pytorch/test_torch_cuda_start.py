@@ -47,7 +47,7 @@ def test_without_a_gpu_every_rank_is_told_why(rank):
 
 
 @on_ranks(2)
-def test_buckets_wait_for_the_backward_stream_and_the_step_waits_once(rank):
+def test_buckets_wait_for_the_backward_stream_and_the_host_never_waits(rank):
     events, ours = [], mock.Mock(cuda_stream=7)
     ours.wait_stream = lambda other: events.append(f"wait for {other}")
 
@@ -78,7 +78,7 @@ def test_buckets_wait_for_the_backward_stream_and_the_step_waits_once(rank):
     buckets = [
         ["wait for backward", "enter", f"record after {size} bytes", "leave"] for size in (10000, 20000)
     ]
-    assert events == [*buckets[0], *buckets[1], 7]
+    assert events == [*buckets[0], *buckets[1]]
     assert_same_bits(ddp.module.a.grad, torch.full((5000,), 0.5))
 
 
