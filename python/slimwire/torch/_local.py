@@ -52,9 +52,11 @@ class LocalSteps(torch.optim.Optimizer):
     Use it wherever the optimizer would go, also for a learning-rate scheduler or a `GradScaler`. A step that
     one rank's scaler skips still counts, so the ranks stay in step. No result depends on timing.
 
-    All ranks construct it alike, which gives them rank 0's parameters and buffers. So load pretrained weights
-    first. Parameters may be on the CPU or on GPUs. Frozen ones are not exchanged; all ranks must unfreeze or
-    add a parameter at the same step, and from then on it is. Buffers are each rank's own until `synchronize()`.
+    All ranks construct it alike, which gives them rank 0's parameters and buffers. Other weights can be loaded,
+    on all ranks, before the first step or right after `synchronize()`; any other change counts as drift.
+
+    Parameters may be on the CPU or on GPUs. Frozen ones are not exchanged; all ranks must unfreeze or add a
+    parameter at the same step, and from then on it is. Buffers are each rank's own until `synchronize()`.
 
     It keeps 4 bytes for each trained value on that value's device, 4 more with outer momentum, and 4 more for
     16-bit parameters, so that their rounding loses no part of an exchange.
@@ -134,7 +136,9 @@ class LocalSteps(torch.optim.Optimizer):
         try:
             if new := self._new_parameters():
                 self._adopt(new)
-            self._is_synchronized = False
+            if self._is_synchronized:
+                self._share_loaded_weights()
+                self._is_synchronized = False
             result = self._step_alone(arguments, options)
             self._steps += 1
             self._advance()
@@ -249,6 +253,13 @@ class LocalSteps(torch.optim.Optimizer):
         self._buckets += make_buckets({name: each for name, each in parameters.items() if each.numel()})
         self._exchanged.update(parameters.values())
 
+    def _share_loaded_weights(self) -> None:
+        """Weights that all ranks loaded since they last agreed are no drift, to be sent or given momentum."""
+        changes = gather(self._comm, (bool(bucket.drift().any()) for bucket in self._buckets))
+        for bucket, changed in zip(self._buckets, changes, strict=True):
+            if any(changed) and len(set(gather(self._comm, [checksum(bucket.read())])[0])) == 1:
+                bucket.start_afresh()
+
     def _step_alone(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
         """Does what GradScaler would have done with the optimizer itself."""
         inner: Any = self.optimizer
@@ -319,8 +330,9 @@ class LocalSteps(torch.optim.Optimizer):
     def _resume(self, was_in_flight: bool) -> None:
         """Sends the saved exchange again if all ranks have it. If not, its drift goes with the next."""
         can_send = was_in_flight and all(bucket.sent is not None for bucket in self._buckets)
-        steps, started, senders = gather(self._comm, [self._steps, self._started, can_send])
-        self._steps, self._started = max(steps), max(started)
+        ours = self._steps, self._started, self._is_synchronized, can_send
+        steps, started, synchronized, senders = gather(self._comm, ours)
+        self._steps, self._started, self._is_synchronized = max(steps), max(started), all(synchronized)
         if all(senders):
             self._exchange = Exchange(self._comm, self._buckets, self._codec)
         else:

@@ -48,6 +48,10 @@ class Bucket:
         self.rounds = 0
         """The exchanges that have been applied."""
 
+    def start_afresh(self) -> None:
+        """Takes the parameters, which must be the same on every rank, as the shared weights."""
+        self.shared, self.velocity, self.carry = _widen(self.read()), None, None
+
     def read(self) -> torch.Tensor:
         return torch.cat([values.reshape(-1) for values in self._values()])
 

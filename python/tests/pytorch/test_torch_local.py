@@ -124,6 +124,18 @@ def test_16_bit_weights_lose_no_part_of_an_exchange(rank):
 
 
 @on_ranks(2)
+def test_weights_that_are_loaded_after_wrapping_are_no_drift(rank):
+    model = Weights({"a": (300,)}).to(DEVICE)
+    optimizer = sgd(model, "topk:ratio=0.1", every=1, overlap=0, outer_lr=2, outer_momentum=0.5)
+    for seed in range(2):
+        model.load_state_dict({"a": (weights := noise((300,), seed))})
+        move(model, optimizer, torch.zeros(300))
+        assert_same_bits(flat(model), weights)
+        move(model, optimizer, noise((300,), rank, seed))
+        optimizer.synchronize()
+
+
+@on_ranks(2)
 def test_a_rank_goes_on_while_its_exchange_waits_for_a_peer(rank):
     model = Weights(SHAPES).to(DEVICE)
     optimizer = sgd(model, "topk:ratio=0.1", every=4, overlap=3, comm=connect(profile=SLOW, timeout=60))
@@ -267,4 +279,4 @@ def test_bad_arguments_and_disagreements_are_refused(rank):
     with pytest.raises(TypeError, match="a Module and an Optimizer"):
         LocalSteps(torch.optim.SGD(model.parameters()), model)
     with pytest.raises(slimwire.MismatchError, match="number of steps"):
-        Run(rank).train(range(rank)).optimizer.synchronize()
+        Run(rank).train(range(1 + rank)).optimizer.synchronize()
