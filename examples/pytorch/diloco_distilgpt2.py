@@ -1,4 +1,4 @@
-"""Fine-tunes distilgpt2 with local steps, as in DiLoCo. Each round exchanges only top-k pseudo-gradients.
+"""Fine-tunes distilgpt2 with local steps, as in DiLoCo. Each round exchanges only the top-k of the drift.
 
 torchrun --standalone --nproc-per-node 2 diloco_distilgpt2.py
 """
@@ -12,7 +12,6 @@ import torch
 import torch.distributed as dist
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerBase
 
-import slimwire
 import slimwire.torch
 
 MODEL = "distilbert/distilgpt2"
@@ -35,54 +34,49 @@ def _distinct_paragraphs() -> Iterable[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--codec", default="topk_int8:ratio=0.03")
-    parser.add_argument("--decay", type=float, default=0.05, help="the share of a residual lost each round")
+    parser.add_argument("--momentum", type=float, default=0.5, help="of the outer step, on the mean drift")
     parser.add_argument("--rounds", type=int, default=12)
     parser.add_argument("--steps", type=int, default=4, help="local steps in a round")
     parser.add_argument("--batch", type=int, default=2, help="rows of 64 tokens in a step")
     parser.add_argument("--held-out", type=int, default=32, help="rows on which the loss is measured")
+    parser.add_argument("--device", default="cpu", help="with cuda, each rank of a node takes its own GPU")
     parser.add_argument("--text", type=Path, help="a UTF-8 file to train on")
     args = parser.parse_args()
     if min(args.rounds, args.steps, args.batch, args.held_out) < 1:
         parser.error("--rounds, --steps, --batch and --held-out must be above 0")
 
     dist.init_process_group("gloo")
-    comm = slimwire.torch.connect()
-    rows = load_rows(AutoTokenizer.from_pretrained(MODEL), 64, args.text)
-    if len(rows) < args.held_out + comm.ranks:
-        parser.error(f"the text has {len(rows)} rows of 64 tokens, but needs {args.held_out + comm.ranks}")
-    held_out, ours = rows[: args.held_out], rows[args.held_out + comm.rank :: comm.ranks]
-    torch.manual_seed(comm.rank)
+    rank, ranks = dist.get_rank(), dist.get_world_size()
+    device = f"cuda:{dist.get_node_local_rank()}" if args.device == "cuda" else args.device
+    rows = load_rows(AutoTokenizer.from_pretrained(MODEL), 64, args.text).to(device)
+    if len(rows) < args.held_out + ranks:
+        parser.error(f"the text has {len(rows)} rows of 64 tokens, but needs {args.held_out + ranks}")
+    held_out, ours = rows[: args.held_out], rows[args.held_out + rank :: ranks]
+    torch.manual_seed(rank)
 
-    model = AutoModelForCausalLM.from_pretrained(MODEL)
-    local = list(model.parameters())
-    shared = [parameter.detach().clone() for parameter in local]
-    residuals = [slimwire.Feedback(parameter.numel(), decay=args.decay) for parameter in local]
-    inner = torch.optim.AdamW(local, lr=1e-4, fused=True)
-    outer = torch.optim.SGD(shared, lr=0.7, momentum=0.6, nesterov=True, fused=True)
+    model = AutoModelForCausalLM.from_pretrained(MODEL).to(device)
+    adam = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+    optimizer = slimwire.torch.LocalSteps(
+        model, adam, args.codec, every=args.steps, outer_momentum=args.momentum
+    )
+    # Adam's first steps move every weight by the whole learning rate, whatever its gradient.
+    warm_up = torch.optim.lr_scheduler.LinearLR(optimizer, start_factor=0.1, total_iters=10)
 
     @torch.no_grad()
     def show(when: str) -> None:
-        if comm.rank == 0:
+        if rank == 0:
             print(f"{when}: held-out loss {model(held_out, labels=held_out).loss:.4f}", flush=True)
 
     show("start")
-    for _ in range(args.rounds):
-        for _ in range(args.steps):
-            batch = ours[torch.randint(len(ours), [args.batch])]
-            model(batch, labels=batch).loss.backward()
-            inner.step()
-            inner.zero_grad()
-
-        with torch.no_grad():
-            with comm.group() as request:
-                for before, after, residual in zip(shared, local, residuals, strict=True):
-                    before.grad = before - after
-                    comm.allreduce(before.grad, "avg", out=before.grad, codec=args.codec, feedback=residual)
-            outer.step()
-            outer.zero_grad()
-            for before, after in zip(shared, local, strict=True):
-                after.copy_(before)
-    show(f"{args.rounds} rounds of {sum(report.wire_bytes for report in request.reports)} bytes")
+    for _ in range(args.rounds * args.steps):
+        batch = ours[torch.randint(len(ours), [args.batch])]
+        model(batch, labels=batch).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        warm_up.step()
+    sent = optimizer.wire_bytes
+    optimizer.synchronize()
+    show(f"after {sent} bytes in training and {optimizer.wire_bytes - sent} at its end")
     dist.destroy_process_group()
 
 

@@ -55,7 +55,7 @@ def test_local_steps_lower_the_loss(rank):
     if rank == 0:
         before, after = map(float, re.findall(r"loss (.*)", output))
         assert after < before - 0.005
-        assert int(re.search(r"(\d+) bytes", output)[1]) < 82e6 * 4 / 50
+        assert 82e6 * 0.03 < int(re.search(r"(\d+) bytes", output)[1]) < 82e6 * 4 / 50
 
 
 @on_ranks(2)
