@@ -1,1 +1,1 @@
-slw_cuda_sources(requests.cu rows.cu sampler.c)
+slw_cuda_sources(draw.cu logprobs.cu peaks.cu records.cu requests.cu sift.cu calls.c sampler.c)

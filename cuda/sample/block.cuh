@@ -10,16 +10,16 @@
 
 #define SLW_DEVICE static __device__ __forceinline__
 
-constexpr uint32_t THREADS = 512, LANES = 32, WARPS = THREADS / LANES;
+constexpr uint32_t THREADS = 256, LANES = 32, WARPS = THREADS / LANES, ALL_LANES = 0xffffffff;
 
 /* What a search gives if it finds nothing. */
 constexpr uint64_t NOWHERE = UINT64_MAX;
 
-static cudaError_t launch_blocks(void (*kernel)(slw_sample_call), const slw_sample_call *call,
-                                 uint32_t blocks, cudaStream_t stream)
+static cudaError_t launch_blocks(void (*kernel)(slw_sample_call), const slw_sample_call *call, dim3 blocks,
+                                 cudaStream_t stream)
 {
     cudaLaunchConfig_t config = {};
-    config.gridDim = dim3(blocks);
+    config.gridDim = blocks;
     config.blockDim = dim3(THREADS);
     config.stream = stream;
     return cudaLaunchKernelEx(&config, kernel, *call);
@@ -38,7 +38,7 @@ template <typename T, typename Join> SLW_DEVICE T block_reduce(T value, Join joi
         memcpy(words, &value, sizeof value);
 #pragma unroll
         for (int i = 0; i < WORDS; i++)
-            words[i] = __shfl_xor_sync(0xffffffff, words[i], step);
+            words[i] = __shfl_xor_sync(ALL_LANES, words[i], step);
         memcpy(&other, words, sizeof other);
         value = join(value, other);
     }
@@ -56,6 +56,44 @@ template <typename T, typename Join> SLW_DEVICE T block_reduce(T value, Join joi
 SLW_DEVICE uint64_t block_min(uint64_t value)
 {
     return block_reduce(value, [](uint64_t a, uint64_t b) { return a < b ? a : b; });
+}
+
+SLW_DEVICE uint64_t block_sum(uint64_t value)
+{
+    return block_reduce(value, [](uint64_t a, uint64_t b) { return a + b; });
+}
+
+SLW_DEVICE slw_exact_sum block_exact_sum(slw_exact_sum value)
+{
+    return block_reduce(value, [](slw_exact_sum a, slw_exact_sum b) {
+        return slw_exact_sum{a.high + b.high, a.low + b.low};
+    });
+}
+
+/* The sum over this lane and the lower ones. For any one warp. */
+template <typename T> SLW_DEVICE T warp_scan(T value)
+{
+#pragma unroll
+    for (uint32_t step = 1; step < LANES; step *= 2) {
+        T lower = __shfl_up_sync(ALL_LANES, value, step);
+        value += threadIdx.x % LANES >= step ? lower : 0;
+    }
+    return value;
+}
+
+/* The sum over this thread and the lower ones. */
+template <typename T> SLW_DEVICE T block_scan(T value)
+{
+    __shared__ T of_warp[WARPS];
+    value = warp_scan(value);
+    if (threadIdx.x % LANES == LANES - 1)
+        of_warp[threadIdx.x / LANES] = value;
+    __syncthreads();
+#pragma unroll
+    for (uint32_t warp = 0; warp < WARPS; warp++)
+        value += warp < threadIdx.x / LANES ? of_warp[warp] : 0;
+    __syncthreads();
+    return value;
 }
 
 /* The first index below `count` that passes `test`, or NOWHERE. */
@@ -80,6 +118,35 @@ template <typename Work> SLW_DEVICE uint32_t with_counters(Work work)
     uint32_t total = counters[0];
     __syncthreads();
     return total;
+}
+
+/* Fetches a struct in one trip to memory, rather than one for each field. Once a kernel for each type. */
+template <typename T> SLW_DEVICE const T &shared_copy(const T &original)
+{
+    constexpr uint32_t WORDS = sizeof(T) / sizeof(uint64_t);
+    static_assert(sizeof(T) % sizeof(uint64_t) == 0 && WORDS <= THREADS);
+    __shared__ uint64_t words[WORDS];
+    if (threadIdx.x < WORDS)
+        words[threadIdx.x] = reinterpret_cast<const uint64_t *>(&original)[threadIdx.x];
+    __syncthreads();
+    return *reinterpret_cast<const T *>(words);
+}
+
+/* True in the last of `blocks` blocks to come here, which then sees all that they wrote before.
+ * `*arrived` starts at 0. */
+SLW_DEVICE bool arrives_last(uint32_t *arrived, uint32_t blocks)
+{
+    /* The barriers extend thread 0's fences to the other threads, as in a grid-wide barrier. */
+    __syncthreads();
+    if (blocks == 1)
+        return true;
+    bool is_last = false;
+    if (threadIdx.x == 0) {
+        __threadfence();
+        is_last = atomicAdd(arrived, 1) == blocks - 1;
+        __threadfence();
+    }
+    return __syncthreads_or(is_last);
 }
 
 #endif

@@ -4,42 +4,8 @@
 
 #include "cuda/sample/block.cuh"
 
-/* By radix selection. It is at least -FLT_MAX, which it also is if there are fewer than k values. */
-SLW_DEVICE float kth_largest(const float *values, uint32_t count, uint32_t k)
-{
-    constexpr uint32_t BITS = 8, BINS = 1 << BITS;
-    __shared__ uint32_t bins[BINS], chosen_digit, chosen_above;
-    if (count < k)
-        return -FLT_MAX;
-
-    uint32_t prefix = 0;
-#pragma unroll 1
-    for (int shift = 32 - BITS; shift >= 0; shift -= BITS) {
-        if (threadIdx.x < BINS)
-            bins[threadIdx.x] = 0;
-        __syncthreads();
-        for (uint32_t i = threadIdx.x; i < count; i += THREADS) {
-            uint32_t digit = (slw_key(values[i]) ^ prefix) >> shift;
-            if (digit < BINS)
-                atomicAdd(&bins[digit], 1);
-        }
-        __syncthreads();
-        if (threadIdx.x < BINS && bins[threadIdx.x]) {
-            uint32_t above = 0;
-            for (uint32_t digit = threadIdx.x + 1; digit < BINS; digit++)
-                above += bins[digit];
-            if (above < k && k <= above + bins[threadIdx.x])
-                chosen_digit = threadIdx.x, chosen_above = above;
-        }
-        __syncthreads();
-        prefix |= chosen_digit << shift;
-        k -= chosen_above;
-    }
-    return fmaxf(slw_key_value(prefix), -FLT_MAX);
-}
-
-/* So few probabilities are sorted, not split. */
-constexpr uint32_t FEW = 256;
+/* So few values are sorted, with a thread for each. */
+constexpr uint32_t FEW = THREADS;
 
 SLW_DEVICE const float *sort_few(const float *values, uint32_t count)
 {
@@ -58,6 +24,45 @@ SLW_DEVICE const float *sort_few(const float *values, uint32_t count)
     return sorted;
 }
 
+/* The k-th largest of key(0) to key(count - 1), by radix selection. k is 1 to `count`. */
+template <typename Key> SLW_DEVICE uint32_t kth_key(uint32_t count, uint32_t k, Key key)
+{
+    constexpr uint32_t BITS = 8;
+    static_assert(1 << BITS == THREADS);
+    __shared__ uint32_t counts[THREADS], chosen_digit, chosen_above;
+    uint32_t prefix = 0, own_digit = THREADS - 1 - threadIdx.x;
+#pragma unroll 1
+    for (int shift = 32 - BITS; shift >= 0; shift -= BITS) {
+        counts[own_digit] = 0;
+        __syncthreads();
+#pragma unroll 4
+        for (uint32_t i = threadIdx.x; i < count; i += THREADS) {
+            uint32_t digit = (key(i) ^ prefix) >> shift;
+            if (digit < THREADS)
+                atomicAdd(&counts[digit], 1);
+        }
+        __syncthreads();
+        uint32_t own = counts[own_digit], above = block_scan(own) - own;
+        if (above < k && k <= above + own)
+            chosen_digit = own_digit, chosen_above = above;
+        __syncthreads();
+        prefix |= chosen_digit << shift;
+        k -= chosen_above;
+    }
+    return prefix;
+}
+
+/* It is at least -FLT_MAX, which it also is if there are fewer than k values. */
+SLW_DEVICE float kth_largest(const float *values, uint32_t count, uint32_t k)
+{
+    if (count < k)
+        return -FLT_MAX;
+    return fmaxf(-FLT_MAX,
+                 count <= FEW
+                     ? sort_few(values, count)[k - 1]
+                     : slw_key_value(kth_key(count, k, [=](uint32_t i) { return slw_key(values[i]); })));
+}
+
 SLW_DEVICE float add_in_order(float &total, float top_p, const float *values, uint32_t count)
 {
     __shared__ float new_total, cut;
@@ -73,6 +78,7 @@ SLW_DEVICE float add_in_order(float &total, float top_p, const float *values, ui
 SLW_DEVICE slw_survey survey_of(const float *values, uint32_t count, float total)
 {
     slw_survey own = {INFINITY, 0, 0, false};
+#pragma unroll 4
     for (uint32_t i = threadIdx.x; i < count; i += THREADS)
         slw_survey_add(&own, total, values[i]);
     return block_reduce(own, [](slw_survey a, slw_survey b) {
@@ -85,12 +91,19 @@ SLW_DEVICE slw_survey survey_of(const float *values, uint32_t count, float total
 SLW_DEVICE uint32_t split(const float *values, uint32_t count, float pivot, float *to)
 {
     return with_counters([&](uint32_t *counters) {
-        for (uint32_t i = threadIdx.x; i < count; i += THREADS) {
-            float value = values[i];
-            if (value > pivot)
-                to[atomicAdd(&counters[0], 1)] = value;
-            else
-                to[count - 1 - atomicAdd(&counters[1], 1)] = value;
+        /* The compiler may not move a load above a store to `to`, so the loads are batched by hand. */
+        constexpr uint32_t BATCH = 4;
+        for (uint32_t first = threadIdx.x; first < count; first += BATCH * THREADS) {
+            float batch[BATCH];
+#pragma unroll
+            for (uint32_t i = 0; i < BATCH; i++)
+                batch[i] = first + i * THREADS < count ? values[first + i * THREADS] : 0;
+#pragma unroll
+            for (uint32_t i = 0; i < BATCH && first + i * THREADS < count; i++)
+                if (batch[i] > pivot)
+                    to[atomicAdd(&counters[0], 1)] = batch[i];
+                else
+                    to[count - 1 - atomicAdd(&counters[1], 1)] = batch[i];
         }
     });
 }

@@ -1,14 +1,31 @@
-/* What the host hands to the sampler's kernels. */
+/* What the host hands to the sampler's kernels.
+ *
+ * A row takes three launches, each of which gives it many thread blocks:
+ *
+ * 1. find_peaks applies the edits and finds the peak of each group of 128 logits. It also checks the
+ *    settings, and chooses the row's route (slot.cuh).
+ * 2. sift_rows finds the row's peak. For top-k it lists the logits that reach the k-th highest group peak,
+ *    which lie in about k groups. Otherwise it sums the exponentials.
+ * 3. A last kernel draws the token, or computes log-probabilities, or packs a shard's record.
+ *
+ * The settings are in device memory, so the host cannot choose launches by them. No block ever waits for
+ * another: where a row's blocks must meet within a launch, the one that arrives last carries on alone. Sums
+ * are exact and ties have rules, so no result depends on the number or the order of the blocks. */
 #ifndef SLW_CUDA_SAMPLE_LAUNCH_H
 #define SLW_CUDA_SAMPLE_LAUNCH_H
 
 #include <cuda_runtime_api.h>
 
+#include <slimwire/cuda_sample.h>
+
 #include "sample/fault.h"
 
 SLW_BEGIN_DECLS
 
-/* Each thread block has this many arrays of 32-bit words, one word for each token. */
+/* The logits that share a peak. */
+enum { SLW_GROUP = 128 };
+
+/* Each slot has this many arrays of 32-bit words, one word for each token. */
 enum { SLW_SCRATCH_ARRAYS = 4 };
 
 typedef struct slw_sample_report {
@@ -16,40 +33,100 @@ typedef struct slw_sample_report {
     uint32_t row, bad_rows; /* Both are 0 if the fault is in the lengths. */
 } slw_sample_report;
 
-/* The sampler's device memory. */
+/* Where the sampler's report is, in device memory. */
+slw_sample_report *slw_cuda_sampler_report(const slw_cuda_sampler *sampler);
+
+/* SLW_OK, or fails with the report's sentence. */
+slw_status slw_sample_report_status(slw_sample_report report, size_t vocab);
+
+/* The sampler's device memory. A slot holds one row from its first launch to its last. */
 typedef struct slw_sample_memory {
     slw_sample_report *report; /* Of the first call that failed, until the host clears it. */
     slw_fault *lengths_fault;  /* Of the call under way. */
+    uint32_t *finished;        /* Counts the rows of the wave under way. */
     slw_fault *faults;         /* For each row. */
     uint32_t *requests;        /* For each row, its request. */
     uint32_t *starts;          /* For each request, its first row. */
-    float *scratch;
-    size_t pitch; /* Words from one scratch array to the next. */
+    struct slw_sample_slot *slots;
+    float *scratch, *peaks; /* For each slot. */
+    size_t pitch;           /* Words from one scratch array to the next: a whole number of groups. */
 } slw_sample_memory;
 
-/* Plain sampling has no lengths and no counts, and each of its rows is a request. */
+extern const size_t slw_sample_slot_size;
+
+typedef enum slw_sample_task {
+    SLW_TASK_DRAW,  /* Sample or verify, from logits or from records. */
+    SLW_TASK_PACK,  /* Make a shard's records. */
+    SLW_TASK_SCORE, /* Find each row's distribution, and the log-probability of `asked`, if that is set. */
+    SLW_TASK_RANK   /* Follows SLW_TASK_SCORE on the same wave, and lists the `top_count` likeliest tokens. */
+} slw_sample_task;
+
+/* Begins a shard's record of one row. Its candidates follow. */
+typedef struct slw_record_header {
+    int32_t peak_token;
+    float peak_logit;
+    uint32_t count; /* UINT32_MAX if the rank's settings were bad. */
+    uint32_t ties;  /* How many tokens the last candidate stands for, or 0 if it is like the others. */
+} slw_record_header;
+
+typedef struct slw_candidate {
+    int32_t token;
+    float logit; /* After the edits. */
+} slw_candidate;
+
+SLW_PORTABLE size_t slw_record_size(size_t room)
+{
+    return sizeof(slw_record_header) + room * sizeof(slw_candidate);
+}
+
+typedef struct slw_sample_records {
+    void *data;
+    size_t rank_stride;
+    uint32_t ranks; /* 0 when packing. */
+    uint32_t room;  /* Candidates in a record. 0 if the call has no records. */
+} slw_sample_records;
+
+/* Only verification has lengths and counts. */
 typedef struct slw_sample_call {
+    slw_sample_task task;
     slw_sample_memory memory;
-    uint32_t vocab;
+    uint32_t multiprocessors, vocab;
+    uint32_t first_row, wave_rows; /* A wave is as many of the call's rows as there are slots. */
+    uint32_t first_token, width;   /* The tokens that a row of `logits` holds: all, or a shard's. */
     slw_logits logits;
     const slw_sampling *settings;
     slw_sampling defaults;
     slw_drafts drafts;
+    slw_sample_records records;
+    const int32_t *asked;
+    uint32_t top_count;
     int32_t *tokens, *counts;
+    float *logprobs;
 } slw_sample_call;
 
-/* Checks the lengths, and fills in `requests` and `starts`. */
+/* Checks the lengths, and fills in `requests` and `starts`. It comes before the first wave. */
 cudaError_t slw_launch_locate(const slw_sample_call *call, cudaStream_t stream);
 
-/* Gives every row its fault and its token, as if all the draft tokens before it stood. */
-cudaError_t slw_launch_rows(const slw_sample_call *call, uint32_t blocks, cudaStream_t stream);
+/* The first two launches of a wave. */
+cudaError_t slw_launch_peaks(const slw_sample_call *call, cudaStream_t stream);
+cudaError_t slw_launch_sift(const slw_sample_call *call, cudaStream_t stream);
 
-/* Ends each request at its first rejection, and reports the faults that were reached. */
-cudaError_t slw_launch_settle(const slw_sample_call *call, cudaStream_t stream);
+/* Stands in for both, where the rows are records. */
+cudaError_t slw_launch_merge(const slw_sample_call *call, cudaStream_t stream);
+
+/* The last launch, for each task. */
+cudaError_t slw_launch_draw(const slw_sample_call *call, cudaStream_t stream);
+cudaError_t slw_launch_pack(const slw_sample_call *call, cudaStream_t stream);
+cudaError_t slw_launch_score(const slw_sample_call *call, cudaStream_t stream);
+cudaError_t slw_launch_rank(const slw_sample_call *call, cudaStream_t stream);
 
 /* See cuda/kernels/load.cuh. */
-cudaError_t slw_load_rows(void);
+cudaError_t slw_load_draw(void);
+cudaError_t slw_load_logprobs(void);
+cudaError_t slw_load_peaks(void);
+cudaError_t slw_load_records(void);
 cudaError_t slw_load_requests(void);
+cudaError_t slw_load_sift(void);
 
 SLW_END_DECLS
 

@@ -1,4 +1,4 @@
-/* Passes over a row of logits. */
+/* Loads of logits. Each function here is for any one thread. */
 #ifndef SLW_CUDA_SAMPLE_LOGITS_CUH
 #define SLW_CUDA_SAMPLE_LOGITS_CUH
 
@@ -15,128 +15,123 @@ struct Row {
     {
         return dtype == SLW_FLOAT32 ? sizeof(float) : sizeof(uint16_t);
     }
+
+    __device__ bool is_aligned(uint32_t logits) const
+    {
+        return ((uintptr_t)data & (logits * logit_size() - 1)) == 0;
+    }
+
+    /* __ldca() tells the compiler that the address is global, which it cannot know of an edited row. */
+    template <typename T> __device__ T load(uint32_t offset) const
+    {
+        return __ldca(reinterpret_cast<const T *>(data + offset));
+    }
 };
 
-/* The logits that a thread loads at once. */
-constexpr uint32_t RUN = 16;
+static __host__ __device__ inline uint32_t group_count(uint32_t logits)
+{
+    return (logits + SLW_GROUP - 1) / SLW_GROUP;
+}
 
-/* For any one thread, as are the next two. */
+/* A team of neighbouring lanes loads a group. Each lane takes a run of logits, in vectors that lie
+ * side by side with those of its team, so every load is coalesced and a peak takes only three shuffles. */
+constexpr uint32_t TEAM = 8, TEAMS = THREADS / TEAM, RUN = SLW_GROUP / TEAM, VECTOR = 4;
+
+/* Where item `i` of this thread's run is. */
+SLW_DEVICE uint32_t run_index(uint32_t group, uint32_t i)
+{
+    return group * SLW_GROUP + (i / VECTOR * TEAM + threadIdx.x % TEAM) * VECTOR + i % VECTOR;
+}
+
 SLW_DEVICE float widen(uint32_t bits, slw_dtype dtype)
 {
-    return dtype == SLW_FLOAT16 ? __half2float(__ushort_as_half((uint16_t)bits))
-                                : __uint_as_float(bits << 16);
+    return dtype == SLW_FLOAT32   ? __uint_as_float(bits)
+           : dtype == SLW_FLOAT16 ? __half2float(__ushort_as_half((uint16_t)bits))
+                                  : __uint_as_float(bits << 16);
 }
 
-SLW_DEVICE float logit_at(Row row, uint32_t token)
+SLW_DEVICE uint32_t bits_by_bytes(Row row, uint32_t index)
 {
-    const uint8_t *bytes = row.data + token * row.logit_size();
-    uint32_t low = bytes[0] | (uint32_t)bytes[1] << 8;
-    return row.dtype == SLW_FLOAT32
-               ? __uint_as_float(low | (uint32_t)bytes[2] << 16 | (uint32_t)bytes[3] << 24)
-               : widen(low, row.dtype);
+    uint32_t bits = 0;
+#pragma unroll 1
+    for (uint32_t byte = 0; byte < row.logit_size(); byte++)
+        bits |= (uint32_t)row.load<uint8_t>(index * row.logit_size() + byte) << 8 * byte;
+    return bits;
 }
 
-SLW_DEVICE void load_run(Row row, uint32_t first, float (&run)[RUN])
+SLW_DEVICE float logit_at(Row row, uint32_t index)
 {
-    const uint4 *vectors = reinterpret_cast<const uint4 *>(row.data + first * row.logit_size());
+    return widen(!row.is_aligned(1)         ? bits_by_bytes(row, index)
+                 : row.dtype == SLW_FLOAT32 ? row.load<uint32_t>(index * 4)
+                                            : row.load<uint16_t>(index * 2),
+                 row.dtype);
+}
+
+/* A run as it was loaded. Until it is unpacked, the thread need not wait for memory. */
+struct PackedRun {
     uint32_t words[RUN];
-    auto load = [&](uint32_t i) {
-        uint4 vector = vectors[i];
-        words[4 * i] = vector.x, words[4 * i + 1] = vector.y;
-        words[4 * i + 2] = vector.z, words[4 * i + 3] = vector.w;
-    };
-    load(0), load(1);
-    if (row.dtype == SLW_FLOAT32) {
-        load(2), load(3);
-#pragma unroll
-        for (uint32_t i = 0; i < RUN; i++)
-            run[i] = __uint_as_float(words[i]);
-    } else {
-#pragma unroll
-        for (uint32_t i = 0; i < RUN; i++)
-            run[i] = widen(words[i / 2] >> 16 * (i % 2), row.dtype);
-    }
-}
-
-/* Calls visit(token, logit) for this thread's share of the row, which is the same every time. What lies
- * before the first aligned run or after the last is read byte by byte. */
-template <typename Visit> SLW_DEVICE void for_own_logits(Row row, Visit visit)
-{
-    uint32_t to_aligned = -(uintptr_t)row.data % sizeof(uint4);
-    uint32_t head = to_aligned % row.logit_size() ? row.count : min(to_aligned / row.logit_size(), row.count);
-    uint32_t body = (row.count - head) / RUN * RUN;
-#pragma unroll 1
-    for (uint32_t first = head + threadIdx.x * RUN; first < head + body; first += THREADS * RUN) {
-        float run[RUN];
-        load_run(row, first, run);
-#pragma unroll
-        for (uint32_t i = 0; i < RUN; i++)
-            visit(first + i, run[i]);
-    }
-#pragma unroll 1
-    for (uint32_t i = threadIdx.x; i < row.count - body; i += THREADS) {
-        uint32_t token = i < head ? i : i + body;
-        visit(token, logit_at(row, token));
-    }
-}
-
-SLW_DEVICE void penalise(const slw_sampling &settings, slw_drafted drafted, uint32_t vocab, float *edited,
-                         uint32_t *repeats)
-{
-    size_t count = slw_penalised_count(&settings, drafted);
-    for (size_t i = threadIdx.x; i < count; i += THREADS)
-        atomicExch(&repeats[slw_penalised_token(&settings, drafted, i, vocab)], 0);
-    __syncthreads();
-    for (size_t i = threadIdx.x; i < count; i += THREADS)
-        atomicAdd(&repeats[slw_penalised_token(&settings, drafted, i, vocab)], 1);
-    __syncthreads();
-    for (size_t i = threadIdx.x; i < count; i += THREADS) {
-        size_t token = slw_penalised_token(&settings, drafted, i, vocab);
-        if (uint32_t times = atomicExch(&repeats[token], 0))
-            edited[token] = slw_penalise(&settings, edited[token], times);
-    }
-    __syncthreads();
-}
-
-/* Bias, penalties and the mask. */
-SLW_DEVICE Row edit(Row row, const slw_sampling &settings, slw_drafted drafted, float *edited,
-                    uint32_t *repeats)
-{
-    for_own_logits(row, [&](uint32_t token, float logit) { edited[token] = logit; });
-    __syncthreads();
-
-    /* One thread adds all the biases of a token, since their order decides the rounding. It masks it too. */
-    for (size_t i = 0; i < settings.bias_count; i++)
-        if (settings.bias_tokens[i] % THREADS == threadIdx.x)
-            edited[settings.bias_tokens[i]] += settings.bias_values[i];
-    if (slw_penalised_count(&settings, drafted))
-        penalise(settings, drafted, row.count, edited, repeats);
-    for (uint32_t token = threadIdx.x; settings.allowed && token < row.count; token += THREADS)
-        if (!slw_is_allowed(settings.allowed, token))
-            edited[token] = -INFINITY;
-    __syncthreads();
-    return {reinterpret_cast<const uint8_t *>(edited), SLW_FLOAT32, row.count};
-}
-
-struct Peak {
-    int32_t token; /* The row's first NaN or +Inf, or else its first maximum. */
-    float logit;
-    float own; /* The maximum of this thread's share. */
+    bool is_paired; /* Each word holds two logits. */
 };
 
-SLW_DEVICE Peak find_peak(Row row)
+template <typename Load> SLW_DEVICE void load_singly(Row row, uint32_t group, PackedRun &run, Load load)
 {
-    float own = -INFINITY;
-    uint32_t own_token = UINT32_MAX;
-    for_own_logits(row, [&](uint32_t token, float logit) {
-        logit = logit < INFINITY ? logit : INFINITY;
-        if (logit > own || (logit == own && token < own_token))
-            own = logit, own_token = token;
-    });
+#pragma unroll
+    for (uint32_t i = 0; i < RUN; i++)
+        run.words[i] = load(min(run_index(group, i), row.count - 1));
+}
 
-    /* Adding zero makes -0 and +0 one value. */
-    uint32_t token = (uint32_t)block_min((uint64_t)~slw_key(own + 0.0f) << 32 | own_token);
-    return {(int32_t)token, logit_at(row, token), own};
+/* The group may lie partly or wholly past the row's end. */
+SLW_DEVICE PackedRun load_run(Row row, uint32_t group)
+{
+    PackedRun run = {};
+    bool has_vectors = (group + 1) * SLW_GROUP <= row.count && row.is_aligned(VECTOR);
+    if (has_vectors && row.dtype == SLW_FLOAT32) {
+#pragma unroll
+        for (uint32_t i = 0; i < RUN; i += VECTOR) {
+            uint4 vector = row.load<uint4>(run_index(group, i) * 4);
+            run.words[i] = vector.x, run.words[i + 1] = vector.y;
+            run.words[i + 2] = vector.z, run.words[i + 3] = vector.w;
+        }
+    } else if (has_vectors) {
+        run.is_paired = true;
+#pragma unroll
+        for (uint32_t i = 0; i < RUN; i += VECTOR) {
+            uint2 vector = row.load<uint2>(run_index(group, i) * 2);
+            run.words[i / 2] = vector.x, run.words[i / 2 + 1] = vector.y;
+        }
+    } else if (group * SLW_GROUP >= row.count) {
+        return run;
+    } else if (!row.is_aligned(1)) {
+        load_singly(row, group, run, [=](uint32_t index) { return bits_by_bytes(row, index); });
+    } else if (row.dtype == SLW_FLOAT32) {
+        load_singly(row, group, run, [=](uint32_t index) { return row.load<uint32_t>(index * 4); });
+    } else {
+        load_singly(row, group, run, [=](uint32_t index) { return row.load<uint16_t>(index * 2); });
+    }
+    return run;
+}
+
+/* What lies past the row's end is -Inf. */
+SLW_DEVICE void unpack_run(Row row, uint32_t group, const PackedRun &packed, float (&run)[RUN])
+{
+#pragma unroll
+    for (uint32_t i = 0; i < RUN; i++)
+        run[i] = widen(packed.is_paired ? packed.words[i / 2] >> 16 * (i % 2) : packed.words[i], row.dtype);
+    if ((group + 1) * SLW_GROUP > row.count) {
+#pragma unroll
+        for (uint32_t i = 0; i < RUN; i++)
+            run[i] = run_index(group, i) < row.count ? run[i] : -INFINITY;
+    }
+}
+
+/* NaN counts as +Inf. */
+SLW_DEVICE float run_peak(const float (&run)[RUN])
+{
+    float peak = -INFINITY;
+#pragma unroll
+    for (uint32_t i = 0; i < RUN; i++)
+        peak = fmaxf(peak, run[i] < INFINITY ? run[i] : INFINITY);
+    return peak;
 }
 
 #endif

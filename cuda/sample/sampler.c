@@ -1,19 +1,13 @@
+/* The sampler's memory, and the report of its failures. */
+#include "cuda/sample/sampler.h"
+
 #include <stdlib.h>
 
 #include <slimwire/cuda.h>
-#include <slimwire/cuda_sample.h>
 
 #include "core/util.h"
 #include "cuda/executor/machine.h"
-#include "cuda/sample/launch.h"
 #include "sample/arguments.h"
-
-struct slw_cuda_sampler {
-    int device;
-    size_t vocab, max_rows, blocks;
-    void *allocation;
-    slw_sample_memory memory;
-};
 
 static void *take(char *base, size_t *size, size_t bytes)
 {
@@ -28,26 +22,32 @@ static size_t lay_out(slw_cuda_sampler *sampler)
     slw_sample_memory *memory = &sampler->memory;
     char *base = sampler->allocation;
     size_t size = 0;
-    memory->pitch = slw_round_up(sampler->vocab, SLW_CUDA_ALIGNMENT / sizeof(float));
+    memory->pitch = slw_round_up(sampler->vocab, SLW_GROUP);
     memory->report = take(base, &size, sizeof *memory->report);
     memory->lengths_fault = take(base, &size, sizeof *memory->lengths_fault);
+    memory->finished = take(base, &size, sizeof *memory->finished);
     memory->faults = take(base, &size, sampler->max_rows * sizeof *memory->faults);
     memory->requests = take(base, &size, sampler->max_rows * sizeof *memory->requests);
     memory->starts = take(base, &size, sampler->max_rows * sizeof *memory->starts);
-    memory->scratch = take(base, &size, sampler->blocks * SLW_SCRATCH_ARRAYS * memory->pitch * sizeof(float));
+    memory->slots = take(base, &size, sampler->slots * slw_sample_slot_size);
+    memory->peaks = take(base, &size, sampler->slots * memory->pitch / SLW_GROUP * sizeof(float));
+    memory->scratch = take(base, &size, sampler->slots * SLW_SCRATCH_ARRAYS * memory->pitch * sizeof(float));
     return size;
 }
 
 static slw_status set_up(slw_cuda_sampler *sampler)
 {
+    static cudaError_t (*const loaders[])(void) = {slw_load_draw,    slw_load_logprobs, slw_load_peaks,
+                                                   slw_load_records, slw_load_requests, slw_load_sift};
     int devices, multiprocessors;
     SLW_TRY(slw_cuda_device_count(&devices));
     SLW_TRY_CUDA(cudaGetDevice(&sampler->device), "tell the current device");
     SLW_TRY_CUDA(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, sampler->device),
                  "count the multiprocessors");
-    SLW_TRY_CUDA(slw_load_rows(), "load a kernel");
-    SLW_TRY_CUDA(slw_load_requests(), "load a kernel");
-    sampler->blocks = slw_min(sampler->max_rows, (size_t)multiprocessors);
+    for (size_t i = 0; i < SLW_COUNT_OF(loaders); i++)
+        SLW_TRY_CUDA(loaders[i](), "load a kernel");
+    sampler->multiprocessors = (size_t)multiprocessors;
+    sampler->slots = slw_min(sampler->max_rows, sampler->multiprocessors);
     SLW_TRY(slw_cuda_allocate(lay_out(sampler), &sampler->allocation));
     lay_out(sampler);
     return SLW_OK;
@@ -84,83 +84,15 @@ void slw_cuda_sampler_destroy(slw_cuda_sampler *sampler)
     free(sampler);
 }
 
-/* A kernel that followed a pointer into plain host memory would spoil the whole CUDA context. */
-static slw_status check_reach(const slw_cuda_sampler *sampler, const char *what, const void *pointer)
+slw_sample_report *slw_cuda_sampler_report(const slw_cuda_sampler *sampler)
 {
-    if (!pointer)
-        return SLW_OK;
-    struct cudaPointerAttributes where;
-    SLW_TRY_CUDA(cudaPointerGetAttributes(&where, pointer), "tell where an array is");
-    if (where.type == cudaMemoryTypeUnregistered)
-        return slw_fail(SLW_ERR_ARG, "%s are in plain host memory, but must be on the GPU or pinned", what);
-    if (where.type == cudaMemoryTypeDevice && where.device != sampler->device)
-        return slw_fail(SLW_ERR_ARG, "%s are on GPU %d, but the sampler is on GPU %d", what, where.device,
-                        sampler->device);
-    return SLW_OK;
+    return sampler->memory.report;
 }
 
-static slw_status launch(const slw_cuda_sampler *sampler, const slw_sample_call *call, cudaStream_t stream)
+slw_status slw_sample_report_status(slw_sample_report report, size_t vocab)
 {
-    SLW_TRY(check_reach(sampler, "the logits", call->logits.data));
-    SLW_TRY(check_reach(sampler, "the settings", call->settings));
-    SLW_TRY(check_reach(sampler, "the drafts' lengths", call->drafts.lengths));
-    SLW_TRY(check_reach(sampler, "the drafts' tokens", call->drafts.tokens));
-    SLW_TRY(check_reach(sampler, "the drafts' probabilities", call->drafts.probs));
-    SLW_TRY(check_reach(sampler, "the tokens", call->tokens));
-    SLW_TRY(check_reach(sampler, "the counts", call->counts));
-
-    const char *action = "launch the sampler";
-    if (call->counts)
-        SLW_TRY_CUDA(slw_launch_locate(call, stream), action);
-    SLW_TRY_CUDA(slw_launch_rows(call, (uint32_t)slw_min(call->logits.rows, sampler->blocks), stream),
-                 action);
-    return slw_cuda_status(slw_launch_settle(call, stream), action);
-}
-
-static slw_status enqueue(const slw_cuda_sampler *sampler, const slw_sample_call *call, cudaStream_t stream)
-{
-    if (!call->logits.rows)
-        return SLW_OK;
-    if (!call->tokens)
-        return slw_fail(SLW_ERR_ARG, "tokens is NULL");
-    SLW_RETURN_ON_DEVICE(sampler->device, launch(sampler, call, stream));
-}
-
-static slw_status describe(const slw_cuda_sampler *sampler, const slw_logits *logits,
-                           const slw_sampling *settings, slw_sample_call *call)
-{
-    if (!sampler)
-        return slw_fail(SLW_ERR_ARG, "sampler is NULL");
-    *call = (slw_sample_call){sampler->memory, (uint32_t)sampler->vocab, .settings = settings,
-                              .defaults = SLW_SAMPLING_INIT};
-    SLW_TRY(slw_logits_read(logits, sampler->vocab, &call->logits));
-    if (call->logits.rows > sampler->max_rows)
-        return slw_fail(SLW_ERR_ARG, "there are %zu rows of logits, but the sampler was made for %zu",
-                        call->logits.rows, sampler->max_rows);
-    return SLW_OK;
-}
-
-slw_status slw_cuda_sample(slw_cuda_sampler *sampler, const slw_logits *logits, const slw_sampling *settings,
-                           int32_t *tokens, void *stream)
-{
-    slw_sample_call call;
-    SLW_TRY(describe(sampler, logits, settings, &call));
-    call.drafts.requests = call.logits.rows;
-    call.tokens = tokens;
-    return enqueue(sampler, &call, stream);
-}
-
-slw_status slw_cuda_verify(slw_cuda_sampler *sampler, const slw_logits *logits, const slw_sampling *settings,
-                           const slw_drafts *drafts, int32_t *tokens, int32_t *counts, void *stream)
-{
-    slw_sample_call call;
-    SLW_TRY(describe(sampler, logits, settings, &call));
-    SLW_TRY(slw_drafts_read(drafts, call.logits.rows, &call.drafts));
-    if (call.drafts.requests && !counts)
-        return slw_fail(SLW_ERR_ARG, "counts is NULL");
-    call.tokens = tokens;
-    call.counts = counts;
-    return enqueue(sampler, &call, stream);
+    slw_status status = slw_fault_status(report.fault, vocab);
+    return report.bad_rows ? slw_fail_rows(status, report.row, slw_last_error(), report.bad_rows) : status;
 }
 
 static slw_status collect_report(const slw_cuda_sampler *sampler, cudaStream_t stream)
@@ -173,9 +105,7 @@ static slw_status collect_report(const slw_cuda_sampler *sampler, cudaStream_t s
     SLW_TRY(slw_cuda_copy(&report, sampler->memory.report, sizeof report, stream));
     SLW_TRY_CUDA(cudaMemsetAsync(sampler->memory.report, 0, sizeof report, stream), "clear memory");
     SLW_TRY_CUDA(cudaStreamSynchronize(stream), "finish sampling");
-
-    slw_status status = slw_fault_status(report.fault, sampler->vocab);
-    return report.bad_rows ? slw_fail_rows(status, report.row, slw_last_error(), report.bad_rows) : status;
+    return slw_sample_report_status(report, sampler->vocab);
 }
 
 slw_status slw_cuda_sampler_synchronize(slw_cuda_sampler *sampler, void *stream)

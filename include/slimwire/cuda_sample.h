@@ -1,11 +1,26 @@
-/** @file Sampling and speculative verification for logits on an NVIDIA GPU. Link with `slimwire-cuda`.
+/** @file
+ *  Sampling, speculative verification and log-probabilities for logits on an NVIDIA GPU.
  *
- *  The calls give the same tokens as slw_sample() and slw_verify(). They enqueue kernels on `stream`, a
- *  cudaStream_t, and neither allocate, copy nor wait, so a CUDA graph can capture them.
+ *  Link with `slimwire-cuda`. The calls give the same bits as their namesakes in `<slimwire/sample.h>`. They
+ *  enqueue kernels on `stream`, a cudaStream_t, and neither allocate, copy nor wait, so a CUDA graph can
+ *  capture them. Even one row is spread over all multiprocessors. Sampling takes three launches for each wave
+ *  of as many rows as the GPU has multiprocessors, and verification one more in all.
  *
  *  The slw_logits and slw_drafts themselves are in host memory. Every array is in device, managed or pinned
  *  memory, and is read when the kernels run: the settings too, and the arrays that they point to. So a graph
- *  that is replayed sees new positions and new draft lengths. SLW_DRAW_MT19937 is not available. */
+ *  that is replayed sees new positions and new draft lengths. Many thread blocks read each row's settings, so
+ *  they are best kept in device memory. SLW_DRAW_MT19937 is not available.
+ *
+ *  ```c
+ *  slw_cuda_sampler *sampler;
+ *  slw_cuda_sampler_create(vocab, max_rows, &sampler);
+ *  slw_cuda_sample(sampler, SLW_LOGITS(.data = device_logits, .rows = rows), device_settings,
+ *                  device_tokens, stream);
+ *  slw_cuda_sampler_synchronize(sampler, stream); // Optional: says why a row got SLW_NO_TOKEN.
+ *  ```
+ *
+ *  Exponentials are computed in double precision, so rows without top-k or min-p cost more on GPUs that have
+ *  few FP64 units. */
 #ifndef SLIMWIRE_CUDA_SAMPLE_H
 #define SLIMWIRE_CUDA_SAMPLE_H
 
@@ -13,14 +28,18 @@
 
 SLW_BEGIN_DECLS
 
+/** The most rows that a sampler can be made for. */
 #define SLW_CUDA_MAX_ROWS (1 << 24)
+
+/** The largest `count` of slw_cuda_top_logprobs(). */
+#define SLW_CUDA_MAX_TOP_LOGPROBS 1024
 
 /** Scratch memory on one GPU. Calls that share it must not overlap: keep them on one stream. */
 typedef struct slw_cuda_sampler slw_cuda_sampler;
 
 /** Makes a sampler on the current GPU, for calls of 1 to `max_rows` rows.
  *
- *  It takes 16 bytes a token for each row that can run at once, which is one on each multiprocessor.
+ *  It takes a little over 16 bytes a token for each row, up to as many rows as there are multiprocessors.
  *  @return SLW_ERR_UNSUPPORTED if there is no driver or no GPU. */
 SLW_API slw_status slw_cuda_sampler_create(size_t vocab, size_t max_rows, slw_cuda_sampler **sampler);
 
@@ -37,8 +56,20 @@ SLW_API slw_status slw_cuda_verify(slw_cuda_sampler *sampler, const slw_logits *
                                    const slw_sampling *settings, const slw_drafts *drafts, int32_t *tokens,
                                    int32_t *counts, void *stream);
 
+/** Enqueues slw_logprobs(). A bad row gets NaN. `tokens` may come from an earlier call on the stream. */
+SLW_API slw_status slw_cuda_logprobs(slw_cuda_sampler *sampler, const slw_logits *logits,
+                                     const slw_sampling *settings, const int32_t *tokens, float *logprobs,
+                                     void *stream);
+
+/** Enqueues slw_top_logprobs(), which writes `count` tokens and log-probabilities for each row.
+ *
+ *  @return SLW_ERR_ARG if `count` is above SLW_CUDA_MAX_TOP_LOGPROBS. */
+SLW_API slw_status slw_cuda_top_logprobs(slw_cuda_sampler *sampler, const slw_logits *logits,
+                                         const slw_sampling *settings, size_t count, int32_t *tokens,
+                                         float *logprobs, void *stream);
+
 /** Waits for `stream`, and fails as the CPU would have for the first call that met bad input since the last
- *  time. A caller who sees no SLW_NO_TOKEN or count of 0 has no need of it. */
+ *  time. A caller who sees no SLW_NO_TOKEN, NaN or count of 0 has no need of it. */
 SLW_API slw_status slw_cuda_sampler_synchronize(slw_cuda_sampler *sampler, void *stream);
 
 SLW_END_DECLS

@@ -75,6 +75,7 @@ CudaOptions = _struct("cuda_options", transport=Int, use_current_device=Int)
 CudaInfo = _struct("cuda_info", device=Int, transport=Int)
 UNIQUE_ID_SIZE = 128
 CUDA_MAX_ROWS = 1 << 24
+CUDA_MAX_TOP_LOGPROBS = 1024
 
 StepFunction = c.CFUNCTYPE(Int, Pointer, Size, c.POINTER(Double))
 MeasureOptions = _struct("measure_options", kind=Int, repeats=Int, tokens=Pointer, count=Size,
@@ -266,6 +267,8 @@ cuda = Library("slimwire_cuda", "the CUDA Toolkit", dict(
     cuda_sampler_destroy=_DESTROY,
     cuda_sample=_status(**_ROWS, tokens=Pointer, stream=Pointer),
     cuda_verify=_status(**_ROWS, drafts=Pointer, tokens=Pointer, counts=Pointer, stream=Pointer),
+    cuda_logprobs=_status(**_ROWS, tokens=Pointer, logprobs=Pointer, stream=Pointer),
+    cuda_top_logprobs=_status(**_ROWS, count=Size, tokens=Pointer, logprobs=Pointer, stream=Pointer),
     cuda_sampler_synchronize=_status(sampler=Pointer, stream=Pointer),
 ))
 

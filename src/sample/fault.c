@@ -88,6 +88,17 @@ slw_status slw_fault_status(slw_fault fault, size_t vocab)
                         "the drafts need %zu rows of logits, one more than its length for each request, but "
                         "there are %.0f",
                         index, value);
+    case SLW_BAD_TOKEN:
+        return slw_check_token("the token", (int32_t)value, vocab);
+    case SLW_NEEDS_ALL_LOGITS:
+        return slw_fail(
+            SLW_ERR_ARG,
+            "top_k is %.0f, but ranks exchange only %zu candidates, so the row must be greedy or have "
+            "a top_k from 1 to that and below the size of the vocabulary",
+            value, index);
+    case SLW_BAD_RECORD:
+        return slw_fail(SLW_ERR_MISMATCH,
+                        "the candidates of rank %zu were not chosen by this rank's settings", index);
     }
     return SLW_OK;
 }

@@ -45,7 +45,12 @@ typedef enum slw_fault_kind {
     SLW_BAD_DRAFT_TOKEN, /* It is `value`. */
     SLW_BAD_DRAFT_ODDS,  /* The draft token `index` had the probability `value`. */
     SLW_BAD_DRAFT_PROBS, /* Likewise for any other token. */
-    SLW_BAD_ROW_COUNT    /* The drafts need `index` rows, and there are `value`. */
+    SLW_BAD_ROW_COUNT,   /* The drafts need `index` rows, and there are `value`. */
+    SLW_BAD_TOKEN,       /* The one whose log-probability is asked for is `value`. */
+
+    /* In sampling from the records of shards. */
+    SLW_NEEDS_ALL_LOGITS, /* A record has room for `index` candidates, and top_k is `value`. */
+    SLW_BAD_RECORD        /* That of rank `index`. */
 } slw_fault_kind;
 
 typedef struct slw_fault {

@@ -11,7 +11,7 @@ if ! command -v cuobjdump >/dev/null || ! command -v nvdisasm >/dev/null; then
 fi
 
 # Those that read whole tensors.
-wide='dense_|select_input|exact_|sample_rows'
+wide='dense_|select_input|exact_|find_peaks|sift_rows|draw_rows'
 
 check_targets() {
     local code ptx architecture

@@ -19,6 +19,9 @@ typedef struct emu_counters {
     uint64_t allocations;      /* Memory, streams and events, made or freed. */
     uint64_t synchronisations; /* Calls that wait for a device or ask how far it is, but for a watchdog's. */
     uint64_t launches;
+    uint64_t blocks; /* That have run. */
+    /* What kernels have loaded by __ldca(): in all, and counting only the busiest block of each launch. */
+    uint64_t loaded_bytes, serial_bytes;
     uint64_t lazy_loads; /* First launches of kernels that were not loaded, which may wait for the device. */
     uint64_t nccl_launches; /* Groups, and operations outside one. */
     uint64_t bytes_to_host, bytes_to_device;
@@ -28,6 +31,9 @@ emu_counters emu_count(void);
 /* The machine starts with 4 devices. */
 enum { EMU_NO_DRIVER = -1 };
 void emu_set_device_count(int count);
+
+/* Each device starts with 4. */
+void emu_set_multiprocessors(int count);
 
 /* Lets `count` more allocations of memory succeed, and fails the next one. */
 void emu_fail_allocation_after(int count);

@@ -106,6 +106,7 @@ template <typename T> T atomicCAS(T *address, emu::Same<T> expected, emu::Same<T
 { return emu::replace(address, *address == expected ? value : *address); }
 
 template <typename T> T __ldg(const T *address) { return *address; }
+template <typename T> T __ldca(const T *address) { emu::count_load(address, sizeof(T)); return *address; }
 template <typename T> T __ldcs(const T *address) { return *address; }
 template <typename T> T __ldcg(const T *address) { return *address; }
 template <typename T> void __stcs(T *address, emu::Same<T> value) { *address = value; }

@@ -228,14 +228,19 @@ void run_grid(const void *kernel)
     dl_iterate_phdr(find_shared_memory, &shared);
 #endif
     std::vector<char> true_thread_locals(shared.data, shared.data + shared.size);
+    uint64_t busiest = 0;
     for (size_t block : blocks) {
+        uint64_t loaded_before = counters.loaded_bytes;
         blockIdx = unflatten(block, gridDim);
         std::fill_n(shared.data, shared.size, '\xd7');
         for (unsigned i = 0; i < warp_count; i++)
             warps[i] = {uint32_t((uint64_t{1} << std::min(LANES, thread_count - i * LANES)) - 1), 0, 0};
         warp = 0;
         host.switch_to(next_fiber());
+        busiest = std::max(busiest, counters.loaded_bytes - loaded_before);
     }
+    counters.blocks += blocks.size();
+    counters.serial_bytes += busiest;
     std::copy(true_thread_locals.begin(), true_thread_locals.end(), shared.data);
 }
 
@@ -265,6 +270,13 @@ Votes barrier(bool vote, int line)
     Thread &self = threads[warp * LANES + lane];
     self.fiber.switch_to(next_fiber());
     return last_votes;
+}
+
+void count_load(const void *address, size_t size)
+{
+    if (reinterpret_cast<uintptr_t>(address) % size)
+        breach("a load of %zu bytes from %p is misaligned", size, address);
+    counters.loaded_bytes += size;
 }
 
 bool is_removed(const char *file, int line)

@@ -26,6 +26,9 @@ struct Votes {
 };
 Votes barrier(bool vote, int line);
 
+/* For emu_counters.serial_bytes. The address must be aligned to the size. */
+void count_load(const void *address, size_t size);
+
 /* See emu_remove_barrier(). */
 bool is_removed(const char *file, int line);
 

@@ -11,7 +11,7 @@ namespace
 {
 
 /* Few, so that small tensors already make the grid-stride loops go round. */
-constexpr int MULTIPROCESSORS = 4;
+int multiprocessors = 4;
 constexpr int THREADS_PER_MULTIPROCESSOR = 2048;
 
 std::mutex mutex;
@@ -106,6 +106,11 @@ emu_counters emu_count(void)
     return emu::counters;
 }
 
+void emu_set_multiprocessors(int count)
+{
+    multiprocessors = count;
+}
+
 void emu_set_device_count(int count)
 {
     device_count = count;
@@ -159,8 +164,8 @@ cudaError_t cudaSetDevice(int device)
 
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attr, int device)
 {
-    static const std::pair<cudaDeviceAttr, int> attributes[] = {
-        {cudaDevAttrMultiProcessorCount, MULTIPROCESSORS},
+    const std::pair<cudaDeviceAttr, int> attributes[] = {
+        {cudaDevAttrMultiProcessorCount, multiprocessors},
         {cudaDevAttrMaxThreadsPerMultiProcessor, THREADS_PER_MULTIPROCESSOR},
         {cudaDevAttrMaxThreadsPerBlock, 1024},
         {cudaDevAttrMaxSharedMemoryPerBlock, 48 << 10},
@@ -186,7 +191,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int device)
     *prop = {};
     snprintf(prop->name, sizeof prop->name, "Emulated GPU");
     prop->major = 8;
-    prop->multiProcessorCount = MULTIPROCESSORS;
+    prop->multiProcessorCount = multiprocessors;
     prop->maxThreadsPerMultiProcessor = THREADS_PER_MULTIPROCESSOR;
     prop->totalGlobalMem = size_t{16} << 30;
     return cudaSuccess;

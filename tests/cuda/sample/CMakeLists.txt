@@ -2,3 +2,6 @@ slw_add_cuda_test(sample_tokens SOURCES tokens.c twins.c ../../sample/penalised.
 slw_add_cuda_test(sample_cuts SOURCES cuts.c twins.c ../../sample/random_row.c)
 slw_add_cuda_test(sample_errors SOURCES errors.c twins.c)
 slw_add_cuda_test(sample_runtime SOURCES runtime.c EMULATED_ONLY)
+slw_add_cuda_test(sample_logprobs SOURCES logprobs.c twins.c ../../sample/random_row.c)
+slw_add_cuda_test(sample_shards SOURCES shards.c twins.c ../../sample/penalised.c ../../sample/random_row.c)
+slw_add_cuda_test(sample_spread SOURCES spread.c twins.c EMULATED_ONLY)

@@ -13,7 +13,8 @@ static cudaStream_t stream;
 static slw_logits logits;
 static struct {
     slw_sampling settings[ROWS];
-    int32_t lengths[2], draft, sampled[ROWS], verified[ROWS], counts[2];
+    int32_t lengths[2], draft, sampled[ROWS], verified[ROWS], counts[2], likeliest[ROWS];
+    float logprobs[ROWS], top_logprobs[ROWS];
 } *pinned;
 
 static int set_up(void **unused)
@@ -52,6 +53,9 @@ static void a_replayed_graph_sees_new_seeds_and_lengths(void **unused)
     assert_ok(slw_cuda_verify(sampler, &logits, pinned->settings,
                               SLW_DRAFTS(.requests = 2, .lengths = pinned->lengths, .tokens = &pinned->draft),
                               pinned->verified, pinned->counts, stream));
+    assert_ok(slw_cuda_logprobs(sampler, &logits, NULL, pinned->sampled, pinned->logprobs, stream));
+    assert_ok(
+        slw_cuda_top_logprobs(sampler, &logits, NULL, 1, pinned->likeliest, pinned->top_logprobs, stream));
     assert_fails(slw_cuda_sampler_synchronize(sampler, stream), SLW_ERR_ARG, "being captured");
     assert_cuda(cudaStreamEndCapture(stream, &graph));
     assert_cuda(cudaGraphInstantiate(&replay, graph, 0));
@@ -66,6 +70,9 @@ static void a_replayed_graph_sees_new_seeds_and_lengths(void **unused)
         assert_cuda(cudaGraphLaunch(replay, stream));
         assert_cuda(cudaStreamSynchronize(stream));
         assert_true(pinned->sampled[0] == want[seed] && pinned->verified[0] == want[seed]);
+        assert_true(fabsf(expf(pinned->logprobs[0]) - (const float[]){0.05f, 0.55f, 0.1f, 0.3f}[want[seed]]) <
+                    1e-6f);
+        assert_int_equal(pinned->likeliest[0], 1);
         assert_int_equal(pinned->counts[0], seed % 2 && want[seed] == 3 ? 2 : 1);
         assert_int_equal(pinned->verified[2], seed % 2 ? 3 : SLW_NO_TOKEN);
     }
@@ -118,6 +125,11 @@ static void bad_calls_are_refused(void **unused)
                                  SLW_DRAFTS(.requests = ROWS, .lengths = pinned->sampled), pinned->verified,
                                  NULL, stream),
                  SLW_ERR_ARG, "counts is NULL");
+    assert_fails(slw_cuda_logprobs(sampler, &logits, NULL, pinned->sampled, NULL, stream), SLW_ERR_ARG,
+                 "logprobs is NULL");
+    assert_fails(
+        slw_cuda_top_logprobs(sampler, &logits, NULL, 1025, pinned->likeliest, pinned->logprobs, stream),
+        SLW_ERR_ARG, "count is 1025");
     assert_ok(slw_cuda_sample(sampler, SLW_LOGITS(.rows = 0), NULL, NULL, stream));
     assert_ok(
         slw_cuda_verify(sampler, SLW_LOGITS(.rows = 0), NULL, SLW_DRAFTS(.requests = 0), NULL, NULL, stream));

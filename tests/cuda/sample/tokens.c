@@ -70,6 +70,49 @@ static void ties_go_to_the_first_token(void **unused)
     twins_destroy(pair);
 }
 
+/* A position at which `token` wins the draw from the whole vocabulary. */
+static uint64_t position_won_by(twins *pair, const slw_logits *logits, int32_t token)
+{
+    slw_sampling settings = SLW_SAMPLING_INIT;
+    for (int32_t drawn;; settings.position++) {
+        assert_ok(slw_sample(pair->cpu, logits, &settings, &drawn));
+        if (drawn == token)
+            return settings.position;
+    }
+}
+
+/* Most draws never find top-p's exact cut. These have winners on both sides of it, from near to far. */
+static void winners_near_the_top_p_cut_stand_only_if_kept(void **unused)
+{
+    enum { VOCAB = 1500 };
+    static const int distances[] = {-200, -30, -8, -2, -1, 0, 1, 8, 30};
+    static const struct {
+        float slope, top_p;
+    } cases[] = {{1e-4f, 0.5f}, {1e-3f, 0.3f}, {2e-3f, 0.9f}, {0.1f, 0.95f}};
+    (void)unused;
+    twins *pair = twins_create(VOCAB);
+    float values[VOCAB], p[VOCAB];
+    const slw_logits *logits = SLW_LOGITS(.data = values, .rows = 1);
+    for (size_t c = 0; c < SLW_COUNT_OF(cases); c++) {
+        for (size_t token = 0; token < VOCAB; token++)
+            values[token] = -cases[c].slope * (float)token;
+        slw_sampling settings = SLW_SAMPLING_INIT;
+        settings.top_p = cases[c].top_p;
+        assert_ok(slw_sample_probs(pair->cpu, logits, &settings, p));
+        int kept = 0;
+        while (p[kept] > 0)
+            kept++;
+        for (size_t d = 0; d < SLW_COUNT_OF(distances); d++) {
+            int32_t token = kept + distances[d] < 0 ? 0 : kept + distances[d];
+            settings.position = position_won_by(pair, logits, token);
+            gpu_set_order((int)d % gpu_order_count());
+            assert_ok(twins_run(pair, logits, &settings, NULL));
+            assert_int_equal(pair->tokens[0] == token, token < kept);
+        }
+    }
+    twins_destroy(pair);
+}
+
 static void drafts_of_many_lengths_end_alike(void **unused)
 {
     enum { VOCAB = 3, REQUESTS = 12, MOST_ROWS = 5 * REQUESTS };
@@ -130,7 +173,7 @@ static void penalised_drafts_end_as_plain_decoding_does(void **unused)
 
 static void there_may_be_more_requests_than_threads(void **unused)
 {
-    enum { REQUESTS = 515, ROWS = REQUESTS + 3 };
+    enum { REQUESTS = 259, ROWS = REQUESTS + 3 };
     (void)unused;
     twins *pair = twins_create(2);
     float logits[ROWS][2];
@@ -175,6 +218,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_rows_give_the_same_tokens),
         cmocka_unit_test(ties_go_to_the_first_token),
+        cmocka_unit_test(winners_near_the_top_p_cut_stand_only_if_kept),
         cmocka_unit_test(drafts_of_many_lengths_end_alike),
         cmocka_unit_test(penalised_drafts_end_as_plain_decoding_does),
         cmocka_unit_test(there_may_be_more_requests_than_threads),

@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/util.h"
+#include "cuda/sample/shard.h"
 
 static void *copies[4 * TWINS_MAX_ROWS + 8];
 static size_t copy_count;
@@ -72,13 +73,49 @@ static slw_drafts upload_drafts(const twins *pair, slw_drafts drafts, size_t row
     return drafts;
 }
 
-static void assert_device_holds(const char *what, const int32_t *device, const int32_t *want, size_t count)
+static void free_copies(void)
 {
-    int32_t got[TWINS_MAX_ROWS];
+    while (copy_count)
+        assert_cuda(cudaFree(copies[--copy_count]));
+}
+
+/* Compares 32-bit words. */
+static void assert_device_holds(const char *what, const void *device, const void *host, size_t count)
+{
+    int32_t *got = test_alloc(count * sizeof *got), want;
     gpu_download(got, device, count * sizeof *got);
-    for (size_t i = 0; i < count; i++)
-        if (got[i] != want[i])
-            test_fail("%s[%zu] is %d on the GPU, but %d on the CPU", what, i, got[i], want[i]);
+    for (size_t i = 0; i < count; i++) {
+        memcpy(&want, (const char *)host + i * sizeof want, sizeof want);
+        if (got[i] != want)
+            test_fail("%s[%zu] is %d on the GPU, but %d on the CPU", what, i, got[i], want);
+    }
+    free(got);
+}
+
+static void assert_same_end(const twins *pair, slw_status want, const char *message)
+{
+    assert_int_equal(slw_cuda_sampler_synchronize(pair->gpu, NULL), want);
+    if (want != SLW_OK)
+        assert_string_equal(slw_last_error(), message);
+}
+
+/* From arguments in device memory. */
+static void decide_from_shards(const twins *pair, slw_logits logits, const slw_sampling *settings,
+                               const slw_drafts *drafts, int32_t *tokens, int32_t *counts)
+{
+    size_t stride = logits.rows * slw_cuda_record_size(pair->room);
+    char *records = reserve(pair->ranks * stride);
+    for (size_t rank = 0; rank < pair->ranks; rank++) {
+        size_t first = pair->starts[rank],
+               count = (rank + 1 < pair->ranks ? pair->starts[rank + 1] : pair->vocab) - first;
+        slw_logits shard = logits;
+        shard.stride = slw_max(logits.stride, pair->vocab);
+        shard.data = count ? (const char *)logits.data + first * slw_dtype_size(logits.dtype) : NULL;
+        assert_ok(slw_cuda_shard_pack(pair->gpu, &shard, first, count, settings, drafts, pair->room,
+                                      records + rank * stride, NULL));
+    }
+    assert_ok(slw_cuda_shard_decide(pair->gpu, records, pair->ranks, stride, logits.rows, pair->room,
+                                    settings, drafts, tokens, counts, NULL));
 }
 
 slw_status twins_run(twins *pair, const slw_logits *logits, const slw_sampling *settings,
@@ -97,22 +134,49 @@ slw_status twins_run(twins *pair, const slw_logits *logits, const slw_sampling *
 
     slw_logits device_logits = upload_logits(pair, *logits);
     slw_sampling *device_settings = upload_settings(pair, settings, rows);
-    int32_t *tokens = reserve(rows * sizeof *tokens), *counts = NULL;
-    if (drafts) {
-        slw_drafts device_drafts = upload_drafts(pair, *drafts, rows);
-        counts = reserve(drafts->requests * sizeof *counts);
-        assert_ok(slw_cuda_verify(pair->gpu, &device_logits, device_settings, &device_drafts, tokens, counts,
-                                  NULL));
-    } else {
+    slw_drafts uploaded = drafts ? upload_drafts(pair, *drafts, rows) : (slw_drafts){0};
+    const slw_drafts *device_drafts = drafts ? &uploaded : NULL;
+    int32_t *tokens = reserve(rows * sizeof *tokens);
+    int32_t *counts = drafts ? reserve(drafts->requests * sizeof *counts) : NULL;
+    if (pair->ranks)
+        decide_from_shards(pair, device_logits, device_settings, device_drafts, tokens, counts);
+    else if (drafts)
+        assert_ok(
+            slw_cuda_verify(pair->gpu, &device_logits, device_settings, device_drafts, tokens, counts, NULL));
+    else
         assert_ok(slw_cuda_sample(pair->gpu, &device_logits, device_settings, tokens, NULL));
-    }
-    assert_int_equal(slw_cuda_sampler_synchronize(pair->gpu, NULL), want);
-    if (want != SLW_OK)
-        assert_string_equal(slw_last_error(), message);
+    assert_same_end(pair, want, message);
     assert_device_holds("tokens", tokens, pair->tokens, rows);
     if (drafts)
         assert_device_holds("counts", counts, pair->counts, drafts->requests);
-    while (copy_count)
-        assert_cuda(cudaFree(copies[--copy_count]));
+    free_copies();
+    return want;
+}
+
+slw_status twins_logprobs(twins *pair, const slw_logits *logits, const slw_sampling *settings,
+                          const int32_t *asked, size_t count)
+{
+    size_t rows = logits->rows, total = asked ? rows : rows * count;
+    int32_t *want_tokens = test_alloc(total * sizeof *want_tokens);
+    float *want_logprobs = test_alloc(total * sizeof *want_logprobs);
+    slw_status want = asked
+                          ? slw_logprobs(pair->cpu, logits, settings, asked, want_logprobs)
+                          : slw_top_logprobs(pair->cpu, logits, settings, count, want_tokens, want_logprobs);
+    char message[SLW_ERROR_CAPACITY];
+    snprintf(message, sizeof message, "%s", slw_last_error());
+
+    slw_logits device_logits = upload_logits(pair, *logits);
+    slw_sampling *device_settings = upload_settings(pair, settings, rows);
+    int32_t *tokens = asked ? upload(asked, total * sizeof *asked) : reserve(total * sizeof *tokens);
+    float *logprobs = reserve(total * sizeof *logprobs);
+    assert_ok(asked ? slw_cuda_logprobs(pair->gpu, &device_logits, device_settings, tokens, logprobs, NULL)
+                    : slw_cuda_top_logprobs(pair->gpu, &device_logits, device_settings, count, tokens,
+                                            logprobs, NULL));
+    assert_same_end(pair, want, message);
+    assert_device_holds("tokens", tokens, asked ? asked : want_tokens, total);
+    assert_device_holds("the bits of logprobs", logprobs, want_logprobs, total);
+    free_copies();
+    free(want_tokens);
+    free(want_logprobs);
     return want;
 }

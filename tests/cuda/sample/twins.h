@@ -13,6 +13,9 @@ typedef struct twins {
     slw_sampler *cpu;
     slw_cuda_sampler *gpu;
     size_t offset; /* Bytes by which the device's copy of the logits misses alignment. */
+    /* If there are ranks, the GPU works from the records of their shards. Rank r's starts at starts[r]. */
+    size_t ranks, room;
+    const size_t *starts;
     int32_t tokens[TWINS_MAX_ROWS], counts[TWINS_MAX_ROWS];
 } twins;
 
@@ -23,5 +26,9 @@ void twins_destroy(twins *pair);
  * tokens, counts, status and message are the same, and leaves them for the caller. */
 slw_status twins_run(twins *pair, const slw_logits *logits, const slw_sampling *settings,
                      const slw_drafts *drafts);
+
+/* Likewise, for the bits of slw_top_logprobs() if `asked` is NULL, and otherwise of slw_logprobs(). */
+slw_status twins_logprobs(twins *pair, const slw_logits *logits, const slw_sampling *settings,
+                          const int32_t *asked, size_t count);
 
 #endif
