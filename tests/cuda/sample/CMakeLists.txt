@@ -5,3 +5,8 @@ slw_add_cuda_test(sample_runtime SOURCES runtime.c EMULATED_ONLY)
 slw_add_cuda_test(sample_logprobs SOURCES logprobs.c twins.c ../../sample/random_row.c)
 slw_add_cuda_test(sample_shards SOURCES shards.c twins.c ../../sample/penalised.c ../../sample/random_row.c)
 slw_add_cuda_test(sample_spread SOURCES spread.c twins.c EMULATED_ONLY)
+
+add_executable(emulated-bench-sampler)
+target_link_libraries(emulated-bench-sampler PRIVATE bench_gpu_sample slimwire_cuda_emulated)
+slw_add_script_test(cuda_sample_bench bench.sh $<TARGET_FILE:emulated-bench-sampler>)
+set_tests_properties(cuda_sample_bench PROPERTIES LABELS cuda)
