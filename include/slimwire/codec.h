@@ -156,6 +156,10 @@ SLW_API size_t slw_feedback_count(const slw_feedback *feedback);
 /** Copies the residual to `values`. `count` must be the feedback's. */
 SLW_API slw_status slw_feedback_read(slw_feedback *feedback, float *values, size_t count);
 
+/** Replaces the residual by `values`, as when it moves to other ranks. `count` must be the feedback's.
+ *  @return SLW_ERR_ARG, with the residual unchanged, if a value is not finite. */
+SLW_API slw_status slw_feedback_write(slw_feedback *feedback, const float *values, size_t count);
+
 /** Undoes the last call's effect on the residual, as for a skipped step or a call that failed on other ranks.
  *  Changes nothing if that call failed or is already undone, or after a reset or restore.
  *  @return SLW_ERR_ARG unless the feedback was created with `rollback`. */

@@ -134,6 +134,7 @@ core = Library("slimwire", "a C compiler", dict(
     feedback_create=_status(count=Size, options=Pointer, feedback=Pointer),
     feedback_destroy=_DESTROY,
     feedback_read=_status(feedback=Pointer, values=Pointer, count=Size),
+    feedback_write=_status(feedback=Pointer, values=Pointer, count=Size),
     feedback_rollback=_status(feedback=Pointer),
     feedback_scale=_status(feedback=Pointer, factor=Float),
     feedback_set_decay=_status(feedback=Pointer, decay=Double),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from . import _abi
 from ._abi import core
@@ -43,6 +43,11 @@ class Feedback:
         values = np.empty(self._count, np.float32)
         self._call(core.feedback_read, values, values.size)
         return values
+
+    def write(self, values: ArrayLike) -> None:
+        """Replaces the residual by `count` finite values, of any shape. On failure it is unchanged."""
+        array = np.ascontiguousarray(values, np.float32)
+        self._call(core.feedback_write, array, array.size)
 
     def rollback(self) -> None:
         """Undoes the last call's effect. Changes nothing if that call failed or is already undone."""

@@ -202,6 +202,8 @@ def test_feedback():
     assert feedback.read().tolist() == [1, 2, 0, 0]
     feedback.reset()
     assert not feedback.read().any()
+    feedback.write([[2, 0], [-6, 0]])
+    assert send([0, 0, 0, 0]) == [0, 0, -3, 0]
     assert [saved.read().tolist() for saved in copies] == [[1, 2, 3, 0]] * 2
 
 

@@ -139,6 +139,19 @@ slw_status slw_feedback_read(slw_feedback *feedback, float *values, size_t count
     return SLW_OK;
 }
 
+slw_status slw_feedback_write(slw_feedback *feedback, const float *values, size_t count)
+{
+    SLW_TRY(check_idle(feedback));
+    SLW_TRY(check_count(feedback, count, "the buffer"));
+    if (count == 0)
+        return SLW_OK;
+    SLW_REQUIRE(values);
+    if (!slw_is_finite(largest(values, count)))
+        return slw_fail(SLW_ERR_ARG, "the buffer holds a value that is not finite, which a residual cannot");
+    slw_copy_bytes(feedback->values, values, value_bytes(feedback));
+    return forget_last_call(feedback);
+}
+
 slw_status slw_feedback_rollback(slw_feedback *feedback)
 {
     SLW_TRY(download(feedback));

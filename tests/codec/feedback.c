@@ -162,6 +162,23 @@ static void scaling_reaches_what_a_rollback_brings_back(void **state)
     slw_feedback_destroy(feedback);
 }
 
+static void written_values_join_the_next_call(void **state)
+{
+    (void)state;
+    slw_feedback *feedback = create(4, SLW_FEEDBACK_OPTIONS(.rollback = 1));
+    step(feedback, 1, 2, 3, 4);
+    assert_ok(slw_feedback_write(feedback, (float[]){8, -1, 0, 2}, 4));
+    assert_fails(slw_feedback_write(feedback, (float[]){1, NAN, 1, 1}, 4), SLW_ERR_ARG, "not finite");
+    assert_fails(slw_feedback_write(feedback, (float[]){1, 1, 1}, 3), SLW_ERR_ARG, "has 3");
+    assert_fails(slw_feedback_write(feedback, NULL, 4), SLW_ERR_ARG, "NULL");
+    assert_ok(slw_feedback_rollback(feedback));
+    assert_residual(feedback, 8, -1, 0, 2);
+    step(feedback, 1, 1, 1, 1);
+    assert_true(got[0] == 9);
+    assert_residual(feedback, 0, 0, 1, 3);
+    slw_feedback_destroy(feedback);
+}
+
 static void decay_comes_before_each_call(void **state)
 {
     (void)state;
@@ -229,6 +246,7 @@ int main(void)
         cmocka_unit_test(rollback_restores_a_large_residual),
         cmocka_unit_test(a_failed_call_changes_nothing_and_is_not_rolled_past),
         cmocka_unit_test(scaling_reaches_what_a_rollback_brings_back),
+        cmocka_unit_test(written_values_join_the_next_call),
         cmocka_unit_test(decay_comes_before_each_call),
         cmocka_unit_test(the_stored_checkpoint_restores_and_is_made_again),
         cmocka_unit_test(a_damaged_checkpoint_is_refused),
