@@ -52,7 +52,8 @@ def compress(
             would hold over a tenth of the trained values.
         feedback: Whether to keep residuals. By default, if a codec that may be chosen needs them.
         decay: The fraction of a residual that is forgotten at each step.
-        scaler: The GradScaler whose scale and skipped steps the residuals follow.
+        scaler: The GradScaler whose scale and skipped steps the residuals follow. By default, the one that
+            scaled the loss. To learn that, a model with residuals wraps the method `GradScaler.scale`.
         algorithm: By default the link model chooses.
         intra_codec: For sums within a node under "hierarchical", or within a shard group under HSDP.
         weight_codec: For FSDP2's all-gather of weights. Top-k and "sign" are refused.

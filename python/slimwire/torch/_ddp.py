@@ -16,6 +16,7 @@ from ..errors import Error, UnsupportedError
 from ..request import Call
 from ._connect import connect
 from ._ddp_unused import Unused
+from ._layout import Layout
 from ._names import find_names
 from ._peers import Peers
 from ._policy import Parameter, Policy
@@ -52,6 +53,8 @@ def compress_ddp(
         tensor: policy.gradient_route(parameter, lossy, _count(tensor), rollback=rollback)
         for tensor, parameter in parameters.items()
     }
+    for route in routes.values():
+        route.layout = partial(Layout.whole, route.name, route.count, ddp.process_group.size())
     policy.price_together(routes[tensor] for tensor in trained)
 
     comm = connect(ddp.process_group, devices[0], **options)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -119,11 +120,12 @@ class _Builder:
             self.comms[group, kind] = connect(group, unit.device, **self._options)
         policy, routes = self._policy, []
         terms = group.size() if kind is _ReduceScatter else 1
-        for parameter, size in zip(self._parameters[unit], unit.sizes, strict=True):
+        for index, (parameter, size) in enumerate(zip(self._parameters[unit], unit.sizes, strict=True)):
             if kind is _AllGather:
                 route = policy.weight_route(parameter, size)
             else:
                 route = policy.gradient_route(parameter, lossy, size, terms, rollback=self._rollback)
+                route.layout = partial(unit.layout, index, parameter.names[0], kind is _ReduceScatter)
             route.names = [name + tag for name in parameter.names]
             routes.append(route)
         pairs = zip(routes, self._parameters[unit], strict=True)

@@ -12,9 +12,11 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch.distributed.fsdp import FSDPModule
+from torch.distributed.fsdp._fully_shard._fsdp_collectives import _get_gradient_divide_factors
 from torch.distributed.fsdp._fully_shard._fsdp_common import FSDPMeshInfo, HSDPMeshInfo, TrainingState
 
 from ..errors import ArgumentError, UnsupportedError
+from ._layout import Layout
 
 
 def find_units(model: torch.nn.Module) -> list[Unit]:
@@ -33,6 +35,15 @@ def find_units(model: torch.nn.Module) -> list[Unit]:
             )
         units |= {group: Unit(module, group) for group in groups if group is not None}
     return list(units.values())
+
+
+def _tensor_parallel_part(parameter: Any) -> str:
+    # PyTorch 2.9 has the second name.
+    spec = getattr(parameter, "_unsharded_dtensor_spec", None) or getattr(parameter, "_tp_spec", None)
+    if spec is None:
+        return ""
+    dims = zip(spec.placements, spec.mesh.get_coordinate(), spec.mesh.shape, strict=True)
+    return ", ".join(f"{index} of {size}" for how, index, size in dims if size > 1 and not how.is_replicate())
 
 
 class Unit:
@@ -68,6 +79,33 @@ class Unit:
         info = self._parameters[index]._module_info
         modules, names = [info.module, *info.shared_modules], [info.param_name, *info.shared_param_names]
         return list(map(getattr, modules, names))
+
+    def layout(self, index: int, name: str, is_scattered: bool) -> Layout:
+        """Of a gradient as it enters the reduce-scatter, or else the all-reduce between replicas."""
+        group, parameter, shards = self._group, self._parameters[index], self.shards.size()
+        dtype = group.mp_policy.reduce_dtype or group.mp_policy.param_dtype or self.sharded(index).dtype
+        _, last_divisor, op, _ = _get_gradient_divide_factors(
+            self.shards,
+            None,
+            dtype,
+            self.device.type,
+            self.divide_factor,
+            group.force_sum_reduction_for_comms,
+        )
+        replicas = 1 if self.replicas is None else self.replicas.size()
+        divisor = (last_divisor or 1) * (replicas if self.divide_factor is None else 1)
+        if is_scattered and op == dist.ReduceOp.AVG:
+            divisor *= shards
+        return Layout(
+            parameter=name,
+            part=_tensor_parallel_part(parameter),
+            shape=list(parameter._orig_size),
+            dim=parameter.fsdp_placement.dim,
+            shards=shards,
+            shard=None if is_scattered else self.shards.rank(),
+            holders=replicas * shards if is_scattered else replicas,
+            divisor=float(divisor),
+        )
 
     def drop_native_all_reduce(self) -> None:
         """HSDP calls its hook only after its own all-reduce, which it makes unless the mesh is for plain FSDP.
@@ -116,6 +154,11 @@ class Unit:
             for index, weight in enumerate(gathered)
             if weight is not None and weight.requires_grad and self._gradient(index) is None
         ]
+
+    def has_hooks(self) -> bool:
+        """Whether a hook would act on a gradient as soon as it is reduced, and the user asked for no zeros."""
+        hooks = (parameter.sharded_param._post_accumulate_grad_hooks for parameter in self._parameters)
+        return not self._fills and any(hooks)
 
     def keeps_zeros(self, index: int) -> bool:
         """Whether zeros stay a gradient even if no rank used it: the user asked, or a hook has seen them."""

@@ -3,6 +3,9 @@
 FSDP2 packs only the gradients that a rank has, so it would average one expert's with another's. Here a rank
 sends zeros for those that it lacks. At the end of the backward pass the ranks tell each other what they used,
 and a parameter that none did gets back the gradient and the residuals that it had.
+
+That is too late for a post-accumulate-grad hook, which may already have stepped an optimizer with the zeros. So
+for a unit with such hooks the ranks ask each other first, and leave out what none used.
 """
 
 from __future__ import annotations
@@ -31,22 +34,42 @@ class Usage:
         self._used: set[int] = set()
         self._unused: dict[int, _Before] = {}
         self._order: list[int] = []
+        self._units: list[Unit] = []
+        self._hooked: set[Unit] | None = None
+        """The units that had hooks on any rank when the ranks last compared. One rank alone may have some."""
 
     def watch(self, unit: Unit, routes: Sequence[Sequence[Route]]) -> None:
         """`routes` has, for each collective that reduces the unit, one route for each parameter."""
         first = self._count
+        self._units.append(unit)
         self._count += len(unit.sizes)
         unit.around_reducing(partial(self._prepare, unit, routes, first), partial(self._record, unit, first))
 
     def _prepare(self, unit: Unit, routes: Sequence[Sequence[Route]], first: int) -> None:
         self._state._enter_backward()
-        missing = unit.missing()
+        missing = self._needing_zeros(unit)
         unused = {index for index in missing if not unit.keeps_zeros(index)}
         self._used.update(first + index for index in range(len(unit.sizes)) if index not in unused)
         for index in unused:
             if first + index not in self._used and first + index not in self._unused:
                 self._unused[first + index] = _Before(unit.sharded(index), (each[index] for each in routes))
         unit.give_zeros(missing)
+
+    def _needing_zeros(self, unit: Unit) -> list[int]:
+        if self._hooked is None:
+            self._note_hooks(self._peers.maximum(self._own_hooks(), torch.uint8))
+        missing = unit.missing()
+        if not self._hooked or unit not in self._hooked:
+            return missing
+        lacks = set(missing)
+        used = self._peers.maximum([index not in lacks for index in range(len(unit.sizes))], torch.uint8)
+        return [index for index in missing if used[index]]
+
+    def _own_hooks(self) -> list[bool]:
+        return [unit.has_hooks() for unit in self._units]
+
+    def _note_hooks(self, agreed: Sequence[int]) -> None:
+        self._hooked = {unit for unit, has_hooks in zip(self._units, agreed, strict=True) if has_hooks}
 
     def _record(self, unit: Unit, first: int) -> None:
         self._order += (first + index for index in unit.reducing)
@@ -64,8 +87,10 @@ class Usage:
         digest = hashlib.blake2b(repr(order).encode(), digest_size=_DIGEST_BYTES).digest()
         # Only if all ranks have one digest do both it and its complement survive a maximum.
         check = [*digest, *(255 - byte for byte in digest)]
-        agreed = self._peers.maximum([index in used for index in range(self._count)] + check, torch.uint8)
-        if agreed[self._count :] != check:
+        uses = [index in used for index in range(self._count)]
+        agreed = self._peers.maximum([*uses, *self._own_hooks(), *check], torch.uint8)
+        self._note_hooks(agreed[self._count : -len(check)])
+        if agreed[-len(check) :] != check:
             raise MismatchError(
                 "the ranks ran different sharded modules, ran them in different orders, or froze different "
                 "parameters, so these gradients are wrong; if only some ranks run a module, let the "

@@ -48,7 +48,7 @@ class Policy:
     def __post_init__(self) -> None:
         self.exact = (self.exact,) if isinstance(self.exact, str) else tuple(self.exact)
         self._candidates = {
-            text: _candidates(text) for text in (None, self.codec, self.intra_codec, self.weight_codec)
+            text: candidates(text) for text in (None, self.codec, self.intra_codec, self.weight_codec)
         }
         for codec, info in self._candidates[self.weight_codec].items():
             if info.is_sparse or (info.needs_feedback and info.error_bound >= 1):
@@ -114,10 +114,10 @@ class Policy:
         return any(info.needs_feedback for text in texts for info in self._candidates[text].values())
 
 
-def _candidates(text: str | None) -> dict[str, CodecInfo]:
+def candidates(text: str | None) -> dict[str, CodecInfo]:
     """The codecs that a name, a list or "auto" may choose. Raises if the text names none."""
-    candidates = explain(Profile({"inter_node": Link(1e9)}), 1, codec=text or "none")
-    return {candidate.codec: codec_info(candidate.codec) for candidate in candidates}
+    priced = explain(Profile({"inter_node": Link(1e9)}), 1, codec=text or "none")
+    return {candidate.codec: codec_info(candidate.codec) for candidate in priced}
 
 
 def _default_exact_below(sizes: Sequence[int]) -> int:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ..comm import CallOptions, Comm
 from ..feedback import Feedback
 from ..report import Report, explain
+from ._layout import Layout
 
 
 @dataclass(eq=False)
@@ -19,12 +21,14 @@ class Route:
     """As the collective takes it."""
     options: CallOptions
     """Empty if the parameter stays exact."""
-    new_feedback: Callable[[], Feedback] | None = None
+    new_feedback: Callable[..., Feedback] | None = None
     """Set if the model's codec keeps residuals, even for a parameter that stays exact."""
     is_residual_optional: bool = True
     """A saved state may lack it: the parameter may have been frozen then, or small enough to stay exact."""
     priced_count: int = 0
     """If not 0, its codec is the one that a call of this count would choose."""
+    layout: Callable[[], Layout] | None = None
+    """Set if it carries a gradient. A function, since FSDP's settings may change after `compress()`."""
     report: Any = None
     """The slw_report of its last call."""
 
@@ -41,6 +45,13 @@ class Route:
         if self.options and self.new_feedback and not self.feedback:
             self.options["feedback"] = self.new_feedback()
         return self.feedback
+
+    def allow_rollback(self) -> None:
+        if self.new_feedback:
+            self.new_feedback = partial(self.new_feedback, rollback=True)
+            if self.feedback:
+                checkpoint, self.options["feedback"] = self.feedback.save(), None
+                self.restore_residual(checkpoint)
 
     def restore_residual(self, checkpoint: Any) -> None:
         # A parameter that is exact now still owes what was saved, and "none" would leave that unsent.

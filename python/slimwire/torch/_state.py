@@ -18,6 +18,7 @@ from ..feedback import Feedback
 from ..profile import Profile
 from ..report import Report
 from ..request import Call, Request
+from . import _scaler
 from ._names import ByName
 from ._peers import Peers
 from ._route import Choices, Route
@@ -42,6 +43,9 @@ class State:
         """A load replaces it, since that may change any route's options."""
         self._rank, self._ranks = dist.get_rank(), dist.get_world_size()
         self._scaler = scaler
+        self._finds_scaler = scaler is None and any(route.new_feedback for route in by_name.values())
+        if self._finds_scaler:
+            _scaler.watch()
         self._scale, self._good_steps = self._read_scaler()
         self._backward_pass = -1
         self._used_this_step: dict[Route, bytes | None] = {}
@@ -85,7 +89,8 @@ class State:
     def load_state_dict(self, saved: Mapping[str, Any], *, check_rank: bool = True) -> None:
         """Restores what this rank saved. Collective: if one rank refuses its state, all raise, unchanged.
 
-        A job that goes on with other ranks passes `check_rank=False`, and keeps the profile that it has.
+        A state that holds no residual loads on any rank. A job that goes on with other ranks passes
+        `check_rank=False`. On another number of ranks, or with that option, it keeps the profile that it has.
         """
         with suppress(Error):
             self._complete()
@@ -98,38 +103,43 @@ class State:
         if refusal < self._ranks:
             raise ArgumentError(f"rank {refusal} refused its saved state, so no rank loaded one")
 
-        for comm, profile in zip(self._comms, profiles, strict=False):
-            comm.set_profile(profile)
+        self._set_profiles(profiles)
+        self._set_residuals(residuals, saved["scale"])
+
+    def _set_profiles(self, profiles: Sequence[Profile]) -> None:
+        """Collective. Changes nothing unless every rank has some."""
+        if not self._peers.maximum([not profiles], torch.int64)[0]:
+            for comm, profile in zip(self._comms, profiles, strict=True):
+                comm.set_profile(profile)
+        self._choices = Choices()
+
+    def _set_residuals(self, residuals: Mapping[str, Any], scale: float) -> None:
+        """Takes checkpoints by usual names. The other residuals become zero."""
         for name, route in self._routes.items():
             if name in residuals:
                 route.restore_residual(residuals[name])
             elif route.feedback:
                 route.feedback.reset()
-        self._scale, self._good_steps = saved["scale"], -1
+        self._scale, self._good_steps = scale, -1
         self._used_this_step.clear()
         self._choices = Choices()
 
     def _read(self, saved: Mapping[str, Any], check_rank: bool) -> tuple[list[Profile], dict[str, Any]]:
-        if not isinstance(saved, Mapping):
-            raise TypeError(f"the saved state must be what state_dict() gave, not {type(saved).__name__}")
-        if saved.get("version", _VERSION) != _VERSION:
-            raise FormatError(f"the saved state has version {saved['version']}, but must have {_VERSION}")
-        for key, kind in _KEYS.items():
-            if not isinstance(saved.get(key), kind):
-                raise FormatError(f'the saved state has no {kind.__name__} "{key}"; is it from state_dict()?')
-        if not 0 <= saved["scale"] < float("inf"):
-            raise FormatError(f"the saved state's scale is {saved['scale']}, but must be finite, from 0")
-        if check_rank and (saved["rank"], saved["ranks"]) != (self._rank, self._ranks):
+        check_format(saved)
+        is_own = (saved["rank"], saved["ranks"]) == (self._rank, self._ranks)
+        if check_rank and saved["residuals"] and not is_own:
             raise ArgumentError(
                 f"the state was saved by rank {saved['rank']} of {saved['ranks']}, but this is rank "
-                f"{self._rank} of {self._ranks}; each rank saves and loads its own"
+                f"{self._rank} of {self._ranks}; each rank saves and loads its own residuals, which "
+                "slimwire.transformers, slimwire.lightning and slimwire.accelerate do for those frameworks"
             )
-        if check_rank and len(saved["profiles"]) != len(self._comms):
+        takes_profiles = check_rank and saved["ranks"] == self._ranks
+        if takes_profiles and len(saved["profiles"]) != len(self._comms):
             raise ArgumentError(
                 f"the saved state has {len(saved['profiles'])} profiles, but this model's sharding needs "
                 f"{len(self._comms)}"
             )
-        profiles = [Profile.from_json(text) for text in saved["profiles"]] if check_rank else []
+        profiles = [Profile.from_json(text) for text in saved["profiles"]] if takes_profiles else []
         return profiles, self._read_residuals(saved["residuals"])
 
     def _read_residuals(self, saved: Mapping[str, Any]) -> dict[str, Any]:
@@ -139,13 +149,7 @@ class State:
             route = self._routes.get(name)
             if route is None or route.new_feedback is None or route.name in checkpoints:
                 raise _unmatched(name, "saved state", "model")
-            if not isinstance(residual, torch.Tensor) or residual.dtype != torch.uint8:
-                raise FormatError(f'the saved residual of "{name}" is not a tensor of bytes')
-            checkpoints[route.name] = residual.numpy(force=True)
-            try:
-                route.new_feedback().restore(checkpoints[route.name])
-            except Error as error:
-                raise type(error)(f'the saved residual of "{name}": {error}') from None
+            checkpoints[route.name] = restore_saved(route.new_feedback(), name, residual)
         for name, route in self._routes.items():
             if name not in checkpoints and not route.is_residual_optional:
                 raise _unmatched(name, "model", "saved state")
@@ -174,7 +178,21 @@ class State:
         postponed, self._postponed = self._postponed, None
         if postponed:
             postponed()
+        found = _scaler.of_this_pass() if self._finds_scaler else None
+        if found is not None and found is not self._scaler:
+            self._change_scaler(found)
         self._follow_scaler()
+
+    def _change_scaler(self, scaler: torch.amp.GradScaler) -> None:
+        if self._scaler is None:
+            self._wait_for_gpus()
+            for route in self._routes.values():
+                route.allow_rollback()
+            self._choices = Choices()
+        else:
+            self._follow_scaler()
+        self._scaler, self._good_steps = scaler, -1
+        self._used_this_step.clear()
 
     def _follow_scaler(self) -> None:
         scale, good_steps = self._read_scaler()
@@ -281,6 +299,31 @@ class State:
 
     def __reduce__(self) -> Any:
         raise TypeError("a slimwire.torch.State cannot be pickled or copied: save its state_dict()")
+
+
+def check_format(saved: Any) -> None:
+    """Raises unless `saved` has the form of what `State.state_dict()` gives."""
+    if not isinstance(saved, Mapping):
+        raise TypeError(f"the saved state must be what state_dict() gave, not {type(saved).__name__}")
+    if saved.get("version", _VERSION) != _VERSION:
+        raise FormatError(f"the saved state has version {saved['version']}, but must have {_VERSION}")
+    for key, kind in _KEYS.items():
+        if not isinstance(saved.get(key), kind):
+            raise FormatError(f'the saved state has no {kind.__name__} "{key}"; is it from state_dict()?')
+    if not 0 <= saved["scale"] < float("inf"):
+        raise FormatError(f"the saved state's scale is {saved['scale']}, but must be finite, from 0")
+
+
+def restore_saved(feedback: Feedback, name: str, residual: Any) -> Any:
+    """Puts one of a saved state's residuals into `feedback`, and gives its bytes."""
+    if not isinstance(residual, torch.Tensor) or residual.dtype != torch.uint8:
+        raise FormatError(f'the saved residual of "{name}" is not a tensor of bytes')
+    checkpoint = residual.numpy(force=True)
+    try:
+        feedback.restore(checkpoint)
+    except Error as error:
+        raise type(error)(f'the saved residual of "{name}": {error}') from None
+    return checkpoint
 
 
 def is_in_backward() -> bool:

@@ -8,6 +8,7 @@ import weakref
 import pytest
 import torch
 import torch.distributed as dist
+from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
 from torch.nn.parallel import DistributedDataParallel as DDP
 from torch.utils.checkpoint import checkpoint
 from torch_ranks import (
@@ -163,13 +164,14 @@ def test_a_bucket_travels_while_the_backward_pass_goes_on(rank):
     assert rank == 0 or arrived[0] > 0
 
 
+@pytest.mark.parametrize("is_passed", [True, False])
 @pytest.mark.parametrize("device", DEVICES)
 @on_ranks(2)
-def test_residuals_follow_a_grad_scaler(rank, device):
+def test_residuals_follow_a_grad_scaler(rank, device, is_passed):
     ddp = DDP(Weights(SHAPES).to(f"{device}:{rank}"), bucket_cap_mb=0.03)
     scaler = torch.amp.GradScaler(device, init_scale=1024, growth_interval=3)
     optimizer = torch.optim.SGD(ddp.parameters(), lr=1)
-    state, oracle, scales = compress(ddp, scaler=scaler, **TOPK), Oracle(), []
+    state, oracle, scales = compress(ddp, scaler=scaler if is_passed else None, **TOPK), Oracle(), []
     for step in range(11):
         inputs, overflows = gradients(rank, step), step in (4, 5, 8)
         if overflows and rank == 1:
@@ -186,6 +188,25 @@ def test_residuals_follow_a_grad_scaler(rank, device):
         if step >= 8:
             oracle.check(state, rank)
     assert scales == [1024, 1024, 2048, 2048, 1024, 512, 512, 512, 256, 256, 1]
+
+
+@on_ranks(2)
+def test_only_the_scaler_of_its_own_loss_is_followed(rank):
+    ddp, other = DDP(Weights(SHAPES)), torch.ones(1, requires_grad=True)
+    first, second = torch.amp.GradScaler("cpu", init_scale=8), ShardedGradScaler("cpu", init_scale=64)
+    state, oracle = compress(ddp, **TOPK), Oracle()
+    for step, (scaler, scale) in enumerate([(None, 1), (None, 1), (first, 8), (second, 64), (first, 8)]):
+        # Another model's scaler, in a backward pass that ends well and in one that does not.
+        stranger = torch.amp.GradScaler("cpu", init_scale=4096)
+        stranger.scale(other).backward()
+        failing = other * 1
+        failing.register_hook(lambda gradient: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            stranger.scale([failing])[0].backward()
+        got = backward(ddp, gradients(rank, step), scaler)
+        want = oracle.step([gradients(r, step) for r in range(2)])
+        assert_same_bits({name: gradient / scale for name, gradient in got.items()}, want)
+        oracle.check(state, rank)
 
 
 @on_ranks(2)

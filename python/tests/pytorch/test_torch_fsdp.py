@@ -269,6 +269,37 @@ def test_a_parameter_that_no_rank_used_keeps_its_gradient_and_residual(rank, sha
         assert not torch.equal(state.residuals()["b"], other)
 
 
+@pytest.mark.parametrize("hooked_ranks", [(0, 1), (1,)])
+@on_ranks(2)
+def test_a_hook_sees_only_gradients_that_some_rank_made(rank, hooked_ranks):
+    model, seen = fully_shard(Weights(EXPERTS), mesh=mesh_of((2,))), []
+    compress(model, "float32", profile=SLOW)
+    for name, parameter in model.named_parameters() if rank in hooked_ranks else ():
+        parameter.register_post_accumulate_grad_hook(lambda _, name=name: seen.append(name))
+    for uses in ["a", "b"], ["cd", "c"]:
+        inputs = [expert_gradients(r, names) for r, names in enumerate(uses)]
+        want = {name: sum(each.get(name, 0) for each in inputs) / 2 for name in set("".join(uses))}
+        torch.testing.assert_close(backward(model, inputs[rank]), want)
+    assert seen == (list("abcd") if rank in hooked_ranks else [])
+
+
+@on_ranks(2)
+def test_a_scaler_that_was_not_passed_is_followed_as_one_that_was(rank):
+    results = []
+    for is_passed in True, False:
+        model = fully_shard(Weights(SHAPES), mesh=mesh_of((2,)))
+        scaler = torch.amp.GradScaler("cpu", init_scale=4, growth_interval=2)
+        optimizer = torch.optim.SGD(model.parameters(), lr=1)
+        state = compress(model, "topk:ratio=0.1", scaler=scaler if is_passed else None, profile=SLOW)
+        for step in range(6):
+            optimizer.zero_grad()
+            scaler.scale(model(gradients(rank, step)) * (torch.inf if step == 3 else 1)).backward()
+            scaler.step(optimizer)
+            scaler.update()
+        results.append([state.residuals(), [parameter.to_local() for parameter in model.parameters()]])
+    assert_same_bits(*results)
+
+
 @pytest.mark.skipif(not hasattr(FSDPModule, "set_reduce_scatter_unused_params"), reason="needs PyTorch 2.13")
 @on_ranks(2)
 def test_unused_parameters_get_zeros_if_fsdp_is_told_so(rank):

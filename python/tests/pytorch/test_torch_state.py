@@ -98,6 +98,16 @@ def test_a_state_that_one_rank_refuses_is_loaded_by_none(rank):
         pickle.dumps(run.state)
 
 
+@on_ranks(2)
+def test_a_state_that_holds_no_residual_loads_on_any_rank(rank):
+    saved = Run(rank, "none/int8", SLOW).state.state_dict() | {"rank": 0}
+    # Another number of ranks has other links, so the job keeps its own profile.
+    for ranks, codec in (2, "int8"), (5, "none"):
+        run = Run(rank, "none/int8", FAST)
+        run.state.load_state_dict(saved | {"ranks": ranks})
+        assert run.train(range(1)).state.reports["0.weight"].codec.startswith(codec)
+
+
 @on_ranks(1)
 def test_a_state_of_version_1_still_loads(rank):
     """The sample kept the larger half of [1, -2, 3, -4], under a loss scale of 8."""
