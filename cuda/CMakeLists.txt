@@ -38,6 +38,6 @@ function(slw_cuda_sources)
   endif()
 endfunction()
 
-foreach(part executor kernels sample)
+foreach(part decode executor kernels sample)
   add_subdirectory(${part})
 endforeach()

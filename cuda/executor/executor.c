@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "core/util.h"
+#include "cuda/decode/worker.h"
 #include "cuda/executor/device_residual.h"
 #include "cuda/kernels/combine.h"
 
@@ -193,7 +194,7 @@ slw_status slw_executor_create(const slw_host *host, slw_memory memory, slw_devi
     if (status != SLW_OK)
         destroy(executor, false);
     else
-        *device =
-            (slw_device){executor, memory, &slw_cuda_stager, locate, submit, poll_ticket, probe, destroy};
+        *device = (slw_device){executor, memory,  &slw_cuda_stager,    locate, submit, poll_ticket,
+                               probe,    destroy, &slw_cuda_worker_ops};
     return status;
 }

@@ -38,6 +38,20 @@ slw_status slw_cuda_locate(const void *pointer, int *device)
     return SLW_OK;
 }
 
+slw_status slw_cuda_check_reach(int device, const char *owner, const char *what, const void *pointer)
+{
+    if (!pointer)
+        return SLW_OK;
+    struct cudaPointerAttributes where;
+    SLW_TRY_CUDA(cudaPointerGetAttributes(&where, pointer), "tell where an array is");
+    if (where.type == cudaMemoryTypeUnregistered)
+        return slw_fail(SLW_ERR_ARG, "%s are in plain host memory, but must be on the GPU or pinned", what);
+    if (where.type == cudaMemoryTypeDevice && where.device != device)
+        return slw_fail(SLW_ERR_ARG, "%s are on GPU %d, but the %s is on GPU %d", what, where.device, owner,
+                        device);
+    return SLW_OK;
+}
+
 slw_status slw_cuda_enter(int device, int *previous)
 {
     SLW_TRY_CUDA(cudaGetDevice(previous), "tell the current device");

@@ -15,6 +15,10 @@ enum { SLW_NO_DEVICE = -1, SLW_MOST_GPUS = 256, SLW_CUDA_ALIGNMENT = 256 };
 /* The GPU that holds `pointer`, or SLW_NO_DEVICE for host memory, pinned or not. */
 slw_status slw_cuda_locate(const void *pointer, int *device);
 
+/* Refuses an array that a kernel on the GPU of `owner`, such as "sampler", cannot follow: that would spoil
+ * the whole CUDA context. `what` is a plural, such as "the logits". Takes NULL. */
+slw_status slw_cuda_check_reach(int device, const char *owner, const char *what, const void *pointer);
+
 /* Makes `device` current, until slw_cuda_leave() brings back the caller's. */
 slw_status slw_cuda_enter(int device, int *previous);
 void slw_cuda_leave(int device, int previous);

@@ -6,19 +6,9 @@
 #include "cuda/sample/shard.h"
 #include "sample/arguments.h"
 
-/* A kernel that followed a pointer into plain host memory would spoil the whole CUDA context. */
 static slw_status check_reach(const slw_cuda_sampler *sampler, const char *what, const void *pointer)
 {
-    if (!pointer)
-        return SLW_OK;
-    struct cudaPointerAttributes where;
-    SLW_TRY_CUDA(cudaPointerGetAttributes(&where, pointer), "tell where an array is");
-    if (where.type == cudaMemoryTypeUnregistered)
-        return slw_fail(SLW_ERR_ARG, "%s are in plain host memory, but must be on the GPU or pinned", what);
-    if (where.type == cudaMemoryTypeDevice && where.device != sampler->device)
-        return slw_fail(SLW_ERR_ARG, "%s are on GPU %d, but the sampler is on GPU %d", what, where.device,
-                        sampler->device);
-    return SLW_OK;
+    return slw_cuda_check_reach(sampler->device, "sampler", what, pointer);
 }
 
 static slw_status launch_wave(const slw_sample_call *call, cudaStream_t stream)

@@ -49,6 +49,7 @@ from .errors import (
     UnsupportedError,
 )
 from .feedback import Feedback
+from .gpu_worker import GpuSettings, GpuWorker
 from .profile import Link, Profile
 from .report import Candidate, Report, explain
 from .request import Request
@@ -81,6 +82,8 @@ __all__ = [
     "Forecast",
     "FormatError",
     "FrameInfo",
+    "GpuSettings",
+    "GpuWorker",
     "Link",
     "MT19937",
     "MismatchError",

@@ -74,6 +74,7 @@ Transport = _struct("transport", context=Pointer, rank=Int, ranks=Int, chunk_byt
 CudaOptions = _struct("cuda_options", transport=Int, use_current_device=Int)
 CudaInfo = _struct("cuda_info", device=Int, transport=Int)
 UNIQUE_ID_SIZE = 128
+WORKER_MAX_TOP = 256
 CUDA_MAX_ROWS = 1 << 24
 CUDA_MAX_TOP_LOGPROBS = 1024
 
@@ -97,7 +98,7 @@ Drafts = _struct("drafts", requests=Size, lengths=Pointer, tokens=Pointer, probs
 CodebookOptions = _struct("codebook_options", begin_code=I32, end_code=I32, stop_code=I32)
 WorkerOptions = _struct("worker_options", vocab=Size, shard=Size, seed=U64, scheduler=Pointer, width=Size,
                         codec=Text, dtype=Int, sends_per_step=Int, gathers_per_step=Int,
-                        allreduces_per_step=I64)
+                        allreduces_per_step=I64, gpu_rows=Size)
 WorkerStats = _struct("worker_stats", activation_bytes=U64, decision_bytes=U64, exchanges=U64)
 
 _ENCODE = _status(src=Pointer, count=Size, dtype=Int, frame=Pointer, capacity=Size, size=Pointer, call=Pointer)
@@ -249,6 +250,11 @@ core = Library("slimwire", "a C compiler", dict(
     worker_allreduce=_status(worker=Pointer, send=Pointer, recv=Pointer, tokens=Size),
     worker_sample=_status(**_ROWS, tokens=Pointer),
     worker_verify=_status(**_ROWS, drafts=Pointer, tokens=Pointer, counts=Pointer),
+    worker_logprobs=_status(**_ROWS, tokens=Pointer, logprobs=Pointer),
+    worker_top_logprobs=_status(**_ROWS, count=Size, tokens=Pointer, logprobs=Pointer),
+    worker_set_stream=_status(worker=Pointer, stream=Pointer),
+    worker_set_top_k_limit=_status(worker=Pointer, limit=Size),
+    worker_synchronize=_status(worker=Pointer),
     worker_get_stats=_status(worker=Pointer, stats=Pointer),
 ))
 

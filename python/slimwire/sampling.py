@@ -112,7 +112,7 @@ def with_reason(error: ArgumentError, packed: Any) -> str:
     message = str(error)
     if not (match := _NO_DRAW_MESSAGE.search(message)):
         return message
-    source = None if packed is None else packed.sources[int(match[1])]
+    source = packed.sources[row] if packed is not None and (row := int(match[1])) < len(packed) else None
     return message.replace(match[2], getattr(source, "reason", "that rank refused its settings"))
 
 

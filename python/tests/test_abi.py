@@ -88,7 +88,14 @@ def test_constants():
     ]
     claims += [
         f"SLW_{name} == {getattr(_abi, name)}"
-        for name in ("SCHEDULER_ZERO", "FRAME_HEADER_SIZE", "FRAME_MAX_DIMS", "CUDA_MAX_ROWS", "CUDA_MAX_TOP_LOGPROBS")
+        for name in (
+            "SCHEDULER_ZERO",
+            "FRAME_HEADER_SIZE",
+            "FRAME_MAX_DIMS",
+            "CUDA_MAX_ROWS",
+            "CUDA_MAX_TOP_LOGPROBS",
+            "WORKER_MAX_TOP",
+        )
     ]
     compile_claims([*claims, f"sizeof(slw_unique_id) == {_abi.UNIQUE_ID_SIZE}"])
     statuses = re.findall(r"SLW_ERR_\w+ = (\d+)", HEADERS)

@@ -274,6 +274,24 @@ def test_workers_with_shards_draw_alike():
     assert others == [first, first] and first[1] != first[2]
 
 
+@pytest.mark.parametrize("cuts", [[3, 3], [0, 0]], ids=["sharded", "pipeline"])
+def test_a_worker_gives_the_log_probabilities_of_whole_rows(cuts):
+    logits = np.log(np.float32([[1, 2, 3, 4, 10], [8, 1, 1, 5, 5]]) / 20)
+
+    def rank(comm):
+        shard = np.split(logits, cuts, axis=1)[comm.rank]
+        worker = Worker(comm, 5, shard=shard.shape[1])
+        assert np.exp(worker.logprobs(shard, [1, 4])) == pytest.approx([0.1, 0.25])
+        tokens, logprobs = worker.top_logprobs(shard, 2, Sampling(top_k=2))
+        assert tokens.tolist() == [[4, 3], [0, 3]]
+        assert np.exp(logprobs) == pytest.approx(np.array([[10 / 14, 4 / 14], [8 / 18, 5 / 18]]))
+        with pytest.raises(slimwire.RowError, match="row 0: the token is 5") as caught:
+            worker.logprobs(shard, [5, 0])
+        assert np.exp(caught.value.result) == pytest.approx([np.nan, 0.4], nan_ok=True)
+
+    run_ranks(3, rank)
+
+
 def test_one_rank_s_bad_argument_leaves_no_peer_waiting():
     def rank(comm):
         with pytest.raises(ValueError, match="guess" if comm.rank else None):

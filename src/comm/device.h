@@ -44,6 +44,8 @@ typedef struct slw_device {
     slw_status (*probe)(void *context, double seconds, slw_profile *profile);
 
     void (*destroy)(void *context, bool failed);
+
+    const struct slw_gpu_worker_ops *worker_ops; /* For decode workers on this communicator. */
 } slw_device;
 
 /* What a device knows of its communicator. It lasts as long as that does. */

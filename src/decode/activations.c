@@ -3,6 +3,10 @@
 #include "core/error.h"
 #include "decode/worker.h"
 
+#define CALL_OF(worker, where_to_report)                                                                     \
+    SLW_CALL(.codec = (worker)->codec, .token_width = (worker)->width, .stream = (worker)->stream,           \
+             .report = (where_to_report))
+
 static slw_status check_call(const slw_worker *worker, size_t tokens)
 {
     SLW_TRY(slw_peers_check(&worker->peers));
@@ -20,7 +24,7 @@ slw_status slw_worker_send(slw_worker *worker, const void *activations, size_t t
     SLW_TRY(check_call(worker, tokens));
     slw_report report = SLW_REPORT_INIT;
     SLW_TRY(slw_send(activations, tokens * worker->width, worker->dtype, peer, worker->peers.comm,
-                     SLW_CALL(.codec = worker->codec, .token_width = worker->width, .report = &report)));
+                     CALL_OF(worker, &report)));
     worker->activation_bytes += report.wire_bytes;
     return SLW_OK;
 }
@@ -30,7 +34,7 @@ slw_status slw_worker_recv(slw_worker *worker, void *activations, size_t tokens,
     SLW_REQUIRE(worker);
     SLW_TRY(check_call(worker, tokens));
     return slw_recv(activations, tokens * worker->width, worker->dtype, peer, worker->peers.comm,
-                    SLW_CALL(.codec = worker->codec, .token_width = worker->width));
+                    CALL_OF(worker, NULL));
 }
 
 slw_status slw_worker_allgather(slw_worker *worker, const void *send, void *recv, size_t tokens)
@@ -39,7 +43,7 @@ slw_status slw_worker_allgather(slw_worker *worker, const void *send, void *recv
     SLW_TRY(check_call(worker, tokens));
     slw_report report = SLW_REPORT_INIT;
     SLW_TRY(slw_allgather(send, recv, tokens * worker->width, worker->dtype, worker->peers.comm,
-                          SLW_CALL(.codec = worker->codec, .token_width = worker->width, .report = &report)));
+                          CALL_OF(worker, &report)));
     worker->activation_bytes += report.wire_bytes;
     return SLW_OK;
 }
@@ -50,7 +54,7 @@ slw_status slw_worker_allreduce(slw_worker *worker, const void *send, void *recv
     SLW_TRY(check_call(worker, tokens));
     slw_report report = SLW_REPORT_INIT;
     SLW_TRY(slw_allreduce(send, recv, tokens * worker->width, worker->dtype, SLW_SUM, worker->peers.comm,
-                          SLW_CALL(.codec = worker->codec, .token_width = worker->width, .report = &report)));
+                          CALL_OF(worker, &report)));
     worker->activation_bytes += report.wire_bytes;
     return SLW_OK;
 }

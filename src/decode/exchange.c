@@ -132,15 +132,6 @@ slw_status slw_exchange_run(slw_exchange *exchange, slw_status status, int claim
     return SLW_OK;
 }
 
-uint64_t slw_digest_word(uint64_t digest, uint64_t word)
-{
-    /* SplitMix64's step. */
-    uint64_t z = digest + (word + 1) * 0x9e3779b97f4a7c15u;
-    z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9u;
-    z = (z ^ z >> 27) * 0x94d049bb133111ebu;
-    return z ^ z >> 31;
-}
-
 uint64_t slw_digest(uint64_t digest, const void *data, size_t size)
 {
     /* The terms of a sum do not wait for one another. */

@@ -10,6 +10,7 @@
 #include <slimwire/comm.h>
 
 #include "core/buffer.h"
+#include "decode/digest.h"
 
 /* The ranks, and what has been sent to them. */
 typedef struct slw_peers {
@@ -47,8 +48,7 @@ void *slw_exchange_spare(const slw_exchange *exchange);
 slw_status slw_exchange_run(slw_exchange *exchange, slw_status status, int claim, uint64_t digest,
                             const char *what);
 
-/* Stirs bytes into a digest. It guards against accidents, not attacks. */
+/* Stirs bytes into a digest. */
 uint64_t slw_digest(uint64_t digest, const void *data, size_t size);
-uint64_t slw_digest_word(uint64_t digest, uint64_t word);
 
 #endif

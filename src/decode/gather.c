@@ -38,7 +38,10 @@ static uint64_t digest_drafts(const slw_drafts *drafts, size_t rows)
 /* All that decides the tokens, apart from the logits and what `*claim` covers. */
 static uint64_t digest_batch(const slw_worker *worker, const slw_worker_batch *batch, enum claim *claim)
 {
-    uint64_t digest = batch->drafts ? digest_drafts(batch->drafts, batch->logits.rows) : SLW_CALL_SAMPLE;
+    uint64_t digest =
+        batch->drafts ? digest_drafts(batch->drafts, batch->logits.rows) : slw_batch_shape(batch);
+    if (batch->tokens)
+        digest = slw_digest(digest, batch->tokens, batch->logits.rows * sizeof *batch->tokens);
     for (size_t row = 0; row < batch->logits.rows; row++) {
         slw_sampling settings;
         if (slw_sampling_read(batch->settings, row, worker->vocab, &settings) != SLW_OK) {
@@ -92,7 +95,7 @@ static size_t row_size(const struct round *round, size_t row, bool *whole)
     }
     size_t record =
         slw_shard_record_size(worker->sampler, round->batch->logits.dtype, round->batch->settings, row);
-    *whole = record == 0 || record >= shard;
+    *whole = !slw_batch_draws(round->batch) || record == 0 || record >= shard;
     return *whole ? shard : record;
 }
 
@@ -110,7 +113,7 @@ static void pack(const struct round *round)
 {
     slw_worker *worker = round->worker;
     const slw_logits *logits = &round->batch->logits;
-    size_t first = worker->starts[worker->peers.rank], count = worker->starts[worker->peers.rank + 1] - first;
+    size_t first = worker->starts[worker->peers.rank], count = slw_worker_shard(worker, worker->peers.rank);
     const slw_drafted *drafted = worker->drafted.data;
     char *to = slw_exchange_payload(round->exchange, worker->peers.rank);
     for (size_t row = 0; row < logits->rows; row++) {
@@ -143,7 +146,7 @@ static bool unpack(const struct round *round)
         if (whole) {
             for (size_t rank = 0; rank < ranks; rank++)
                 slw_copy_bytes(to + worker->starts[rank] * round->value_size, from + rank * stride,
-                               (worker->starts[rank + 1] - worker->starts[rank]) * round->value_size);
+                               slw_worker_shard(worker, (int)rank) * round->value_size);
             sources[row] = (slw_row_source){.data = to};
             to += worker->vocab * round->value_size;
         } else if (size > 0) {

@@ -8,12 +8,13 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "comm/comm.h"
 #include "core/error.h"
 #include "core/options.h"
 #include "core/util.h"
 
 struct introduction {
-    uint64_t vocab, width, dtype, shard, seed;
+    uint64_t vocab, width, dtype, shard, seed, gpu_rows;
 };
 
 static slw_status price_activations(slw_worker *worker, const slw_worker_options *options)
@@ -31,7 +32,8 @@ static slw_status price_activations(slw_worker *worker, const slw_worker_options
     slw_query query =
         *SLW_QUERY(.collective = SLW_ALLGATHER, .count = options->width, .dtype = options->dtype,
                    .nodes = nodes, .ranks_per_node = (worker->peers.ranks + nodes - 1) / nodes,
-                   .codec = options->codec, .token_width = options->width);
+                   .codec = options->codec, .token_width = options->width,
+                   .on_device = options->gpu_rows > 0 && comm->device.memory == SLW_MEMORY_DEVICE);
     /* Refuses a bad type or codec now, when all ranks can hear of it. */
     SLW_TRY(slw_explain(profile, &query, NULL, NULL, NULL));
     for (size_t i = 0; i < SLW_COUNT_OF(transfers); i++) {
@@ -48,11 +50,26 @@ static slw_status price_activations(slw_worker *worker, const slw_worker_options
     return SLW_OK;
 }
 
+static slw_status find_gpu(slw_worker *worker, const slw_worker_options *options)
+{
+    worker->gpu_rows = options->gpu_rows;
+    worker->gpu_ops = worker->peers.comm->device.worker_ops;
+    if (!worker->gpu_ops)
+        return slw_fail(
+            SLW_ERR_ARG,
+            "the worker is to run on a GPU, but its communicator has none; see slw_comm_attach_cuda()");
+    if (options->gpu_rows > SLW_WORKER_MAX_ROWS)
+        return slw_fail(SLW_ERR_ARG, "gpu_rows is %zu, but the limit is %d", options->gpu_rows,
+                        SLW_WORKER_MAX_ROWS);
+    return slw_check_vocab(options->vocab);
+}
+
 static slw_status set_up(slw_worker *worker, const slw_worker_options *given, struct introduction *own)
 {
     slw_worker_options options = {0};
     SLW_TRY(slw_options_read(given, &options, sizeof options, "slw_worker_options"));
-    SLW_TRY(slw_sampler_create(options.vocab, &worker->sampler));
+    SLW_TRY(options.gpu_rows ? find_gpu(worker, &options)
+                             : slw_sampler_create(options.vocab, &worker->sampler));
     if (options.shard > options.vocab)
         return slw_fail(SLW_ERR_ARG, "shard is %zu, but vocab is only %zu", options.shard, options.vocab);
     SLW_TRY(slw_scheduler_create(options.scheduler, &worker->scheduler));
@@ -67,12 +84,16 @@ static slw_status set_up(slw_worker *worker, const slw_worker_options *given, st
     worker->starts = calloc((size_t)worker->peers.ranks + 1, sizeof *worker->starts);
     if (!worker->codec || !worker->starts)
         return slw_fail(SLW_ERR_MEMORY, "cannot allocate a worker");
-    *own = (struct introduction){options.vocab, options.width, options.dtype, options.shard, options.seed};
+    *own = (struct introduction){options.vocab, options.width, options.dtype,
+                                 options.shard, options.seed,  options.gpu_rows};
     return SLW_OK;
 }
 
 static slw_status check_alike(const struct introduction *first, const struct introduction *other, int rank)
 {
+    if (other->gpu_rows != first->gpu_rows)
+        return slw_fail(SLW_ERR_MISMATCH, "gpu_rows is %" PRIu64 " on rank 0, but %" PRIu64 " on rank %d",
+                        first->gpu_rows, other->gpu_rows, rank);
     if (other->vocab == first->vocab && other->width == first->width && other->dtype == first->dtype)
         return SLW_OK;
     return slw_fail(SLW_ERR_MISMATCH,
@@ -124,6 +145,8 @@ slw_status slw_worker_create(slw_comm *comm, const slw_worker_options *options, 
     slw_status status = slw_agree(&peers, set_up(made, options, &own));
     if (status == SLW_OK)
         status = meet(made, &own);
+    if (status == SLW_OK && made->gpu_ops)
+        status = slw_agree(&peers, made->gpu_ops->create(made, &made->gpu));
     if (status == SLW_OK)
         *worker = made;
     else
@@ -135,6 +158,8 @@ void slw_worker_destroy(slw_worker *worker)
 {
     if (!worker)
         return;
+    if (worker->gpu)
+        worker->gpu_ops->destroy(worker->gpu);
     slw_scheduler_destroy(worker->scheduler);
     slw_sampler_destroy(worker->sampler);
     free(worker->starts);
@@ -161,6 +186,26 @@ uint64_t slw_worker_sequence_seed(const slw_worker *worker, uint64_t sequence)
 slw_scheduler *slw_worker_scheduler(slw_worker *worker)
 {
     return worker->scheduler;
+}
+
+slw_status slw_worker_set_stream(slw_worker *worker, void *stream)
+{
+    SLW_REQUIRE(worker);
+    worker->stream = stream;
+    return SLW_OK;
+}
+
+slw_status slw_worker_set_top_k_limit(slw_worker *worker, size_t limit)
+{
+    SLW_REQUIRE(worker);
+    worker->top_k_limit = slw_min(limit, worker->vocab);
+    return SLW_OK;
+}
+
+slw_status slw_worker_synchronize(slw_worker *worker)
+{
+    SLW_REQUIRE(worker);
+    return worker->gpu ? worker->gpu_ops->synchronize(worker->gpu) : SLW_OK;
 }
 
 slw_status slw_worker_get_stats(const slw_worker *worker, slw_worker_stats *stats)

@@ -3,11 +3,11 @@
 
 #include <slimwire/decode.h>
 
+#include "decode/device.h"
 #include "decode/exchange.h"
 #include "sample/shard.h"
 
-/* The first word of a digest, so that ranks in different calls disagree. */
-enum { SLW_CALL_CREATE, SLW_CALL_SCHEDULE, SLW_CALL_SAMPLE, SLW_CALL_VERIFY };
+enum { SLW_WORKER_MAX_ROWS = 1 << 24 };
 
 struct slw_worker {
     slw_peers peers;
@@ -30,17 +30,26 @@ struct slw_worker {
     slw_exchange candidates, overflow, results;
     slw_buffer sources, drafted; /* An slw_row_source and an slw_drafted for each row. */
     slw_buffer default_settings;
+
+    /* With a GPU, that takes the calls on logits, and the host has no sampler. */
+    const slw_gpu_worker_ops *gpu_ops;
+    slw_gpu_worker *gpu;
+    size_t gpu_rows, top_k_limit;
+    void *stream;
 };
 
-/* One call to sample or verify. */
-typedef struct slw_worker_batch {
-    slw_logits logits; /* This rank's part. */
-    const slw_sampling *settings;
-    const slw_drafts *drafts; /* NULL when sampling. */
-} slw_worker_batch;
+/* How many logits of a row `rank` holds, if they are sharded. */
+static inline size_t slw_worker_shard(const slw_worker *worker, int rank)
+{
+    return worker->starts[rank + 1] - worker->starts[rank];
+}
+
+/* Runs a checked call on the host. Takes a status as exchanges do. */
+slw_status slw_worker_decide(slw_worker *worker, slw_status status, slw_worker_batch *batch);
 
 /* Gives every rank a source for each row, in `worker->sources`. Takes a status as exchanges do.
- * `*decider` gets the rank whose result must stand, or -1 if all will get the same. */
+ * `*decider` gets the rank whose result must stand, or -1 if all will get the same. Log-probabilities
+ * need every logit, so for those the sources are whole rows, one after another. */
 slw_status slw_worker_gather(slw_worker *worker, slw_status status, const slw_worker_batch *batch,
                              int *decider);
 

@@ -65,7 +65,7 @@ function(slw_add_cuda_test name)
   endif()
 endfunction()
 
-foreach(part comm compiler doubles kernels sample)
+foreach(part comm compiler decode doubles kernels sample)
   add_subdirectory(${part})
   get_directory_property(targets DIRECTORY ${part} BUILDSYSTEM_TARGETS)
   list(APPEND emulated ${targets})

@@ -1,0 +1,1 @@
+slw_cuda_sources(close.cu open.cu shards.cu step.c worker.c)

@@ -1,0 +1,12 @@
+if(NOT NCCL_INCLUDE_DIR)
+  return()
+endif()
+
+foreach(name tokens steps failures)
+  slw_add_cuda_test(worker_${name} SOURCES ${name}.c pair.c ../../sample/random_row.c)
+  target_link_libraries(test_cuda_worker_${name} PRIVATE gpu_support_emulated_comm)
+  if(TARGET test_device_worker_${name})
+    target_link_libraries(test_device_worker_${name} PRIVATE gpu_support_comm)
+  endif()
+endforeach()
+target_link_options(test_cuda_worker_steps PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc)
