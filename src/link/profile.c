@@ -102,7 +102,34 @@ slw_status slw_profile_set_link(slw_profile *profile, slw_link_class link_class,
     if (link)
         SLW_TRY(slw_link_read(link, slw_link_class_name(link_class), &checked));
     profile->links[link_class] = checked;
+    if (link_class == SLW_LINK_DEVICE_DEVICE || link_class == SLW_LINK_INTER_NODE)
+        slw_profile_drop_timings(profile);
     return SLW_OK;
+}
+
+void slw_profile_drop_timings(slw_profile *profile)
+{
+    slw_nccl_costs *costs = &profile->nccl;
+    costs->ranks = costs->nodes = costs->timing_count = 0;
+    memset(costs->timings, 0, sizeof costs->timings);
+}
+
+bool slw_profile_timing(const slw_profile *profile, int ranks, int nodes, double bytes, slw_timing *timing)
+{
+    const slw_nccl_costs *costs = &profile->nccl;
+    if (costs->timing_count == 0 || costs->ranks != ranks || costs->nodes != nodes)
+        return false;
+    const slw_timing *above = costs->timings;
+    while (above->bytes < bytes && above + 1 < costs->timings + costs->timing_count)
+        above++;
+    *timing = *above;
+    if (above > costs->timings && bytes < above->bytes) {
+        const slw_timing *below = above - 1;
+        double share = (bytes - below->bytes) / (above->bytes - below->bytes);
+        *timing = (slw_timing){bytes, below->nccl + share * (above->nccl - below->nccl),
+                               below->compressed + share * (above->compressed - below->compressed)};
+    }
+    return true;
 }
 
 static slw_status check_kind(slw_processor_kind kind)

@@ -5,7 +5,7 @@
 #include "codec/codec.h"
 #include "link/link.h"
 
-enum { SLW_PROFILE_VERSION = 1, SLW_PROFILE_MAX_CODECS = 32 };
+enum { SLW_PROFILE_VERSION = 2, SLW_PROFILE_MAX_CODECS = 32, SLW_PROFILE_MAX_TIMINGS = 16 };
 
 /* fp32 values a second, on one core or one GPU. 0 stands for a typical speed. */
 typedef struct slw_codec_speed {
@@ -21,11 +21,27 @@ typedef struct slw_processor {
     slw_codec_speed codecs[SLW_PROFILE_MAX_CODECS];
 } slw_processor;
 
+/* The seconds that one all-reduce of fp32 values took: NCCL's own, and a whole call with SLW_TIMED_CODEC. */
+typedef struct slw_timing {
+    double bytes, nccl, compressed;
+} slw_timing;
+
+#define SLW_TIMED_CODEC "fp8"
+
+/* What calls over NCCL cost beyond their links and kernels. Version 1 has none of this. */
+typedef struct slw_nccl_costs {
+    double kernel_enqueue, group_enqueue; /* The host's time to put one on a stream. */
+    int ranks, nodes;                     /* Of the communicator that was timed. */
+    int timing_count;
+    slw_timing timings[SLW_PROFILE_MAX_TIMINGS]; /* By rising size. */
+} slw_nccl_costs;
+
 struct slw_profile {
     char name[64];
     char source[256];                     /* Where the figures come from. */
     slw_link links[SLW_LINK_CLASS_COUNT]; /* A bandwidth of 0 means that the class is not described. */
     slw_processor cpu, gpu;
+    slw_nccl_costs nccl;
 };
 
 /* What slw_profile_create() makes, in the caller's memory. */
@@ -36,5 +52,12 @@ slw_link slw_profile_link_or_default(const slw_profile *profile, slw_link_class 
 
 /* The processor's speed for the codec, or else a typical one. It has no name. */
 slw_codec_speed slw_profile_speed_or_default(const slw_profile *profile, int on_gpu, const slw_codec *codec);
+
+/* Interpolates the timings at `bytes`, or gives the nearest if that is outside them.
+ * False if there are none for a communicator of this shape. */
+bool slw_profile_timing(const slw_profile *profile, int ranks, int nodes, double bytes, slw_timing *timing);
+
+/* For a profile whose links have changed. */
+void slw_profile_drop_timings(slw_profile *profile);
 
 #endif

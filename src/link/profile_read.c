@@ -89,6 +89,17 @@ static slw_status read_quantity(const field *at, slw_unit unit, double *value)
     return slw_quantity_parse(at->path, text, unit, value);
 }
 
+/* Gives 0 if the field is absent. */
+static slw_status read_whole(const field *at, double *value)
+{
+    *value = json_number_value(at->json);
+    if (at->json &&
+        !(json_is_number(at->json) && *value >= 0 && *value <= INT32_MAX && *value == (int32_t)*value))
+        return slw_fail(SLW_ERR_FORMAT, "%s must be a whole number from 0 to 2^31 - 1, without a unit",
+                        at->path);
+    return SLW_OK;
+}
+
 static slw_status read_link(const field *at, slw_link *link)
 {
     static const char *const keys[] = {"bandwidth",     "rate",        "latency",   "overhead",
@@ -103,11 +114,8 @@ static slw_status read_link(const field *at, slw_link *link)
     SLW_TRY(read_quantity(&fields[2], SLW_UNIT_SECONDS, &given.latency));
     SLW_TRY(read_quantity(&fields[3], SLW_UNIT_SECONDS, &given.overhead));
     SLW_TRY(read_quantity(&fields[4], SLW_UNIT_BYTE_RATE, &given.cpu_bandwidth));
-    double bytes = json_number_value(fields[5].json);
-    if (fields[5].json &&
-        !(json_is_number(fields[5].json) && bytes >= 0 && bytes <= INT32_MAX && bytes == (int32_t)bytes))
-        return slw_fail(SLW_ERR_FORMAT, "%s must be a whole number from 0 to 2^31 - 1, without a unit",
-                        fields[5].path);
+    double bytes;
+    SLW_TRY(read_whole(&fields[5], &bytes));
     given.short_bytes = (uint64_t)bytes;
     SLW_TRY(read_quantity(&fields[6], SLW_UNIT_SECONDS, &given.long_delay));
     return slw_link_read(&given, at->path, link);
@@ -175,20 +183,83 @@ static slw_status read_processor(const field *at, slw_processor_kind kind, slw_p
     return SLW_OK;
 }
 
+static slw_status read_timing(const field *at, double smaller, slw_timing *timing)
+{
+    static const char *const keys[] = {"bytes", "nccl", SLW_TIMED_CODEC};
+    field fields[SLW_COUNT_OF(keys)];
+    SLW_TRY(read_object(at, keys, SLW_COUNT_OF(keys), fields));
+    SLW_TRY(read_whole(&fields[0], &timing->bytes));
+    if (timing->bytes < smaller + sizeof(float))
+        return slw_fail(SLW_ERR_FORMAT, "%s must be at least %.0f: sizes rise by one float32 or more",
+                        fields[0].path, smaller + sizeof(float));
+    double *times[] = {NULL, &timing->nccl, &timing->compressed};
+    for (size_t i = 1; i < SLW_COUNT_OF(keys); i++) {
+        SLW_TRY(read_quantity(&fields[i], SLW_UNIT_SECONDS, times[i]));
+        SLW_TRY(slw_check_amount(at->path, keys[i], *times[i]));
+        if (*times[i] == 0)
+            return slw_fail(SLW_ERR_FORMAT, "%s must be a time above 0", fields[i].path);
+    }
+    return SLW_OK;
+}
+
+static slw_status read_timings(const field *at, slw_nccl_costs *costs)
+{
+    if (!json_is_array(at->json))
+        return fail_type(at, "a list");
+    if (json_array_size(at->json) > SLW_PROFILE_MAX_TIMINGS)
+        return slw_fail(SLW_ERR_FORMAT, "%s has %zu entries, but may have at most %d", at->path,
+                        json_array_size(at->json), SLW_PROFILE_MAX_TIMINGS);
+    costs->timing_count = (int)json_array_size(at->json);
+    for (int i = 0; i < costs->timing_count; i++) {
+        char index[16];
+        snprintf(index, sizeof index, "%d", i);
+        field entry = child(at, index, json_array_get(at->json, (size_t)i));
+        SLW_TRY(read_timing(&entry, i > 0 ? costs->timings[i - 1].bytes : 0, &costs->timings[i]));
+    }
+    return SLW_OK;
+}
+
+static slw_status read_nccl(const field *at, slw_nccl_costs *costs)
+{
+    enum { KERNEL, GROUP, RANKS, NODES, ALLREDUCE, COUNT };
+    static const char *const keys[COUNT] = {"kernel_enqueue", "group_enqueue", "ranks", "nodes", "allreduce"};
+    field fields[COUNT];
+    SLW_TRY(read_object(at, keys, COUNT, fields));
+    double *times[] = {[KERNEL] = &costs->kernel_enqueue, [GROUP] = &costs->group_enqueue}, ranks, nodes;
+    for (int i = KERNEL; i <= GROUP; i++) {
+        SLW_TRY(read_quantity(&fields[i], SLW_UNIT_SECONDS, times[i]));
+        SLW_TRY(slw_check_amount(at->path, keys[i], *times[i]));
+    }
+    SLW_TRY(read_whole(&fields[RANKS], &ranks));
+    SLW_TRY(read_whole(&fields[NODES], &nodes));
+    if (fields[ALLREDUCE].json)
+        SLW_TRY(read_timings(&fields[ALLREDUCE], costs));
+    if (costs->timing_count == 0)
+        return SLW_OK;
+    if (ranks < 2 || nodes < 1 || nodes > ranks)
+        return slw_fail(
+            SLW_ERR_FORMAT,
+            "%s needs the ranks and nodes that it was timed on: at least 2 ranks, and no more nodes",
+            fields[ALLREDUCE].path);
+    costs->ranks = (int)ranks;
+    costs->nodes = (int)nodes;
+    return SLW_OK;
+}
+
 static slw_status check_version(const field *at)
 {
     if (at->json && !json_is_number(at->json))
         return fail_type(at, "a number");
-    if (at->json && json_number_value(at->json) != SLW_PROFILE_VERSION)
-        return slw_fail(SLW_ERR_FORMAT, "version is %g, but slimwire %s reads version %d",
+    if (at->json && json_number_value(at->json) != 1 && json_number_value(at->json) != SLW_PROFILE_VERSION)
+        return slw_fail(SLW_ERR_FORMAT, "version is %g, but slimwire %s reads versions 1 and %d",
                         json_number_value(at->json), slw_version(), SLW_PROFILE_VERSION);
     return SLW_OK;
 }
 
 static slw_status read_profile(json_t *json, slw_profile *profile)
 {
-    enum { VERSION, NAME, SOURCE, LINKS, CPU, GPU, COUNT };
-    static const char *const keys[COUNT] = {"version", "name", "source", "links", "cpu", "gpu"};
+    enum { VERSION, NAME, SOURCE, LINKS, CPU, GPU, NCCL, COUNT };
+    static const char *const keys[COUNT] = {"version", "name", "source", "links", "cpu", "gpu", "nccl"};
     field top = {.json = json}, fields[COUNT];
     slw_status known = read_object(&top, keys, COUNT, fields);
     /* A later version is the better explanation for a field that we do not know. */
@@ -204,7 +275,8 @@ static slw_status read_profile(json_t *json, slw_profile *profile)
                                         json_string_value(fields[SOURCE].json)));
     SLW_TRY(read_links(&fields[LINKS], profile));
     SLW_TRY(read_processor(&fields[CPU], SLW_PROCESSOR_CPU, profile));
-    return read_processor(&fields[GPU], SLW_PROCESSOR_GPU, profile);
+    SLW_TRY(read_processor(&fields[GPU], SLW_PROCESSOR_GPU, profile));
+    return read_nccl(&fields[NCCL], &profile->nccl);
 }
 
 static slw_status parse(const char *text, size_t size, const char *what, slw_profile **profile)

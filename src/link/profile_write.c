@@ -63,10 +63,40 @@ static void put_processor(json_t **object, const char *key, const slw_processor 
     put(object, key, json);
 }
 
+static json_t *nccl_json(const slw_nccl_costs *costs)
+{
+    json_t *json = json_object();
+    put(&json, "kernel_enqueue", quantity(costs->kernel_enqueue, SLW_UNIT_SECONDS));
+    put(&json, "group_enqueue", quantity(costs->group_enqueue, SLW_UNIT_SECONDS));
+    if (costs->timing_count == 0)
+        return json;
+    json_t *list = json_array();
+    for (const slw_timing *timing = costs->timings; timing < costs->timings + costs->timing_count; timing++) {
+        json_t *entry = json_object();
+        put(&entry, "bytes", json_integer((json_int_t)timing->bytes));
+        put(&entry, "nccl", quantity(timing->nccl, SLW_UNIT_SECONDS));
+        put(&entry, SLW_TIMED_CODEC, quantity(timing->compressed, SLW_UNIT_SECONDS));
+        if (json_array_append_new(list, entry) != 0) {
+            json_decref(list);
+            list = NULL;
+        }
+    }
+    put(&json, "ranks", json_integer(costs->ranks));
+    put(&json, "nodes", json_integer(costs->nodes));
+    put(&json, "allreduce", list);
+    return json;
+}
+
 static json_t *profile_json(const slw_profile *profile)
 {
+    slw_profile typical;
+    slw_profile_init(&typical);
+    /* A profile that version 1 can hold is written as that, so that older releases read it too. */
+    bool has_nccl = profile->nccl.timing_count > 0 ||
+                    profile->nccl.kernel_enqueue != typical.nccl.kernel_enqueue ||
+                    profile->nccl.group_enqueue != typical.nccl.group_enqueue;
     json_t *json = json_object(), *links = json_object();
-    put(&json, "version", json_integer(SLW_PROFILE_VERSION));
+    put(&json, "version", json_integer(has_nccl ? SLW_PROFILE_VERSION : 1));
     if (*profile->name)
         put(&json, "name", json_string(profile->name));
     if (*profile->source)
@@ -75,10 +105,10 @@ static json_t *profile_json(const slw_profile *profile)
         if (slw_profile_has_link(profile, i))
             put(&links, slw_link_class_name(i), link_json(&profile->links[i], i));
     put(&json, "links", links);
-    slw_profile typical;
-    slw_profile_init(&typical);
     put_processor(&json, "cpu", &profile->cpu, &typical.cpu);
     put_processor(&json, "gpu", &profile->gpu, &typical.gpu);
+    if (has_nccl)
+        put(&json, "nccl", nccl_json(&profile->nccl));
     return json;
 }
 

@@ -21,6 +21,8 @@ void slw_profile_init(slw_profile *profile)
     memset(profile, 0, sizeof *profile);
     profile->cpu.launch_seconds = 50e-9;
     profile->gpu.launch_seconds = 5e-6;
+    profile->nccl.kernel_enqueue = 4e-6;
+    profile->nccl.group_enqueue = 10e-6;
 }
 
 slw_link slw_profile_link_or_default(const slw_profile *profile, slw_link_class link_class)

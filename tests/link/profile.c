@@ -67,6 +67,8 @@ static void units_are_read_as_people_write_them(void **state)
     assert_true(slw_round_digits(1234567.8, 4) == 1235000 && slw_round_digits(9.9996e-6, 4) == 1e-5);
 }
 
+#define TIMING "{\"bytes\": 64, \"nccl\": \"1 s\", \"fp8\": \"1 s\"}"
+
 static void a_bad_profile_names_its_field(void **state)
 {
     (void)state;
@@ -74,8 +76,8 @@ static void a_bad_profile_names_its_field(void **state)
         {"", "is empty"},
         {"[]", "the top level is a list"},
         {"{}", "links must describe at least one link"},
-        {"{\"version\": 2, \"new\": 1}", "version is 2"},
-        {"{\"new\": 1, \"version\": 2}", "version is 2"},
+        {"{\"version\": 3, \"new\": 1}", "version is 3"},
+        {"{\"new\": 1, \"version\": 3}", "version is 3"},
         {"{\"link\": {}}", "link is not a known field; expected one of version, name, source, links"},
         {"{\"links\": {\"internode\": {}}}", "links.internode is not a known field"},
         {LINK(""), "links.inter_node.bandwidth is missing"},
@@ -102,6 +104,14 @@ static void a_bad_profile_names_its_field(void **state)
         {BESIDE_LINK("\"name\": 5"), "name is a number"},
         {BESIDE_LINK("\"name\": \"0123456789012345678901234567890123456789012345678901234567890123\""),
          "name has 64 bytes"},
+        {BESIDE_LINK("\"nccl\": {\"group_enqueue\": 5}"), "nccl.group_enqueue is \"5\""},
+        {BESIDE_LINK("\"nccl\": {\"allreduce\": {}}"), "nccl.allreduce is an object"},
+        {BESIDE_LINK("\"nccl\": {\"allreduce\": [{\"bytes\": 64, \"nccl\": \"1 s\"}]}"),
+         "nccl.allreduce.0.fp8 must be a time"},
+        {BESIDE_LINK("\"nccl\": {\"allreduce\": [" TIMING "]}"), "needs the ranks and nodes"},
+        {BESIDE_LINK("\"nccl\": {\"allreduce\": [" TIMING "," TIMING "]}"),
+         "nccl.allreduce.1.bytes must be at least 68"},
+        {BESIDE_LINK("\"nccl\": {\"allreduce\": [1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1]}"), "has 17 entries"},
         {BESIDE_LINK("\"cpu\": {\"codecs\": []}"), "cpu.codecs is a list"},
         {BESIDE_LINK("\"cpu\": {\"codecs\": {\"in8\": {}}}"), "cpu.codecs.in8: "},
         {BESIDE_LINK("\"cpu\": {\"codecs\": {\"int8:block=64\": {}}}"), "cpu.codecs.int8:block=64: "},
@@ -148,6 +158,8 @@ static void version_1_stays_readable(void **state)
     double launch;
     assert_ok(slw_profile_get_launch(profile, SLW_PROCESSOR_GPU, &launch));
     assert_true(launch == 4e-6);
+    assert_true(profile->nccl.kernel_enqueue > 0 && profile->nccl.group_enqueue > 0 &&
+                !profile->nccl.timing_count);
 
     /* Each figure falls back by itself: to the profile's topk, then to a typical one. */
     speed = speed_of(profile, SLW_PROCESSOR_CPU, "topk_int4");
@@ -161,6 +173,32 @@ static void version_1_stays_readable(void **state)
     assert_ok(slw_profile_format(profile, text, size + 1, &length));
     assert_string_equal(text, saved);
     free(saved);
+    slw_profile_destroy(profile);
+}
+
+static void version_2_stays_readable(void **state)
+{
+    (void)state;
+    static const char path[] = TEST_SOURCE_DIR "/link/data/profile-v2.json";
+    slw_profile *profile;
+    assert_ok(slw_profile_load(path, &profile));
+    const slw_nccl_costs *costs = &profile->nccl;
+    assert_true(costs->kernel_enqueue == 3e-6 && costs->group_enqueue == 14e-6 && costs->ranks == 4 &&
+                costs->nodes == 1);
+    assert_true(costs->timing_count == 2 && costs->timings[1].bytes == 1 << 24 &&
+                costs->timings[1].nccl == 1.3e-3 && costs->timings[1].compressed == 450e-6);
+
+    char *saved, text[2048];
+    size_t size, length;
+    assert_ok(slw_file_read(path, sizeof text, &saved, &size));
+    assert_ok(slw_profile_format(profile, text, sizeof text, &length));
+    assert_string_equal(text, saved);
+    free(saved);
+
+    /* The timings say nothing of another link. */
+    assert_ok(slw_profile_set_link(profile, SLW_LINK_DEVICE_DEVICE,
+                                   &(slw_link){sizeof(slw_link), .bandwidth = 1e9, .rate = 1}));
+    assert_int_equal(costs->timing_count, 0);
     slw_profile_destroy(profile);
 }
 
@@ -252,6 +290,7 @@ int main(void)
         cmocka_unit_test(a_bad_profile_names_its_field),
         cmocka_unit_test(one_bandwidth_is_enough),
         cmocka_unit_test(version_1_stays_readable),
+        cmocka_unit_test(version_2_stays_readable),
         cmocka_unit_test(shipped_profiles_say_where_they_come_from),
         cmocka_unit_test(a_refused_change_changes_nothing),
         cmocka_unit_test(any_doubles_come_back_exactly),
