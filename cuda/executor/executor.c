@@ -6,6 +6,7 @@
 #include "core/util.h"
 #include "cuda/decode/worker.h"
 #include "cuda/executor/device_residual.h"
+#include "cuda/executor/rows.h"
 #include "cuda/kernels/combine.h"
 
 static slw_status find_buffers(const slw_executor *executor, const slw_job *job, bool *on_gpu)
@@ -136,6 +137,12 @@ static slw_status probe(void *context, double seconds, slw_profile *profile)
     SLW_RETURN_ON_DEVICE(executor->device, slw_executor_probe(executor, seconds, profile));
 }
 
+static slw_status time_calls(void *context, double seconds, slw_profile *profile)
+{
+    slw_executor *executor = context;
+    SLW_RETURN_ON_DEVICE(executor->device, slw_executor_time_calls(executor, seconds, profile));
+}
+
 static void destroy(void *context, bool failed)
 {
     slw_executor *executor = context;
@@ -154,6 +161,7 @@ static void destroy(void *context, bool failed)
     for (size_t i = 0; i < executor->arrivals.count; i++)
         slw_cuda_destroy_event(SLW_ITEMS(executor->arrivals, cudaEvent_t)[i]);
     slw_buffer_free(&executor->arrivals.buffer);
+    slw_scripts_free(&executor->scripts);
     slw_window_free(&executor->window);
     slw_window_free(&executor->pairs);
     slw_workspace_free(&executor->work);
@@ -171,6 +179,7 @@ static slw_status open_executor(slw_executor *executor)
     executor->work = (slw_workspace){.pool = &executor->pool, .device = executor->device};
     SLW_TRY(slw_cuda_combine_load());
     SLW_TRY(slw_cuda_move_load());
+    SLW_TRY(slw_cuda_copy_rows_load());
     SLW_TRY(slw_cuda_make_stream(&executor->own_stream));
     SLW_TRY(slw_cuda_make_stream(&executor->side_stream));
     SLW_TRY(slw_cuda_make_stream(&executor->captured_side_stream));
@@ -194,7 +203,7 @@ slw_status slw_executor_create(const slw_host *host, slw_memory memory, slw_devi
     if (status != SLW_OK)
         destroy(executor, false);
     else
-        *device = (slw_device){executor, memory,  &slw_cuda_stager,    locate, submit, poll_ticket,
-                               probe,    destroy, &slw_cuda_worker_ops};
+        *device = (slw_device){executor,    memory, &slw_cuda_stager, locate,  submit,
+                               poll_ticket, probe,  time_calls,       destroy, &slw_cuda_worker_ops};
     return status;
 }

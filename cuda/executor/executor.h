@@ -6,6 +6,7 @@
 #include "comm/plan/pipeline.h"
 #include "core/error.h"
 #include "cuda/executor/machine.h"
+#include "cuda/executor/script.h"
 #include "cuda/executor/tracker.h"
 #include "cuda/executor/watchdog.h"
 #include "cuda/executor/workspace.h"
@@ -26,6 +27,7 @@ typedef struct slw_executor {
     cudaEvent_t handover;
     slw_workspace work;
     slw_buffer jobs;
+    slw_scripts scripts;
     slw_window window;
     slw_array arrivals; /* For each batch in flight, an event for the messages of its latest stage. */
     slw_window pairs;   /* Only its plans are used: one for each send or receive. */
@@ -66,15 +68,16 @@ slw_status slw_executor_check(slw_executor *executor, const slw_job *jobs, size_
                               uint32_t sequence);
 
 slw_status slw_executor_probe(slw_executor *executor, double seconds, slw_profile *profile);
+slw_status slw_executor_time_calls(slw_executor *executor, double seconds, slw_profile *profile);
 
 /* Adds to the next NCCL group, and launches that. */
 slw_status slw_executor_post(slw_executor *executor, slw_nccl_call call);
 slw_status slw_executor_flush(slw_executor *executor, cudaStream_t stream);
 
-/* Jobs that NCCL's own calls carry out. Each may need room in `realigned`, which is `spare` in the others. */
-size_t slw_native_spare_size(const slw_job *job, int ranks);
-slw_status slw_native_post(slw_executor *executor, const slw_job *job, char *spare, cudaStream_t stream);
-slw_status slw_native_finish(const slw_job *job, int ranks, const char *spare, cudaStream_t stream);
+/* Jobs that NCCL's own calls carry out. Those whose buffers NCCL cannot take need room in `realigned`. */
+size_t slw_native_spare_size(const slw_job *jobs, size_t count, int ranks);
+slw_status slw_native_post(slw_executor *executor, const slw_job *jobs, size_t count, cudaStream_t stream);
+slw_status slw_native_finish(slw_executor *executor, const slw_job *jobs, size_t count, cudaStream_t stream);
 
 extern const slw_stager slw_cuda_stager;
 

@@ -20,6 +20,18 @@ slw_status slw_executor_reserve_copies(slw_executor *executor, size_t size)
     return slw_pool_reserve(&executor->pool, &executor->pinned_copy, size, SLW_PINNED);
 }
 
+/* Between a buffer of the caller's, whose parts may lie a stride apart, and its dense copy of `size` bytes.
+ */
+static void copy_parts(const slw_job *job, char *to, size_t to_stride, const char *from, size_t from_stride,
+                       size_t size)
+{
+    size_t width = slw_dtype_size(job->shape.dtype);
+    size_t part = to_stride || from_stride ? job->shape.count * width : size;
+    for (size_t i = 0; i * part < size; i++)
+        memcpy(to + i * slw_max(to_stride * width, part), from + i * slw_max(from_stride * width, part),
+               part);
+}
+
 /* All the inputs come first, and the outputs from `outputs` on. */
 static slw_status upload(slw_executor *executor, const slw_job *jobs, size_t count, size_t *outputs,
                          size_t *end)
@@ -36,10 +48,12 @@ static slw_status upload(slw_executor *executor, const slw_job *jobs, size_t cou
     size_t in = 0, out = *outputs;
     for (const slw_job *job = jobs; job < jobs + count; job++, copy++) {
         *copy = *job;
+        copy->stride = 0;
         copy->send = send_room(job, ranks) ? executor->device_copy.data + in : NULL;
         copy->recv = recv_room(job, ranks) ? executor->device_copy.data + out : NULL;
         if (copy->send)
-            memcpy(executor->pinned_copy.data + in, job->send, slw_job_send_bytes(job, ranks));
+            copy_parts(job, executor->pinned_copy.data + in, 0, job->send, slw_job_send_stride(job),
+                       slw_job_send_bytes(job, ranks));
         in += send_room(job, ranks);
         out += recv_room(job, ranks);
     }
@@ -61,6 +75,6 @@ slw_status slw_executor_run_from_host(slw_executor *executor, slw_job *jobs, siz
     int ranks = executor->nccl.ranks;
     for (const slw_job *job = jobs; job < jobs + job_count; result += recv_room(job++, ranks))
         if (recv_room(job, ranks))
-            memcpy(job->recv, result, slw_job_recv_bytes(job, ranks));
+            copy_parts(job, job->recv, slw_job_recv_stride(job), result, 0, slw_job_recv_bytes(job, ranks));
     return SLW_OK;
 }

@@ -1,5 +1,6 @@
 #include "core/util.h"
 #include "cuda/executor/executor.h"
+#include "cuda/executor/rows.h"
 
 /* Whether a call is NCCL's own cannot depend on addresses, which differ between ranks. So a buffer that NCCL
  * cannot take is copied. */
@@ -10,14 +11,14 @@ static bool is_misaligned(const slw_job *job, const void *buffer)
 
 static size_t send_copy_size(const slw_job *job, int ranks)
 {
-    bool needs_copy =
-        is_misaligned(job, job->send) || (job->shape.collective == SLW_ALLTOALL && job->send == job->recv);
+    bool needs_copy = is_misaligned(job, job->send) || slw_job_send_stride(job) ||
+                      (job->shape.collective == SLW_ALLTOALL && job->send == job->recv);
     return needs_copy ? slw_job_send_bytes(job, ranks) : 0;
 }
 
 static size_t recv_copy_size(const slw_job *job, int ranks)
 {
-    return is_misaligned(job, job->recv) ? slw_job_recv_bytes(job, ranks) : 0;
+    return is_misaligned(job, job->recv) || slw_job_recv_stride(job) ? slw_job_recv_bytes(job, ranks) : 0;
 }
 
 static size_t recv_copy_offset(const slw_job *job, int ranks)
@@ -25,9 +26,29 @@ static size_t recv_copy_offset(const slw_job *job, int ranks)
     return slw_round_up(send_copy_size(job, ranks), 16);
 }
 
-size_t slw_native_spare_size(const slw_job *job, int ranks)
+static size_t spare_size(const slw_job *job, int ranks)
 {
     return recv_copy_offset(job, ranks) + slw_round_up(recv_copy_size(job, ranks), 16);
+}
+
+size_t slw_native_spare_size(const slw_job *jobs, size_t count, int ranks)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++)
+        size += spare_size(&jobs[i], ranks);
+    return size;
+}
+
+/* A group may hold many small strided jobs, so their copies share a launch. */
+static slw_status add_rows(slw_row_copies *copies, slw_rows rows, int ranks, cudaStream_t stream)
+{
+    copies->items[copies->count++] = rows;
+    return copies->count == SLW_COUNT_OF(copies->items) ? slw_cuda_copy_rows(copies, ranks, stream) : SLW_OK;
+}
+
+static size_t bytes_of(const slw_job *job, size_t values)
+{
+    return values * slw_dtype_size(job->shape.dtype);
 }
 
 static slw_status post_alltoall(slw_executor *executor, const char *send, char *recv, size_t size)
@@ -39,13 +60,12 @@ static slw_status post_alltoall(slw_executor *executor, const char *send, char *
     return SLW_OK;
 }
 
-slw_status slw_native_post(slw_executor *executor, const slw_job *job, char *spare, cudaStream_t stream)
+static slw_status post(slw_executor *executor, const slw_job *job, char *spare)
 {
     const slw_shape *shape = &job->shape;
     int ranks = executor->nccl.ranks;
     const void *send = send_copy_size(job, ranks) ? spare : job->send;
     void *recv = recv_copy_size(job, ranks) ? spare + recv_copy_offset(job, ranks) : job->recv;
-    SLW_TRY(slw_cuda_copy(spare, job->send, send_copy_size(job, ranks), stream));
 
     size_t size = shape->count * slw_dtype_size(shape->dtype);
     slw_nccl_call call = {.send = send, .recv = recv, .count = size, .dtype = SLW_UINT8};
@@ -76,7 +96,32 @@ slw_status slw_native_post(slw_executor *executor, const slw_job *job, char *spa
     return slw_executor_post(executor, call);
 }
 
-slw_status slw_native_finish(const slw_job *job, int ranks, const char *spare, cudaStream_t stream)
+slw_status slw_native_post(slw_executor *executor, const slw_job *jobs, size_t count, cudaStream_t stream)
 {
-    return slw_cuda_copy(job->recv, spare + recv_copy_offset(job, ranks), recv_copy_size(job, ranks), stream);
+    int ranks = executor->nccl.ranks;
+    char *spare = executor->realigned.data;
+    slw_row_copies copies;
+    copies.count = 0;
+    for (const slw_job *job = jobs; job < jobs + count; spare += spare_size(job++, ranks)) {
+        size_t part = bytes_of(job, job->shape.count), stride = bytes_of(job, slw_job_send_stride(job));
+        SLW_TRY(stride ? add_rows(&copies, (slw_rows){spare, job->send, part, part, stride}, ranks, stream)
+                       : slw_cuda_copy(spare, job->send, send_copy_size(job, ranks), stream));
+        SLW_TRY(post(executor, job, spare));
+    }
+    return slw_cuda_copy_rows(&copies, ranks, stream);
+}
+
+slw_status slw_native_finish(slw_executor *executor, const slw_job *jobs, size_t count, cudaStream_t stream)
+{
+    int ranks = executor->nccl.ranks;
+    char *spare = executor->realigned.data;
+    slw_row_copies copies;
+    copies.count = 0;
+    for (const slw_job *job = jobs; job < jobs + count; spare += spare_size(job++, ranks)) {
+        const char *result = spare + recv_copy_offset(job, ranks);
+        size_t part = bytes_of(job, job->shape.count), stride = bytes_of(job, slw_job_recv_stride(job));
+        SLW_TRY(stride ? add_rows(&copies, (slw_rows){job->recv, result, part, stride, part}, ranks, stream)
+                       : slw_cuda_copy(job->recv, result, recv_copy_size(job, ranks), stream));
+    }
+    return slw_cuda_copy_rows(&copies, ranks, stream);
 }

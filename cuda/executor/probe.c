@@ -1,5 +1,5 @@
-/* Times the GPU's links and kernels, on all ranks at once. Sizes grow until they fill their share of the
- * time, so a slow link takes no longer to measure than a fast one. */
+/* Times the GPU's links, its kernels and whole calls, on all ranks at once. Sizes grow until they fill their
+ * share of the time, so a slow link takes no longer to measure than a fast one. */
 #include <math.h>
 
 #include "comm/probe/codecs.h"
@@ -19,6 +19,8 @@ struct probe {
     int next, previous; /* In the ring that is being timed, or -1. */
     slw_codec codec;
     slw_probe_kind kind;
+    const char *call_codec;
+    double enqueue; /* The least time that the host has taken to enqueue one piece of work. */
 };
 
 typedef slw_status enqueuer(struct probe *probe, cudaStream_t stream);
@@ -46,6 +48,13 @@ static slw_status combine(struct probe *probe, cudaStream_t stream)
     return slw_cuda_combine(&work.combination, 1, probe->scratch.data, probe->scratch.capacity, stream);
 }
 
+static slw_status allreduce(struct probe *probe, cudaStream_t stream)
+{
+    return slw_allreduce(probe->input.data, probe->output.data, probe->size / sizeof(float), SLW_FLOAT32,
+                         SLW_SUM, probe->executor->host->comm,
+                         SLW_CALL(.codec = probe->call_codec, .stream = stream));
+}
+
 /* The slowest rank's time for `repeats` in a row. */
 static slw_status time_repeats(struct probe *probe, enqueuer *enqueue, size_t repeats, double *seconds)
 {
@@ -53,9 +62,13 @@ static slw_status time_repeats(struct probe *probe, enqueuer *enqueue, size_t re
     double start = slw_now();
     for (size_t i = 0; i < repeats; i++)
         SLW_TRY(slw_tracker_fail(&executor->tracker, enqueue(probe, executor->own_stream)));
+    double times[2] = {slw_now() - start};
     SLW_TRY(slw_tracker_synchronize(&executor->tracker, executor->own_stream));
-    *seconds = fmax(slw_now() - start, 1e-9);
-    return slw_allreduce(seconds, seconds, 1, SLW_FLOAT64, SLW_MAX, executor->host->comm, NULL);
+    times[1] = fmax(slw_now() - start, 1e-9);
+    SLW_TRY(slw_allreduce(times, times, 2, SLW_FLOAT64, SLW_MAX, executor->host->comm, NULL));
+    probe->enqueue = fmin(probe->enqueue, times[0] / (double)repeats);
+    *seconds = times[1];
+    return SLW_OK;
 }
 
 /* The first run loads kernels and connects ranks, so it does not count. */
@@ -83,6 +96,7 @@ static slw_status reserve_here(struct probe *probe, bool pinned)
 /* Gives the time of the least work, and leaves `size` where one run takes a fair part of `budget`. */
 static slw_status find_size(struct probe *probe, enqueuer *enqueue, double budget, double *least)
 {
+    probe->enqueue = INFINITY;
     for (probe->size = TINY;; probe->size = slw_max(4 * probe->size, SMALLEST)) {
         double seconds;
         SLW_TRY(
@@ -176,15 +190,76 @@ static slw_status time_all(struct probe *probe, double seconds, slw_profile *pro
     slw_executor *executor = probe->executor;
     SLW_TRY(slw_tracker_synchronize(&executor->tracker, executor->own_stream));
     SLW_TRY(time_link(probe, cross_bus, 0.15 * seconds, 1, &profile->links[SLW_LINK_HOST_DEVICE]));
-    if (executor->memory == SLW_MEMORY_DEVICE)
+    bool has_groups = executor->memory == SLW_MEMORY_DEVICE && executor->nccl.ranks > 1;
+    if (has_groups) {
         SLW_TRY(time_nccl(probe, 0.3 * seconds, profile));
-    return time_kernels(probe, 0.25 * seconds, &profile->gpu);
+        profile->nccl.group_enqueue = slw_round_digits(probe->enqueue, 3);
+    }
+    SLW_TRY(time_kernels(probe, 0.25 * seconds, &profile->gpu));
+    if (has_groups)
+        profile->nccl.kernel_enqueue = slw_round_digits(probe->enqueue, 3);
+    return SLW_OK;
 }
 
 slw_status slw_executor_probe(slw_executor *executor, double seconds, slw_profile *profile)
 {
     struct probe probe = {.executor = executor};
     slw_status status = time_all(&probe, seconds, profile);
+    slw_pool_free(&probe.pool, executor->tracker.has_failed ? SLW_ON_DEVICE | SLW_PINNED : 0);
+    return status;
+}
+
+static slw_status time_size(struct probe *probe, double budget, slw_timing *timing)
+{
+    SLW_TRY(slw_comm_share_status(probe->executor->host->comm, reserve_here(probe, false)));
+    SLW_TRY(time_repeats(probe, fill_input, 1, &(double){0}));
+    probe->call_codec = "none";
+    SLW_TRY(time_work(probe, allreduce, budget, &timing->nccl));
+    probe->call_codec = SLW_TIMED_CODEC;
+    SLW_TRY(time_work(probe, allreduce, budget, &timing->compressed));
+    *timing = (slw_timing){(double)probe->size, slw_round_digits(timing->nccl, 3),
+                           slw_round_digits(timing->compressed, 3)};
+    return SLW_OK;
+}
+
+/* The last timing stands for all larger calls. So however long they take, sizes grow until the bytes and not
+ * the latency set the time of one of the two calls. */
+static slw_status time_sizes(struct probe *probe, double seconds, slw_nccl_costs *costs)
+{
+    enum { SIZES = 7, GROWTH = 8 };
+    _Static_assert(SMALLEST << 2 * (SIZES - 1) == LARGEST && (int)SIZES <= SLW_PROFILE_MAX_TIMINGS,
+                   "sizes grow by 4");
+    double each = seconds / (2 * SIZES);
+    const slw_timing *first = costs->timings;
+    costs->ranks = probe->executor->host->layout->ranks;
+    costs->nodes = probe->executor->host->layout->nodes;
+    for (probe->size = SMALLEST; probe->size <= LARGEST; probe->size *= 4) {
+        slw_timing *last = &costs->timings[costs->timing_count++];
+        SLW_TRY(time_size(probe, each / 2, last));
+        bool has_grown = last->nccl >= GROWTH * first->nccl || last->compressed >= GROWTH * first->compressed;
+        if (has_grown && fmax(last->nccl, last->compressed) > each)
+            break;
+    }
+    return SLW_OK;
+}
+
+/* The calls take their arenas from the probe's pool, so that a communicator that only ever makes small calls
+ * does not keep those of large ones. They go without SLW_CHECK, which would make each wait for its peers. */
+slw_status slw_executor_time_calls(slw_executor *executor, double seconds, slw_profile *profile)
+{
+    struct probe probe = {.executor = executor};
+    slw_workspace *work = &executor->work;
+    slw_area arenas = work->arenas, scratch = work->scratch, undo = work->undo;
+    bool checks = executor->checks;
+    work->pool = &probe.pool;
+    executor->checks = false;
+
+    slw_status status = time_sizes(&probe, seconds, &profile->nccl);
+
+    executor->checks = checks;
+    work->pool = &executor->pool;
+    work->arenas = arenas, work->scratch = scratch, work->undo = undo;
+    slw_scripts_free(&executor->scripts);
     slw_pool_free(&probe.pool, executor->tracker.has_failed ? SLW_ON_DEVICE | SLW_PINNED : 0);
     return status;
 }

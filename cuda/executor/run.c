@@ -1,6 +1,7 @@
 /* Runs plans over NCCL. Messages go on the caller's stream, one NCCL group for each stage of each batch. With
  * several batches the kernels go on a side stream, so that one batch is encoded while another travels.
  *
+ * The first call of a shape is planned and recorded as a script, which it and every later one then play.
  * All memory is reserved before anything is enqueued, so a refused call leaves no trace. */
 #include "core/util.h"
 #include "cuda/executor/executor.h"
@@ -9,12 +10,20 @@
 /* The parts of a call, in the order in which they start. */
 enum part { NATIVE, FUSED, PAIRWISE, PARTS };
 
+/* A script starts with the scenes of the sends and receives, if the call has any that are not NCCL's own. */
+enum { BEFORE_PAIRS, AFTER_PAIRS, PAIR_SCENES };
+
+/* With more batches than this, or more steps, operands and messages, a call is recorded one round at a time
+ * and not kept. Its script would take megabytes, and the GPU has enough to do while the host plans. */
+enum { MOST_KEPT_BATCHES = 256, LONGEST_SCRIPT = 1 << 14 };
+
 struct call {
     slw_executor *executor;
     cudaStream_t callers, stream, kernels; /* Often all the same. */
     slw_job *starts[PARTS + 1];
     slw_pipeline pipeline; /* Of the fused jobs. */
-    size_t planned_pairs, arena_size, scratch_size;
+    slw_script *script;
+    size_t planned_pairs, arena_size, scratch_size, length;
 };
 
 static enum part part_of(const slw_job *job)
@@ -47,6 +56,7 @@ static slw_status rehearse(void *context, const slw_plan *plan)
 {
     struct call *call = context;
     slw_workspace *work = &call->executor->work;
+    call->length += plan->steps.count + plan->operands.count + plan->messages.count;
     for (int stage = 0; stage < plan->stages; stage++) {
         SLW_TRY(slw_workspace_add(work, plan, stage, work->arenas.data));
         call->scratch_size = slw_max(call->scratch_size, slw_workspace_rehearse(work));
@@ -78,27 +88,18 @@ static size_t room_of(const slw_plan *plan)
     return slw_round_up(plan->arena_size, SLW_CUDA_ALIGNMENT);
 }
 
-/* The arenas of the sends and receives lie side by side, in the memory that the collectives have used. */
-static slw_status add_pairs(const struct call *call, int stage)
-{
-    slw_workspace *work = &call->executor->work;
-    for (size_t i = 0, offset = 0; i < call->planned_pairs; offset += room_of(pair_at(call, i++)))
-        SLW_TRY(slw_workspace_add(work, pair_at(call, i), stage, work->arenas.data + offset));
-    return SLW_OK;
-}
-
 /* Each has a plan of its own, since the peer may group them otherwise. */
 static slw_status plan_pairwise(struct call *call)
 {
     slw_executor *executor = call->executor;
-    size_t size = 0;
+    size_t size = 0, planned = 0;
     for (slw_job *job = call->starts[PAIRWISE]; job < call->starts[PARTS]; job++) {
         if (job->choice.is_native)
             continue;
-        if (call->planned_pairs == executor->pairs.plans.count &&
+        if (planned == executor->pairs.plans.count &&
             !slw_array_push(&executor->pairs.plans, sizeof(slw_plan)))
             return SLW_ERR_MEMORY;
-        slw_plan *plan = pair_at(call, call->planned_pairs++);
+        slw_plan *plan = pair_at(call, planned++);
         slw_pipeline pipeline;
         slw_pipeline_init(&pipeline, job, 1, executor->host->layout);
         SLW_TRY(slw_pipeline_build(&pipeline, &(slw_cursor){0}, executor->nccl.rank, plan));
@@ -106,28 +107,109 @@ static slw_status plan_pairwise(struct call *call)
     }
     call->arena_size = slw_max(call->arena_size, size);
     for (int stage = 0; stage < 2; stage++) {
-        SLW_TRY(add_pairs(call, stage));
+        for (size_t i = 0; i < planned; i++)
+            SLW_TRY(slw_workspace_add(&executor->work, pair_at(call, i), stage, executor->work.arenas.data));
         call->scratch_size = slw_max(call->scratch_size, slw_workspace_rehearse(&executor->work));
     }
     return SLW_OK;
 }
 
-static slw_status prepare(struct call *call)
+/* The arenas of the sends and receives lie side by side, in the memory that the collectives have used. */
+static slw_status record_pairs(const struct call *call, int stage)
+{
+    slw_script *script = call->script;
+    slw_workspace *work = &call->executor->work;
+    char *arena = work->arenas.data;
+    const slw_plan *plan = pair_at(call, 0);
+    for (const slw_job *job = call->starts[PAIRWISE]; job < call->starts[PARTS]; job++) {
+        if (job->choice.is_native)
+            continue;
+        size_t before = script->messages.count;
+        SLW_TRY(slw_script_add_steps(script, work, call->starts[FUSED], plan, stage, arena));
+        SLW_TRY(slw_script_add_messages(script, plan, stage, arena));
+        SLW_ITEMS(script->jobs, slw_script_job)
+        [job - call->starts[FUSED]].message_count += script->messages.count - before;
+        arena += room_of(plan++);
+    }
+    return slw_script_end_scene(script, work);
+}
+
+static slw_status record_round(const struct call *call, slw_round round)
+{
+    slw_executor *executor = call->executor;
+    const slw_plan *plan = slw_window_plan(&executor->window, &call->pipeline, round.batch);
+    char *arena =
+        executor->work.arenas.data + round.batch % call->pipeline.depth * executor->window.arena_stride;
+    if (round.stage == 0)
+        SLW_TRY(slw_window_enter(&executor->window, &call->pipeline, round.batch));
+    SLW_TRY(
+        slw_script_add_steps(call->script, &executor->work, call->starts[FUSED], plan, round.stage, arena));
+    SLW_TRY(slw_script_add_messages(call->script, plan, round.stage, arena));
+    return slw_script_end_scene(call->script, &executor->work);
+}
+
+static size_t scripted_jobs(const struct call *call)
+{
+    return count_of(call, FUSED) + count_of(call, PAIRWISE);
+}
+
+static bool is_too_long(const struct call *call)
+{
+    return call->length > LONGEST_SCRIPT || call->pipeline.batches > MOST_KEPT_BATCHES;
+}
+
+static slw_status record(struct call *call, uint64_t key)
+{
+    slw_scripts *scripts = &call->executor->scripts;
+    slw_script *script = call->script = &scripts->draft;
+    slw_script_cut(script, 0);
+    script->pipeline = call->pipeline;
+    SLW_TRY(slw_buffer_reserve(&script->jobs.buffer, scripted_jobs(call) * sizeof(slw_script_job), 0));
+    for (size_t i = 0; i < scripted_jobs(call); i++)
+        SLW_ITEMS(script->jobs, slw_script_job)[i] = (slw_script_job){call->starts[FUSED][i].wire_bytes, 0};
+    for (int stage = 0; stage < PAIR_SCENES && call->planned_pairs > 0; stage++)
+        SLW_TRY(record_pairs(call, stage));
+    if (is_too_long(call))
+        return SLW_OK;
+
+    slw_round round;
+    for (size_t index = 0; index < slw_pipeline_rounds(&call->pipeline); index++)
+        if (slw_pipeline_round(&call->pipeline, index, &round))
+            SLW_TRY(record_round(call, round));
+    call->script = slw_scripts_keep_draft(scripts, key);
+    return SLW_OK;
+}
+
+static slw_status find_script(struct call *call)
 {
     slw_executor *executor = call->executor;
     slw_workspace *work = &executor->work;
-    SLW_TRY(slw_workspace_adopt_residuals(work, call->starts[0],
-                                          (size_t)(call->starts[PARTS] - call->starts[0])));
+    uint64_t key = slw_script_key(call->starts[FUSED], scripted_jobs(call));
+    call->script = slw_scripts_find(&executor->scripts, key);
+    if (call->script) {
+        call->pipeline = call->script->pipeline;
+        for (size_t i = 0; i < scripted_jobs(call); i++)
+            call->starts[FUSED][i].wire_bytes = SLW_ITEMS(call->script->jobs, slw_script_job)[i].wire_bytes;
+        return SLW_OK;
+    }
     if (count_of(call, FUSED) > 0)
         SLW_TRY(plan_fused(call));
     SLW_TRY(plan_pairwise(call));
+    SLW_TRY(slw_pool_reserve(work->pool, &work->scratch, call->scratch_size, SLW_ON_DEVICE));
+    SLW_TRY(slw_pool_reserve(work->pool, &work->arenas, call->arena_size, SLW_ON_DEVICE));
+    return record(call, key);
+}
 
-    size_t spare = 0;
-    for (const slw_job *job = call->starts[NATIVE]; job < call->starts[NATIVE + 1]; job++)
-        spare += slw_native_spare_size(job, executor->nccl.ranks);
+static slw_status prepare(struct call *call)
+{
+    slw_executor *executor = call->executor;
+    SLW_TRY(slw_workspace_adopt_residuals(&executor->work, call->starts[0],
+                                          (size_t)(call->starts[PARTS] - call->starts[0])));
+    size_t spare = slw_native_spare_size(call->starts[NATIVE], count_of(call, NATIVE), executor->nccl.ranks);
     SLW_TRY(slw_pool_reserve(&executor->pool, &executor->realigned, spare, SLW_ON_DEVICE));
-    SLW_TRY(slw_pool_reserve(&executor->pool, &work->scratch, call->scratch_size, SLW_ON_DEVICE));
-    return slw_pool_reserve(&executor->pool, &work->arenas, call->arena_size, SLW_ON_DEVICE);
+    for (const slw_job *job = call->starts[PAIRWISE]; job < call->starts[PARTS]; job++)
+        call->planned_pairs += !job->choice.is_native;
+    return count_of(call, FUSED) + call->planned_pairs > 0 ? find_script(call) : SLW_OK;
 }
 
 slw_status slw_executor_post(slw_executor *executor, slw_nccl_call call)
@@ -146,24 +228,9 @@ slw_status slw_executor_flush(slw_executor *executor, cudaStream_t stream)
     return slw_nccl_launch(&executor->nccl, SLW_ITEMS(executor->calls, slw_nccl_call), count, stream);
 }
 
-static slw_status post_stage(const struct call *call, const slw_plan *plan, int stage, char *arena)
+static slw_status launch(const struct call *call, size_t scene, cudaStream_t stream)
 {
-    if (stage == plan->allgather_stage) {
-        char *all = arena + plan->allgather_offset;
-        size_t size = plan->allgather_stride;
-        return slw_executor_post(call->executor,
-                                 (slw_nccl_call){SLW_NCCL_ALLGATHER, all + (size_t)plan->self * size, all,
-                                                 size, .dtype = SLW_UINT8});
-    }
-    for (size_t i = 0; i < plan->messages.count; i++) {
-        const slw_message *message = SLW_ITEMS(plan->messages, slw_message) + i;
-        char *data = arena + message->offset;
-        if (message->stage == stage && message->size > 0)
-            SLW_TRY(slw_executor_post(call->executor,
-                                      message->is_send ? slw_nccl_send(data, message->size, message->peer)
-                                                       : slw_nccl_recv(data, message->size, message->peer)));
-    }
-    return SLW_OK;
+    return slw_script_launch(call->script, scene, call->starts[FUSED], &call->executor->work, stream);
 }
 
 static slw_status hand_over(const struct call *call, cudaStream_t from, cudaStream_t to)
@@ -175,24 +242,21 @@ static slw_status hand_over(const struct call *call, cudaStream_t from, cudaStre
 }
 
 /* An arena is free again once its last stage has run, which comes earlier on the kernels' stream. */
-static slw_status run_round(const struct call *call, slw_round round)
+static slw_status run_round(const struct call *call, slw_round round, size_t scene)
 {
     slw_executor *executor = call->executor;
-    size_t slot = round.batch % call->pipeline.depth;
-    const slw_plan *plan = slw_window_plan(&executor->window, &call->pipeline, round.batch);
-    char *arena = executor->work.arenas.data + slot * executor->window.arena_stride;
-    cudaEvent_t arrived = SLW_ITEMS(executor->arrivals, cudaEvent_t)[slot];
+    cudaEvent_t arrived = SLW_ITEMS(executor->arrivals, cudaEvent_t)[round.batch % call->pipeline.depth];
     bool is_pipelined = call->kernels != call->stream;
-    if (round.stage == 0)
-        SLW_TRY(slw_window_enter(&executor->window, &call->pipeline, round.batch));
-    else if (is_pipelined)
+    if (round.stage > 0 && is_pipelined)
         SLW_TRY(slw_cuda_wait(call->kernels, arrived));
-    SLW_TRY(slw_workspace_add(&executor->work, plan, round.stage, arena));
-    SLW_TRY(slw_workspace_launch(&executor->work, call->kernels));
+    SLW_TRY(launch(call, scene, call->kernels));
     if ((size_t)round.stage + 1 == call->pipeline.stages)
         return SLW_OK;
     SLW_TRY(hand_over(call, call->kernels, call->stream));
-    SLW_TRY(post_stage(call, plan, round.stage, arena));
+    size_t count;
+    const slw_nccl_call *messages = slw_script_messages(call->script, scene, &count);
+    for (size_t i = 0; i < count; i++)
+        SLW_TRY(slw_executor_post(executor, messages[i]));
     SLW_TRY(slw_executor_flush(executor, call->stream));
     return is_pipelined ? slw_cuda_record(arrived, call->stream) : SLW_OK;
 }
@@ -200,9 +264,17 @@ static slw_status run_round(const struct call *call, slw_round round)
 static slw_status run_rounds(const struct call *call)
 {
     slw_round round;
-    for (size_t index = 0; index < slw_pipeline_rounds(&call->pipeline); index++)
-        if (slw_pipeline_round(&call->pipeline, index, &round))
-            SLW_TRY(run_round(call, round));
+    size_t scene = call->planned_pairs > 0 ? PAIR_SCENES : 0;
+    for (size_t index = 0; index < slw_pipeline_rounds(&call->pipeline); index++) {
+        if (!slw_pipeline_round(&call->pipeline, index, &round))
+            continue;
+        if (is_too_long(call)) {
+            slw_script_cut(call->script, scene);
+            SLW_TRY(record_round(call, round));
+        }
+        SLW_TRY(run_round(call, round, scene));
+        scene += !is_too_long(call);
+    }
     return SLW_OK;
 }
 
@@ -210,42 +282,35 @@ static slw_status run_rounds(const struct call *call)
 static slw_status run_collectives(const struct call *call)
 {
     slw_executor *executor = call->executor;
-    int ranks = executor->nccl.ranks;
-    char *spare = executor->realigned.data;
-    for (const slw_job *job = call->starts[NATIVE]; job < call->starts[NATIVE + 1];
-         spare += slw_native_spare_size(job++, ranks))
-        SLW_TRY(slw_native_post(executor, job, spare, call->stream));
-
+    SLW_TRY(slw_native_post(executor, call->starts[NATIVE], count_of(call, NATIVE), call->stream));
     SLW_TRY(hand_over(call, call->stream, call->kernels));
     slw_status status = slw_tracker_fail(&executor->tracker, run_rounds(call));
     SLW_TRY(hand_over(call, call->kernels, call->stream));
     SLW_TRY(status);
     SLW_TRY(slw_executor_flush(executor, call->stream));
-
-    spare = executor->realigned.data;
-    for (const slw_job *job = call->starts[NATIVE]; job < call->starts[NATIVE + 1];
-         spare += slw_native_spare_size(job++, ranks))
-        SLW_TRY(slw_native_finish(job, ranks, spare, call->stream));
-    return SLW_OK;
+    return slw_native_finish(executor, call->starts[NATIVE], count_of(call, NATIVE), call->stream);
 }
 
+/* Messages to one peer match in order, so NCCL's own sends and receives keep their places among the others.
+ */
 static slw_status run_pairwise(const struct call *call)
 {
-    if (count_of(call, PAIRWISE) == 0)
-        return SLW_OK;
     slw_executor *executor = call->executor;
-    SLW_TRY(add_pairs(call, 0));
-    SLW_TRY(slw_workspace_launch(&executor->work, call->stream));
-    size_t planned = 0, offset = 0;
+    if (call->planned_pairs > 0)
+        SLW_TRY(launch(call, BEFORE_PAIRS, call->stream));
+    size_t posted = 0;
     for (const slw_job *job = call->starts[PAIRWISE]; job < call->starts[PARTS]; job++) {
-        const slw_plan *plan = job->choice.is_native ? NULL : pair_at(call, planned++);
-        SLW_TRY(plan ? post_stage(call, plan, 0, executor->work.arenas.data + offset)
-                     : slw_native_post(executor, job, NULL, call->stream));
-        offset += plan ? room_of(plan) : 0;
+        if (job->choice.is_native) {
+            SLW_TRY(slw_native_post(executor, job, 1, call->stream));
+            continue;
+        }
+        const slw_nccl_call *messages = slw_script_messages(call->script, BEFORE_PAIRS, &(size_t){0});
+        size_t count = SLW_ITEMS(call->script->jobs, slw_script_job)[job - call->starts[FUSED]].message_count;
+        for (; count > 0; count--)
+            SLW_TRY(slw_executor_post(executor, messages[posted++]));
     }
     SLW_TRY(slw_executor_flush(executor, call->stream));
-    SLW_TRY(add_pairs(call, 1));
-    return slw_workspace_launch(&executor->work, call->stream);
+    return call->planned_pairs > 0 ? launch(call, AFTER_PAIRS, call->stream) : SLW_OK;
 }
 
 /* The host may learn of a failure long after it has enqueued the call,

@@ -42,8 +42,7 @@ slw_status slw_workspace_add(slw_workspace *work, const slw_plan *plan, int stag
     return SLW_OK;
 }
 
-/* Empties the lists, whose items stay valid, and gives the number of combinations. */
-static size_t take(slw_workspace *work)
+size_t slw_workspace_take(slw_workspace *work)
 {
     size_t count = work->combinations.count;
     slw_combination *batch = SLW_ITEMS(work->combinations, slw_combination);
@@ -56,13 +55,13 @@ static size_t take(slw_workspace *work)
 
 size_t slw_workspace_rehearse(slw_workspace *work)
 {
-    size_t count = take(work);
+    size_t count = slw_workspace_take(work);
     return slw_cuda_combine_scratch_size(SLW_ITEMS(work->combinations, slw_combination), count);
 }
 
 slw_status slw_workspace_launch(slw_workspace *work, cudaStream_t stream)
 {
-    size_t copies = work->copies.count, count = take(work);
+    size_t copies = work->copies.count, count = slw_workspace_take(work);
     const slw_combination *batch = SLW_ITEMS(work->combinations, slw_combination);
     SLW_TRY(slw_pool_reserve(work->pool, &work->scratch, slw_cuda_combine_scratch_size(batch, count),
                              SLW_ON_DEVICE));
@@ -85,6 +84,8 @@ static size_t undo_size(const slw_job *job)
 slw_status slw_workspace_adopt_residuals(slw_workspace *work, slw_job *jobs, size_t job_count)
 {
     size_t size = 0;
+    /* A call that failed while it was being planned may have left some. */
+    work->combinations.count = work->terms.count = work->copies.count = 0;
     work->changes.count = work->restores.count = work->resets.count = work->skips.count = 0;
     for (slw_job *job = jobs; job < jobs + job_count; job++) {
         if (!job->feedback || job->shape.count == 0)

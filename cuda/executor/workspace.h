@@ -22,6 +22,9 @@ typedef struct slw_workspace {
 /* Adds a stage's steps and copies to the next launch. */
 slw_status slw_workspace_add(slw_workspace *work, const slw_plan *plan, int stage, char *arena);
 
+/* Empties the lists of what has been added, whose items stay valid, and gives the number of combinations. */
+size_t slw_workspace_take(slw_workspace *work);
+
 /* Each takes all that has been added. The first only gives the scratch memory that the second would need. */
 size_t slw_workspace_rehearse(slw_workspace *work);
 slw_status slw_workspace_launch(slw_workspace *work, cudaStream_t stream);

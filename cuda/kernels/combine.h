@@ -4,9 +4,12 @@
 
 #include <slimwire/core.h>
 
+#include "cuda/kernels/job.h"
+
 SLW_BEGIN_DECLS
 
 #include "codec/combine.h"
+#include "core/array.h"
 
 /* The device memory that slw_cuda_combine() needs for this batch. It may be 0. It depends on neither the
  * addresses nor the data, except on whether there is a residual. */
@@ -23,6 +26,33 @@ size_t slw_cuda_combine_scratch_size(const slw_combination *batch, size_t count)
  * `scratch` is aligned to 16 bytes, may hold anything, and is in use until the stream has run the batch. */
 slw_status slw_cuda_combine(const slw_combination *batch, size_t count, void *scratch, size_t scratch_size,
                             void *stream);
+
+/* For a batch that will be repeated, slw_cuda_combine() comes in two halves. These are the launches between
+ * them, which also need the batch's table. */
+typedef struct slw_cuda_launches {
+    uint32_t job_count, blocks[SLW_STAGES];
+    size_t table_size, cleared_size;
+    void *scratch; /* NULL if the kernels take the table as their parameter. */
+} slw_cuda_launches;
+
+/* Appends the table to the array of bytes `tables`. No combination may be empty. */
+slw_status slw_cuda_prepare(const slw_combination *batch, size_t count, void *scratch, size_t scratch_size,
+                            slw_array *tables, slw_cuda_launches *launches);
+slw_status slw_cuda_launch(const slw_cuda_launches *launches, const void *table, void *stream);
+
+/* The tensors of a combination. NULL stands for one that it lacks, or for an output that is a payload. */
+typedef struct slw_cuda_buffers {
+    const void *input;
+    void *output;
+    float *residual, *saved;
+    const float *keep;
+} slw_cuda_buffers;
+
+/* A table depends on its inputs' addresses modulo this. */
+enum { SLW_CUDA_INPUT_ALIGNMENT = 4 };
+
+/* Points a table's next combination at other tensors. `*cursor` starts at 0. */
+void slw_cuda_rebind(void *table, size_t *cursor, const slw_cuda_buffers *buffers);
 
 /* Loads every kernel of slw_cuda_combine() on the current device. See load.cuh. */
 slw_status slw_cuda_combine_load(void);

@@ -1,4 +1,4 @@
-/* The dense stage's kernels: two that take any job, and lean ones for the commonest. */
+/* The dense stage's kernels: three that take any job, and lean ones for the commonest. */
 #include "cuda/kernels/dense.cuh"
 
 SLW_KERNEL(2) dense_kernel(slw_launch launch)
@@ -6,8 +6,9 @@ SLW_KERNEL(2) dense_kernel(slw_launch launch)
     combine_dense(find_work(launch), launch.stage);
 }
 
+template <typename Page>
 SLW_KERNEL(2)
-dense_page_kernel(const __grid_constant__ slw_small_page table, uint32_t job_count)
+dense_page_kernel(const __grid_constant__ Page table, uint32_t job_count)
 {
     combine_dense(find_work({(const slw_kernel_job *)table.words, job_count, SLW_STAGE_DENSE}),
                   SLW_STAGE_DENSE);
@@ -36,6 +37,7 @@ dense_direct_kernel(const __grid_constant__ slw_small_page table, uint32_t job_c
     Work work = find_work({(const slw_kernel_job *)table.words, job_count, SLW_STAGE_DENSE});
     slw_kernel_job job = work.job;
     job.term_count = 1;
+    job.has_alike_terms = false;
     job.divisor = job.reciprocal = 1;
     job.residual = is_scaled(FROM) ? nullptr : job.residual;
     job.output.form = TO;
@@ -88,11 +90,14 @@ cudaError_t slw_cuda_launch_dense(slw_launch launch, uint32_t blocks, cudaStream
     return launch_kernel(dense_kernel, blocks, stream, launch);
 }
 
-cudaError_t slw_cuda_launch_dense_page(const slw_small_page *table, uint32_t job_count, uint32_t blocks,
-                                       cudaStream_t stream)
+cudaError_t slw_cuda_launch_dense_page(const slw_page *table, size_t size, uint32_t job_count,
+                                       uint32_t blocks, cudaStream_t stream)
 {
-    page_kernel *direct = find_direct_kernel(*table, job_count);
-    return launch_kernel(direct ? direct : dense_page_kernel, blocks, stream, *table, job_count);
+    if (size > SLW_SMALL_PAGE)
+        return launch_kernel(dense_page_kernel<slw_page>, blocks, stream, *table, job_count);
+    page_kernel *direct = find_direct_kernel(table->start, job_count);
+    return launch_kernel(direct ? direct : dense_page_kernel<slw_small_page>, blocks, stream, table->start,
+                         job_count);
 }
 
 cudaError_t slw_cuda_load_dense(void)
@@ -100,5 +105,5 @@ cudaError_t slw_cuda_load_dense(void)
     for (const Direct &direct : directs)
         if (cudaError_t error = load_kernels(direct.kernel))
             return error;
-    return load_kernels(dense_kernel, dense_page_kernel);
+    return load_kernels(dense_kernel, dense_page_kernel<slw_small_page>, dense_page_kernel<slw_page>);
 }

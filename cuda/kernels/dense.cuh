@@ -70,7 +70,7 @@ SLW_DEVICE void combine_dense(const Work &work, slw_stage stage)
 {
     const slw_kernel_job &job = work.job;
     auto [place, length, run] = share_of(work);
-    Values sums = sum_terms(work, run, stage);
+    Values sums = sum_terms<true>(work, run, stage);
     if (job.output.form == SLW_FORM_SUMS)
         return store_floats(job.output.data, run, sums);
 

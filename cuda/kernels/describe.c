@@ -211,8 +211,22 @@ static void plan_exact(slw_walk *walk, slw_kernel_job *job, const slw_combinatio
     walk->blocks[SLW_STAGE_EXACT] += slw_div_up(job->count, job->is_copy ? SLW_COPY_TILE : SLW_KERNEL_TILE);
 }
 
-static void describe_terms(slw_walk *walk, const slw_combination *combination, bool is_exact)
+/* As in slw_kernel_job. `form` is that of the payloads before it, or UINT8_MAX if it is the first. */
+static bool is_alike(const slw_kernel_term *term, uint8_t form)
 {
+    const slw_dense_view *array = &term->array;
+    if (!array->is_regular || term->is_input)
+        return array->is_regular;
+    bool is_plain = array->form < SLW_CODEC_ID_COUNT && slw_codecs[array->form].family != SLW_FAMILY_ROTATED;
+    return is_plain && array->block_shift > 0 && (uintptr_t)array->data % 16 == 0 &&
+           (form == UINT8_MAX || form == array->form);
+}
+
+/* @return whether they are alike. */
+static bool describe_terms(slw_walk *walk, const slw_combination *combination, bool is_exact)
+{
+    bool are_alike = combination->term_count > 1;
+    uint8_t form = UINT8_MAX;
     for (size_t i = 0; i < combination->term_count; i++) {
         const slw_term *from = &combination->terms[i];
         slw_kernel_term term = {.weight = from->weight, .is_input = from->is_input};
@@ -222,26 +236,31 @@ static void describe_terms(slw_walk *walk, const slw_combination *combination, b
             term.array = expand_term(walk, from, combination->count);
         else
             term.array = dense_term(from, combination);
+        are_alike = are_alike && is_alike(&term, form);
+        form = term.is_input ? form : term.array.form;
         walk->terms_at += sizeof term;
         if (walk->take_term)
             walk->take_term(walk->context, &term, sizeof term);
     }
+    return are_alike;
 }
 
 static void describe(slw_walk *walk, const slw_combination *combination)
 {
     bool is_exact = needs_exact_stage(combination);
     uint64_t terms_at = walk->terms_at;
-    describe_terms(walk, combination, is_exact);
+    bool are_alike = describe_terms(walk, combination, is_exact);
 
     slw_kernel_job job = start_job(walk, combination->count);
     job.terms_at = terms_at;
-    job.term_count = (uint32_t)combination->term_count;
+    job.term_count = job.input_term = (uint32_t)combination->term_count;
+    job.has_alike_terms = are_alike;
     job.divisor = (float)combination->divisor;
     job.reciprocal = combination->divisor & (combination->divisor - 1) ? 0 : 1 / job.divisor;
     job.residual = (uint8_t *)combination->residual;
     for (size_t i = 0; i < combination->term_count; i++)
         if (combination->terms[i].is_input) {
+            job.input_term = (uint32_t)i;
             job.saved = (uint8_t *)combination->saved;
             job.keep = combination->keep;
         }

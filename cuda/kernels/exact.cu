@@ -113,9 +113,8 @@ template <typename Type> SLW_DEVICE void reduce_tile(const Work &work)
     }
 }
 
-SLW_KERNEL(4) exact_kernel(slw_launch launch)
+SLW_DEVICE void combine_exact(const Work &work)
 {
-    Work work = find_work(launch);
     if (work.job.is_copy)
         return copy_tile(work);
     switch (work.job.dtype) {
@@ -136,6 +135,26 @@ SLW_KERNEL(4) exact_kernel(slw_launch launch)
     }
 }
 
+SLW_KERNEL(4) exact_kernel(slw_launch launch)
+{
+    combine_exact(find_work(launch));
+}
+
+template <typename Page>
+SLW_KERNEL(4)
+exact_page_kernel(const __grid_constant__ Page table, uint32_t job_count)
+{
+    combine_exact(find_work({(const slw_kernel_job *)table.words, job_count, SLW_STAGE_EXACT}));
+}
+
+cudaError_t slw_cuda_launch_exact_page(const slw_page *table, size_t size, uint32_t job_count,
+                                       uint32_t blocks, cudaStream_t stream)
+{
+    if (size > SLW_SMALL_PAGE)
+        return launch_kernel(exact_page_kernel<slw_page>, blocks, stream, *table, job_count);
+    return launch_kernel(exact_page_kernel<slw_small_page>, blocks, stream, table->start, job_count);
+}
+
 cudaError_t slw_cuda_launch_exact(slw_launch launch, uint32_t blocks, cudaStream_t stream)
 {
     return launch_kernel(exact_kernel, blocks, stream, launch);
@@ -143,5 +162,5 @@ cudaError_t slw_cuda_launch_exact(slw_launch launch, uint32_t blocks, cudaStream
 
 cudaError_t slw_cuda_load_exact(void)
 {
-    return load_kernels(exact_kernel);
+    return load_kernels(exact_kernel, exact_page_kernel<slw_small_page>, exact_page_kernel<slw_page>);
 }

@@ -119,11 +119,15 @@ typedef struct slw_kernel_job {
     uint64_t count;
     uint64_t terms_at; /* In bytes from the start of the table. */
     uint32_t term_count;
+    uint32_t input_term; /* Which is the caller's tensor, or `term_count` if none is. */
     float divisor;
     float reciprocal; /* Of the divisor, if that is exact. Otherwise 0. */
     uint8_t *residual, *saved;
     const float *keep;
     uint8_t first_read; /* The stage that first reads the terms. */
+    /* There are several terms, all regular. But for the input, they have one cast or scaled form, blocks of a
+     * power of two, and addresses that are multiples of 16. */
+    bool has_alike_terms;
     slw_dense_view output;
     bool has_rounding_error; /* False if the output is a tensor, which leaves a residual of 0. */
 
@@ -171,9 +175,11 @@ SLW_BEGIN_DECLS
  * would read the source of a cudaMemcpyAsync() again at each replay. */
 cudaError_t slw_cuda_upload(void *to, const slw_page *page, size_t size, cudaStream_t stream);
 
-/* SLW_STAGE_DENSE, with the table as its parameter. */
-cudaError_t slw_cuda_launch_dense_page(const slw_small_page *table, uint32_t job_count, uint32_t blocks,
-                                       cudaStream_t stream);
+/* SLW_STAGE_DENSE and SLW_STAGE_EXACT, with a table of `size` bytes as their parameter. */
+cudaError_t slw_cuda_launch_dense_page(const slw_page *table, size_t size, uint32_t job_count,
+                                       uint32_t blocks, cudaStream_t stream);
+cudaError_t slw_cuda_launch_exact_page(const slw_page *table, size_t size, uint32_t job_count,
+                                       uint32_t blocks, cudaStream_t stream);
 
 cudaError_t slw_cuda_launch_exact(slw_launch launch, uint32_t blocks, cudaStream_t stream);
 cudaError_t slw_cuda_launch_expand(slw_launch launch, uint32_t blocks, cudaStream_t stream);

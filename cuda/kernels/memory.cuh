@@ -64,6 +64,30 @@ template <int BYTES> SLW_DEVICE Words<BYTES> load_words(const uint8_t *from)
     return words;
 }
 
+/* `from` is aligned to BYTES, or to 16 if that is less. With no branch, several such loads can be in flight.
+ */
+template <int BYTES> SLW_DEVICE Words<BYTES> load_aligned(const uint8_t *from)
+{
+    __builtin_assume(__isGlobal(from));
+    Words<BYTES> words;
+    if constexpr (BYTES == 2) {
+        words.at[0] = *(const uint16_t *)from;
+    } else if constexpr (BYTES == 4) {
+        words.at[0] = *(const uint32_t *)from;
+    } else if constexpr (BYTES == 8) {
+        uint2 pair = *(const uint2 *)from;
+        words.at[0] = pair.x, words.at[1] = pair.y;
+    } else {
+#pragma unroll
+        for (int i = 0; i < BYTES / 16; i++) {
+            uint4 vector = ((const uint4 *)from)[i];
+            words.at[4 * i] = vector.x, words.at[4 * i + 1] = vector.y;
+            words.at[4 * i + 2] = vector.z, words.at[4 * i + 3] = vector.w;
+        }
+    }
+    return words;
+}
+
 /* A run of fp32 takes four vectors. The fifth spreads neighbouring threads over the banks. */
 constexpr int SLOT_VECTORS = 5;
 

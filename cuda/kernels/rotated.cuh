@@ -20,12 +20,18 @@ struct RotatedPlace {
     unsigned offset;
 };
 
-SLW_DEVICE RotatedPlace find_rotated(const slw_dense_view &array, unsigned bits, uint64_t position)
+SLW_DEVICE uint64_t rotated_block_of(const slw_dense_view &array, uint64_t position, unsigned &offset)
 {
     uint64_t row = block_of(array, position), within = position - row * array.block;
-    uint64_t block = row * blocks_in_row(array) + within / SLW_ROT_BLOCK;
-    return {array.data + block * (8 * bits), load_scalar<uint16_t>(array.scales + 2 * block),
-            (unsigned)(within % SLW_ROT_BLOCK)};
+    offset = (unsigned)(within % SLW_ROT_BLOCK);
+    return row * blocks_in_row(array) + within / SLW_ROT_BLOCK;
+}
+
+SLW_DEVICE RotatedPlace find_rotated(const slw_dense_view &array, unsigned bits, uint64_t position)
+{
+    unsigned offset;
+    uint64_t block = rotated_block_of(array, position, offset);
+    return {array.data + block * (8 * bits), load_scalar<uint16_t>(array.scales + 2 * block), offset};
 }
 
 SLW_DEVICE float negated_if_odd(float value, unsigned ones)

@@ -72,7 +72,7 @@ SLW_KERNEL(3) select_input_kernel(slw_launch launch)
 
     for (uint64_t done = 0; done < segment.length; done += SLW_KERNEL_TILE) {
         Run run = run_at(segment.position + done + threadIdx.x * SLW_RUN, segment.position + segment.length);
-        Values sums = sum_terms(work, run, launch.stage), quotients = quotients_of(job, sums);
+        Values sums = sum_terms<false>(work, run, launch.stage), quotients = quotients_of(job, sums);
         unsigned chosen = 0;
         SLW_FOR_RUN (i) {
             uint32_t key = key_of(quotients.at[i]);

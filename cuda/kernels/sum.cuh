@@ -2,6 +2,7 @@
 #ifndef SLW_CUDA_KERNELS_SUM_CUH
 #define SLW_CUDA_KERNELS_SUM_CUH
 
+#include "cuda/kernels/ahead.cuh"
 #include "cuda/kernels/encode.cuh"
 
 /* The part of [position, position + SLW_RUN) that comes before `end`. Every lane calls it. */
@@ -28,12 +29,16 @@ SLW_DEVICE void save_and_decay(const slw_kernel_job &job, const Run &run)
     store_floats(job.residual, run, residual);
 }
 
-/* Sums beyond the run's count are +0. */
-SLW_DEVICE Values sum_terms(const Work &work, const Run &run, slw_stage stage)
+/* Sums beyond the run's count are +0. Loading ahead takes registers, which top-k's kernels cannot spare. */
+template <bool LOADS_AHEAD> SLW_DEVICE Values sum_terms(const Work &work, const Run &run, slw_stage stage)
 {
     const slw_kernel_job &job = work.job;
     if (job.residual && stage == job.first_read && run.count)
         save_and_decay(job, run);
+    if (LOADS_AHEAD && job.has_alike_terms && run.count == SLW_RUN && run.position % SLW_RUN == 0)
+        return sum_alike_terms(work, run);
+    if (LOADS_AHEAD && job.term_count > 1 && run.count)
+        prefetch_rotated_terms(work, run);
     Values sums = {};
 #pragma unroll 1
     for (uint32_t t = 0; t < job.term_count && run.count; t++) {

@@ -134,6 +134,11 @@ typedef struct slw_call {
     /** For values that are sent as their bytes, in SLW_UINT8: any name for their real type, such as "bool".
      *  Ranks must agree on it, as on the slw_dtype. Only a communicator's calls use it. */
     const char *element_type SLW_ZERO;
+    /** For the `send` of slw_reduce_scatter() and the `recv` of slw_allgather(): the values from the start of
+     * one rank's part to the start of the next. 0 means the count, so that there are no gaps. What lies in
+     * the gaps is neither read nor written, so the calls of a group can interleave their parts in one buffer.
+     * A residual has no gaps. Ranks need not agree on it. Other calls on a communicator refuse it. */
+    size_t part_stride SLW_ZERO;
 } slw_call;
 
 #define SLW_CALL(...) SLW_OPTIONS(slw_call, __VA_ARGS__)

@@ -40,7 +40,7 @@ _DESTROY = _returns(None, handle=Pointer)
 Report = _struct("report", codec=c.c_char * 96, algorithm=c.c_char * 16, wire_bytes=U64, chunk_bytes=Size,
                  predicted_seconds=Double, expected_error=Double)
 Call = _struct("call", codec=Text, algorithm=Text, feedback=Pointer, stream=Pointer, request=Pointer,
-               report=Pointer, intra_codec=Text, token_width=Size, element_type=Text)
+               report=Pointer, intra_codec=Text, token_width=Size, element_type=Text, part_stride=Size)
 CodecInfo = _struct("codec_info", codec=c.c_char * 96, bits=Double, expected_error=Double, error_bound=Double,
                     bound_kind=Int, overflows_from=Double, needs_feedback=Int, is_sparse=Int)
 FrameInfo = _struct("frame_info", count=Size, size=Size, dtype=Int, codec=c.c_char * 96)

@@ -8,6 +8,7 @@
 #include "cli/cli.h"
 #include "cli/link_table.h"
 #include "core/error.h"
+#include "link/profile.h"
 
 static const char usage[] =
     "usage: slimwire explain COLLECTIVE --size SIZE [OPTION]...\n\n"
@@ -40,7 +41,8 @@ static void print_candidate(void *context, const slw_report *report, double erro
                "chunk", "expected error", "error bound");
     printf("%c %-24s %-13s %12s %12s %12s %15.2g %12.2g\n", chosen ? '*' : ' ', report->codec,
            report->algorithm, slw_seconds_text(report->predicted_seconds).text,
-           cli_bytes((double)report->wire_bytes).text, cli_bytes((double)report->chunk_bytes).text,
+           cli_bytes((double)report->wire_bytes).text,
+           strcmp(report->algorithm, "nccl") == 0 ? "-" : cli_bytes((double)report->chunk_bytes).text,
            report->expected_error, error_bound);
 }
 
@@ -51,6 +53,21 @@ static void print_buffers(const slw_profile *profile, bool on_device)
     if (!on_device && (slw_profile_has_link(profile, SLW_LINK_DEVICE_DEVICE) ||
                        slw_profile_has_link(profile, SLW_LINK_HOST_DEVICE)))
         puts("  This profile describes GPUs, which these prices leave out. Add --device cuda for them.");
+}
+
+/* @return whether timings of whole calls have a say. */
+static bool print_nccl_costs(const slw_profile *profile, const slw_query *query)
+{
+    printf("Launches: the host takes %s to enqueue a kernel, and %s for an NCCL group; groups run in turn\n",
+           slw_seconds_text(profile->nccl.kernel_enqueue).text,
+           slw_seconds_text(profile->nccl.group_enqueue).text);
+    bool is_timed =
+        slw_profile_timing(profile, query->nodes * query->ranks_per_node, query->nodes, 0, &(slw_timing){0});
+    if (is_timed)
+        cli_print_timings(stdout, profile);
+    else
+        puts("  No whole calls were timed on these ranks and nodes, so NCCL's own time is modelled too.");
+    return is_timed;
 }
 
 static slw_status explain(settings *given, slw_profile **profile)
@@ -82,10 +99,14 @@ static slw_status explain(settings *given, slw_profile **profile)
         cli_print_link(*profile, SLW_LINK_INTER_NODE);
     if (query->ranks_per_node > 1)
         cli_print_link(*profile, query->on_device ? SLW_LINK_DEVICE_DEVICE : SLW_LINK_INTRA_NODE);
+    bool is_timed = query->on_device && print_nccl_costs(*profile, query);
     int rows = 0;
     SLW_TRY(slw_explain(*profile, query, NULL, print_candidate, &rows));
-    puts("\n* The choice: the first codec of the list whose time is within 10% of the best.\n"
-         "  The expected error is an L2 norm, over that of the result or, where terms cancel, of the terms.\n"
+    puts("\n* The choice: the first codec of the list whose time is within 10% of the best.");
+    if (is_timed)
+        puts("  Prices are scaled to the timings, and nccl is kept at sizes where " SLW_TIMED_CODEC
+             " did not beat it by 10%.");
+    puts("  The expected error is an L2 norm, over that of the result or, where terms cancel, of the terms.\n"
          "  The error bound is a fraction of the largest input magnitude in a value's block.");
     return SLW_OK;
 }

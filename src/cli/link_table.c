@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "comm/select.h"
 #include "core/util.h"
 #include "link/profile.h"
 
@@ -28,6 +29,19 @@ void cli_print_link(const slw_profile *profile, slw_link_class link_class)
            cli_bit_rate(link.bandwidth * link.rate).text, slw_seconds_text(link.latency).text,
            slw_profile_has_link(profile, link_class) ? ""
                                                      : " (typical figures: no profile describes this link)");
+}
+
+void cli_print_timings(FILE *out, const slw_profile *profile)
+{
+    const slw_nccl_costs *costs = &profile->nccl;
+    if (costs->timing_count == 0)
+        return;
+    fprintf(out, "All-reduce of float32, timed on %d GPUs of %d node%s:\n  %10s %12s %12s\n", costs->ranks,
+            costs->nodes, costs->nodes == 1 ? "" : "s", "size", "nccl", SLW_TIMED_CODEC);
+    for (const slw_timing *timing = costs->timings; timing < costs->timings + costs->timing_count; timing++)
+        fprintf(out, "  %10s %12s %12s  %s\n", cli_bytes(timing->bytes).text,
+                slw_seconds_text(timing->nccl).text, slw_seconds_text(timing->compressed).text,
+                slw_nccl_wins(timing) ? "auto stays with NCCL" : "auto may compress");
 }
 
 /* Why the link's figures are only bounds, or NULL. */
@@ -73,5 +87,6 @@ bool cli_print_measured_links(FILE *out, slw_profile *profile, const slw_link_ev
             is_noisy = true;
         }
     }
+    cli_print_timings(out, profile);
     return is_noisy;
 }

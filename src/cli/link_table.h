@@ -20,4 +20,7 @@ void cli_print_link(const slw_profile *profile, slw_link_class link_class);
  * link is shown as bounds, and noted in the profile's source. Gives whether there was one. */
 bool cli_print_measured_links(FILE *out, slw_profile *profile, const slw_link_evidence *evidence);
 
+/* The probe's timings of whole calls over NCCL, if the profile has any. */
+void cli_print_timings(FILE *out, const slw_profile *profile);
+
 #endif

@@ -76,6 +76,7 @@ static slw_status print_break_even_speed(slw_profile profile, const slw_comm *co
                                     : has_nccl(comm)         ? SLW_LINK_DEVICE_DEVICE
                                                              : SLW_LINK_INTRA_NODE];
     link->cpu_bandwidth = 0;
+    slw_profile_drop_timings(&profile);
     double low = slowest, high = fastest;
     while (high > 1.02 * low) {
         bool pays;

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "codec/feedback.h"
+#include "core/dtype.h"
 #include "core/hash.h"
 #include "core/options.h"
 
@@ -26,6 +27,40 @@ static slw_status refuse_request(void)
     return slw_fail(SLW_ERR_ARG, "a call in a group has no request of its own; slw_group_end() gives one");
 }
 
+static slw_status refuse_stride(const slw_call *call)
+{
+    return slw_fail(SLW_ERR_ARG, "part_stride is %zu, but only reduce_scatter and allgather take one",
+                    call->part_stride);
+}
+
+static slw_status set_stride(slw_job *job, const slw_call *call, int ranks)
+{
+    const slw_shape *shape = &job->shape;
+    size_t stride = call->part_stride, most = SLW_MAX_COUNT / (size_t)ranks;
+    if (stride == 0)
+        return SLW_OK;
+    if (shape->collective != SLW_REDUCE_SCATTER && shape->collective != SLW_ALLGATHER)
+        return refuse_stride(call);
+    if (stride < shape->count || stride > most)
+        return slw_fail(SLW_ERR_ARG, "part_stride is %zu, but must be from the count, %zu, to %zu", stride,
+                        shape->count, most);
+    job->stride = stride > shape->count && ranks > 1 ? stride : 0;
+    return SLW_OK;
+}
+
+/* Whether the buffer that holds one part meets a part of the other, except as this rank's own. */
+static bool meets_strided_part(const slw_job *job, int self, int ranks)
+{
+    size_t width = slw_dtype_size(job->shape.dtype), part = job->shape.count * width,
+           stride = job->stride * width;
+    bool gathers = job->shape.collective == SLW_ALLGATHER;
+    uintptr_t one = (uintptr_t)(gathers ? job->send : job->recv),
+              all = (uintptr_t)(gathers ? job->recv : job->send);
+    size_t first_to_end_later = one < all + part ? 0 : (one - all - part) / stride + 1;
+    return part > 0 && one != all + (size_t)self * stride && first_to_end_later < (size_t)ranks &&
+           all + first_to_end_later * stride < one + part;
+}
+
 static slw_status check_overlap(const slw_job *job, int self, int ranks)
 {
     const slw_shape *shape = &job->shape;
@@ -34,7 +69,8 @@ static slw_status check_overlap(const slw_job *job, int self, int ranks)
     uintptr_t recv = (uintptr_t)job->recv, recv_end = recv + slw_shape_recv_count(shape, ranks) * width;
     bool in_place = send + (shape->collective == SLW_REDUCE_SCATTER ? own_part : 0) ==
                     recv + (shape->collective == SLW_ALLGATHER ? own_part : 0);
-    if (send && recv && send < recv_end && recv < send_end && !in_place)
+    if (job->stride ? meets_strided_part(job, self, ranks)
+                    : send && recv && send < recv_end && recv < send_end && !in_place)
         return slw_fail(SLW_ERR_ARG, "the buffers of %s overlap, but not in the way that makes it in place",
                         slw_collective_name(shape->collective));
     return SLW_OK;
@@ -89,6 +125,7 @@ static slw_status prepare(slw_comm *comm, slw_job *job, const slw_call *call, bo
     job->feedback = reads ? call->feedback : NULL;
     job->stream = call->stream;
     job->report = call->report;
+    SLW_TRY(set_stride(job, call, ranks));
     SLW_TRY(check_overlap(job, self, ranks));
     if (comm->device.locate)
         SLW_TRY(comm->device.locate(comm->device.context, job));
@@ -218,7 +255,7 @@ slw_status slw_compose(slw_comm *comm, const slw_call *theirs, slw_recorder *rec
     slw_call call = {0};
     slw_status status = slw_options_read(theirs, &call, sizeof call, "slw_call");
     if (status == SLW_OK)
-        status = slw_queue_check(&comm->queue);
+        status = call.part_stride ? refuse_stride(&call) : slw_queue_check(&comm->queue);
     if (status == SLW_OK)
         status = is_nested && call.request ? refuse_request() : recorder(comm, &call, arguments);
     note_refusal(&comm->group, status);

@@ -43,6 +43,10 @@ typedef struct slw_device {
     /* Adds the device's links and speeds to a profile. Collective. */
     slw_status (*probe)(void *context, double seconds, slw_profile *profile);
 
+    /* Adds the times of whole calls over NCCL, which the communicator plans by its own profile. Collective.
+     */
+    slw_status (*time_calls)(void *context, double seconds, slw_profile *profile);
+
     void (*destroy)(void *context, bool failed);
 
     const struct slw_gpu_worker_ops *worker_ops; /* For decode workers on this communicator. */

@@ -46,6 +46,7 @@ typedef struct slw_job {
     slw_choice choice;
     const void *send;
     void *recv;
+    size_t stride; /* As `part_stride` in slw_call, but always 0 if there are no gaps. */
     slw_feedback *feedback;
     /* As in slw_combination. Set while the job runs, if it has feedback and a codec that loses anything. */
     float *residual, *saved;
@@ -74,6 +75,17 @@ static inline bool slw_shape_reduces(const slw_shape *shape)
 static inline bool slw_choice_is_exact(const slw_choice *choice)
 {
     return slw_codec_is_none(&choice->codec) && slw_codec_is_none(&choice->intra);
+}
+
+/* Each is 0 unless that buffer has gaps. */
+static inline size_t slw_job_send_stride(const slw_job *job)
+{
+    return job->shape.collective == SLW_REDUCE_SCATTER ? job->stride : 0;
+}
+
+static inline size_t slw_job_recv_stride(const slw_job *job)
+{
+    return job->shape.collective == SLW_ALLGATHER ? job->stride : 0;
 }
 
 static inline bool slw_job_has_residual(const slw_job *job)

@@ -10,13 +10,20 @@
 #include "link/channel.h"
 #include "link/profile.h"
 
-enum { MAX_STAGES = 21, HISTORY = 2 * SLW_MAX_LAG, SIMULATED_BATCHES = 512, GREETING_BYTES = 64 };
+enum {
+    MAX_STAGES = 21,
+    HISTORY = 2 * SLW_MAX_LAG,
+    SIMULATED_BATCHES = 512,
+    GREETING_BYTES = 64,
+    GPU_TILE = 4096
+};
 enum { WITHIN, BETWEEN, BUS, PATHS };
 enum { OUT, IN };
 
 /* What one stage of one batch asks of the processor and of each path. */
 struct load {
     double compute;
+    int launches; /* On a GPU. */
     double bytes[PATHS][2], messages[PATHS][2];
     bool has_long[PATHS];
 };
@@ -29,7 +36,9 @@ struct simulation {
     slw_link links[PATHS];
     double sharers; /* The ranks that load this node's NIC as this one does. */
     slw_channel channels[PATHS][2];
-    double now;
+    double now;                      /* Of the processor that runs the steps. */
+    bool runs_groups;                /* It runs its own plans over NCCL. */
+    double enqueued_at, stream_free; /* If so, how far the host is, and when the last group ends. */
 };
 
 static slw_link_class within_class(slw_memory memory)
@@ -67,6 +76,45 @@ static struct cost cost_of(const struct simulation *sim, const slw_codec *codec)
     return cost;
 }
 
+/* The launches that a GPU needs beyond one, at most, to encode and to decode. Top-k selects and expands in
+ * several passes, and a block that no thread block can hold is measured first. */
+static int extra_launches(const slw_codec *codec, bool encodes)
+{
+    if (slw_codec_is_sparse(codec))
+        return encodes ? 7 : 4;
+    size_t granule = slw_codec_granule(codec);
+    return encodes && (granule == 0 || granule > GPU_TILE) ? 4 : 0;
+}
+
+static void count_launches(const slw_plan *plan, struct load *loads)
+{
+    const slw_payload *payloads = SLW_ITEMS(plan->payloads, slw_payload);
+    struct {
+        bool copies, computes; /* Each has a kernel of its own. */
+        int to_encode, to_decode;
+    } stages[MAX_STAGES] = {0}, *stage;
+    for (size_t s = 0; s < plan->steps.count; s++) {
+        const slw_step *step = &SLW_ITEMS(plan->steps, slw_step)[s];
+        bool is_copy = step->operand_count == 1;
+        stage = &stages[step->stage];
+        for (size_t i = 0; i <= step->operand_count; i++) {
+            bool is_result = i == step->operand_count;
+            int payload = is_result ? step->result
+                                    : SLW_ITEMS(plan->operands, slw_operand)[step->first_operand + i].payload;
+            if (payload == SLW_TENSOR || slw_codec_is_none(payloads[payload].codec))
+                continue;
+            is_copy = false;
+            *(is_result ? &stage->to_encode : &stage->to_decode) =
+                extra_launches(payloads[payload].codec, is_result);
+        }
+        *(is_copy ? &stage->copies : &stage->computes) = true;
+        loads[step->stage].launches = stage->copies + stage->computes + stage->to_encode + stage->to_decode;
+    }
+    const slw_copy *copies = SLW_ITEMS(plan->copies, slw_copy);
+    for (size_t i = 0; i < plan->copies.count; i++)
+        loads[copies[i].stage].launches += i == 0 || copies[i].stage != copies[i - 1].stage;
+}
+
 static void add_steps(const struct simulation *sim, const slw_plan *plan, struct load *loads)
 {
     /* A step's payloads are mostly of one codec, so its costs are looked up only when that changes. */
@@ -74,7 +122,7 @@ static void add_steps(const struct simulation *sim, const slw_plan *plan, struct
     struct cost tensors = cost_of(sim, tensor), payloads_cost = tensors;
     slw_codec priced = *tensor;
     const slw_payload *payloads = SLW_ITEMS(plan->payloads, slw_payload);
-    double launch = (sim->on_gpu ? &sim->cluster->profile->gpu : &sim->cluster->profile->cpu)->launch_seconds;
+    double launch = sim->on_gpu ? 0 : sim->cluster->profile->cpu.launch_seconds;
 
     for (size_t s = 0; s < plan->steps.count; s++) {
         const slw_step *step = &SLW_ITEMS(plan->steps, slw_step)[s];
@@ -96,10 +144,14 @@ static void add_steps(const struct simulation *sim, const slw_plan *plan, struct
             else if (i > 0 || payload != SLW_TENSOR)
                 each += cost->accumulate;
         }
-        /* A GPU runs all of a stage's steps in one launch. */
-        struct load *load = &loads[step->stage];
-        load->compute += (sim->on_gpu && load->compute > 0 ? 0 : launch) + each * (double)step->range.count;
+        loads[step->stage].compute += launch + each * (double)step->range.count;
     }
+    if (!sim->on_gpu)
+        return;
+    /* A GPU's launches serve all of a stage's steps. */
+    count_launches(plan, loads);
+    for (int stage = 0; stage < plan->stages; stage++)
+        loads[stage].compute += loads[stage].launches * sim->cluster->profile->gpu.launch_seconds;
 }
 
 static int path_to(const struct simulation *sim, int peer)
@@ -137,6 +189,18 @@ static void add_greetings(const struct simulation *sim, struct load *load)
         }
 }
 
+/* Over NCCL, a call's first group also carries a small all-reduce that tells whether the ranks agree. */
+static void add_signature(const struct simulation *sim, struct load *load)
+{
+    const slw_layout *layout = sim->cluster->layout;
+    bool crosses[] = {[WITHIN] = layout->nodes < layout->ranks, [BETWEEN] = layout->nodes > 1};
+    for (int path = WITHIN; path <= BETWEEN; path++)
+        for (int way = OUT; way <= IN && crosses[path]; way++) {
+            load->bytes[path][way] += GREETING_BYTES;
+            load->messages[path][way] = fmax(load->messages[path][way], 1);
+        }
+}
+
 static slw_status measure_batch(const struct simulation *sim, const slw_pipeline *pipeline, size_t chunk,
                                 slw_plan *plan, struct load *loads)
 {
@@ -155,9 +219,35 @@ static double cross_bus(struct simulation *sim, const struct load *load, int way
     return bytes > 0 ? slw_channel_transfer(&sim->channels[BUS][way], &sim->links[BUS], time, bytes) : time;
 }
 
+/* Over NCCL, a stage's messages are one group. A stream starts a group only when the one before it has ended,
+ * so their latencies add up. Neither a group nor a kernel starts before the host has enqueued it. */
+static double run_group(struct simulation *sim, const struct load *load)
+{
+    const slw_nccl_costs *costs = &sim->cluster->profile->nccl;
+    if (load->launches > 0) {
+        sim->enqueued_at += load->launches * costs->kernel_enqueue;
+        double start = fmax(sim->now, sim->enqueued_at - (load->launches - 1) * costs->kernel_enqueue);
+        sim->now = fmax(start + load->compute, sim->enqueued_at + load->compute / load->launches);
+    }
+    double longest = -1;
+    for (int path = WITHIN; path <= BETWEEN; path++)
+        for (int way = OUT; way <= IN; way++)
+            if (load->messages[path][way] > 0)
+                longest = fmax(longest,
+                               slw_link_seconds(&sim->links[path], load->bytes[path][way] *
+                                                                       (path == BETWEEN ? sim->sharers : 1)));
+    if (longest >= 0) {
+        sim->enqueued_at += costs->group_enqueue;
+        sim->stream_free = fmax(fmax(sim->stream_free, sim->now), sim->enqueued_at) + longest;
+    }
+    return sim->stream_free;
+}
+
 /* Gives the time at which all of the stage's messages have arrived. */
 static double run_stage(struct simulation *sim, const struct load *load)
 {
+    if (sim->runs_groups)
+        return run_group(sim, load);
     sim->now += load->compute;
     double issue = cross_bus(sim, load, OUT, sim->now), arrival = issue;
     for (int path = WITHIN; path <= BETWEEN; path++)
@@ -210,6 +300,10 @@ static slw_status simulate(const slw_cluster *cluster, slw_job *job, const slw_p
         .job = job,
         .self = self,
         .on_gpu = job->shape.memory != SLW_MEMORY_HOST,
+        /* NCCL's own call is a single group, within which its chunks overlap as those of a host transport do.
+         */
+        .runs_groups = job->shape.memory == SLW_MEMORY_DEVICE && !job->choice.is_native,
+        .now = job->choice.is_native ? cluster->profile->nccl.group_enqueue : 0,
         .links = {[WITHIN] = slw_profile_link_or_default(cluster->profile, within_class(job->shape.memory)),
                   [BETWEEN] = slw_profile_link_or_default(cluster->profile, SLW_LINK_INTER_NODE),
                   [BUS] = slw_profile_link_or_default(cluster->profile, SLW_LINK_HOST_DEVICE)},
@@ -227,6 +321,8 @@ static slw_status simulate(const slw_cluster *cluster, slw_job *job, const slw_p
         SLW_TRY(measure_batch(&sim, pipeline, batches - 1, plan, loads[2]));
     if (pipeline->agreement == SLW_AGREE_MESH && job->shape.memory != SLW_MEMORY_DEVICE)
         add_greetings(&sim, &loads[0][0]);
+    if (job->shape.memory == SLW_MEMORY_DEVICE && job->shape.collective != SLW_SENDRECV)
+        add_signature(&sim, &loads[0][0]);
 
     /* A full pipeline takes the same time for each further batch. */
     double seconds = run_batches(sim, *pipeline, slw_min(batches, SIMULATED_BATCHES), loads);
@@ -237,6 +333,16 @@ static slw_status simulate(const slw_cluster *cluster, slw_job *job, const slw_p
     job->choice.seconds = fmax(job->choice.seconds, seconds);
     job->choice.wire_bytes = slw_max(job->choice.wire_bytes, job->wire_bytes);
     return SLW_OK;
+}
+
+/* The largest node itself, if all are alike. */
+static int smallest_node(const slw_layout *layout)
+{
+    int smallest = layout->largest_node;
+    for (int node = 0; node < layout->nodes; node++)
+        if (slw_node_size(layout, node) < slw_node_size(layout, smallest))
+            smallest = node;
+    return smallest;
 }
 
 slw_status slw_price(const slw_cluster *cluster, slw_job *job, slw_plan *plan, slw_pipeline *pipeline)
@@ -255,6 +361,11 @@ slw_status slw_price(const slw_cluster *cluster, slw_job *job, slw_plan *plan, s
         int busiest =
             slw_job_outline(job, layout).is_lopsided ? 0 : slw_node_member(layout, layout->largest_node, 0);
         SLW_TRY(simulate(cluster, job, pipeline, busiest, plan));
+        /* A rank of a small node is the agent for more shards, and each of its groups holds up the others'.
+         */
+        if (job->shape.memory == SLW_MEMORY_DEVICE && smallest_node(layout) != layout->largest_node)
+            SLW_TRY(
+                simulate(cluster, job, pipeline, slw_node_member(layout, smallest_node(layout), 0), plan));
     }
 
     if (pipeline->agreement == SLW_AGREE_BEFORE && job->shape.memory != SLW_MEMORY_DEVICE) {

@@ -19,7 +19,11 @@ static const double change_must_gain = 1.02;
 /* Selecting twice slows training, which only a real saving on the wire makes up for. */
 static const double second_selection_must_gain = 1.25;
 
-enum { SMALLEST_CHUNK = 4096, DEVICE_CHUNK = 4 << 20 };
+enum { SMALLEST_CHUNK = 4096, DEVICE_CHUNK = 4 << 20, NCCL_CHUNK = 16 << 20 };
+
+/* Over NCCL, a batch holds at least this much of a tensor. The price is of a call on an idle machine, and
+ * leaves out that each launch also takes the host and the GPU away from the program. */
+enum { LEAST_NCCL_BATCH = 4 << 20 };
 
 /* Bytes on their way to each peer: enough for 200 Mbit/s at 80 ms. */
 enum { LEAST_IN_FLIGHT = 2 << 20 };
@@ -129,6 +133,42 @@ static int lag_for(const slw_cluster *cluster, const slw_job *job, slw_link_clas
     return (int)fmin(lag, SLW_MAX_LAG);
 }
 
+/* The bytes of the larger of the call's buffers. */
+static size_t tensor_bytes(const slw_shape *shape, const slw_layout *layout)
+{
+    size_t count =
+        slw_max(slw_shape_send_count(shape, layout->ranks), slw_shape_recv_count(shape, layout->ranks));
+    return count * slw_dtype_size(shape->dtype);
+}
+
+/* Groups run in turn, so a longer lag than 1 would hide nothing more. */
+static slw_status tune_for_nccl(const slw_cluster *cluster, slw_job *job, size_t largest, slw_plan *plan,
+                                slw_choice *best)
+{
+    size_t most_batches = slw_max(tensor_bytes(&job->shape, cluster->layout) / LEAST_NCCL_BATCH, 1);
+    slw_pipeline pipeline;
+    job->choice.chunk_bytes = largest;
+    job->choice.lag = 1;
+    slw_pipeline_init(&pipeline, job, 1, cluster->layout);
+    /* Without a lag, one batch has all of the memory. */
+    if (pipeline.is_cramped) {
+        SLW_TRY(try_pipeline(cluster, job, largest, 0, plan, &pipeline, best));
+        if (pipeline.batches == 1 && most_batches == 1)
+            return SLW_OK;
+    }
+    SLW_TRY(try_pipeline(cluster, job, largest, 1, plan, &pipeline, best));
+    for (size_t bytes = largest / 2; !cluster->chunk_is_fixed && bytes >= SMALLEST_CHUNK; bytes /= 2) {
+        size_t batches = pipeline.batches;
+        job->choice.chunk_bytes = bytes;
+        slw_pipeline_init(&pipeline, job, 1, cluster->layout);
+        if (pipeline.batches > most_batches)
+            break;
+        if (pipeline.batches > batches)
+            SLW_TRY(try_pipeline(cluster, job, bytes, 1, plan, &pipeline, best));
+    }
+    return SLW_OK;
+}
+
 /* Finds the chunk size and pipeline depth at which the choice is quickest. */
 static slw_status tune(const slw_cluster *cluster, const slw_shape *shape, slw_plan *plan, slw_choice *choice)
 {
@@ -139,6 +179,11 @@ static slw_status tune(const slw_cluster *cluster, const slw_shape *shape, slw_p
 
     slw_job job = {.shape = *shape, .choice = *choice};
     slw_choice best = {0};
+    if (shape->memory == SLW_MEMORY_DEVICE && !choice->is_native) {
+        SLW_TRY(tune_for_nccl(cluster, &job, cluster->chunk_is_fixed ? largest : NCCL_CHUNK, plan, &best));
+        *choice = best;
+        return SLW_OK;
+    }
     for (size_t bytes = largest;; bytes /= 4) {
         slw_pipeline pipeline;
         int lag = lag_for(cluster, &job, link_class, bytes);
@@ -198,6 +243,50 @@ static slw_status price_codec(const slw_cluster *cluster, const slw_call_spec *s
     return SLW_OK;
 }
 
+/* What the probe's timings of whole calls say about the model's prices, at the size of one call. */
+struct correction {
+    double nccl, planned; /* Factors. */
+    bool nccl_won;
+};
+
+/* Any collective that crosses the links of an all-reduce is corrected as one of its size would be. */
+static slw_status find_correction(const slw_cluster *cluster, const slw_shape *shape, slw_plan *plan,
+                                  slw_candidates *scratch, struct correction *correction)
+{
+    const slw_layout *layout = cluster->layout;
+    slw_call_spec timed = {.shape = {SLW_ALLREDUCE, SLW_FLOAT32, .memory = SLW_MEMORY_DEVICE}};
+    slw_timing timing;
+    *correction = (struct correction){1, 1, false};
+    if (shape->memory != SLW_MEMORY_DEVICE ||
+        slw_cluster_link_class(cluster, shape) != slw_cluster_link_class(cluster, &timed.shape) ||
+        !slw_profile_timing(cluster->profile, layout->ranks, layout->nodes,
+                            (double)tensor_bytes(shape, layout), &timing))
+        return SLW_OK;
+
+    timed.shape.count = (size_t)timing.bytes / sizeof(float);
+    struct terms terms = {.intra = slw_codec_none()};
+    SLW_TRY(slw_codec_list_parse("none/" SLW_TIMED_CODEC, &timed.shape, 0, &terms.list));
+    size_t best[2];
+    scratch->count = 0;
+    for (size_t i = 0; i < SLW_COUNT_OF(best); i++)
+        SLW_TRY(price_codec(cluster, &timed, &terms.list.codecs[i], &terms, plan, scratch, &best[i]));
+    correction->nccl = timing.nccl / scratch->choices[best[0]].seconds;
+    /* A timing never brings a plan's price below what its groups take on the profile's links. */
+    correction->planned = fmax(timing.compressed / scratch->choices[best[1]].seconds, 1);
+    correction->nccl_won = slw_nccl_wins(&timing);
+    return SLW_OK;
+}
+
+bool slw_nccl_wins(const slw_timing *timing)
+{
+    return timing->nccl <= exactness_is_worth * timing->compressed;
+}
+
+static void correct(const struct correction *correction, slw_choice *choice)
+{
+    choice->seconds *= choice->is_native ? correction->nccl : correction->planned;
+}
+
 /* A transport that takes this long to start a message has larger ones than the default. */
 static size_t standard_chunk(const slw_profile *profile, slw_link_class link_class, size_t usual)
 {
@@ -220,12 +309,17 @@ slw_status slw_select(const slw_cluster *cluster, const slw_call_spec *spec, slw
                             standard_chunk(cluster->profile, SLW_LINK_INTER_NODE, SLW_DEFAULT_CHUNK),
                             standard_chunk(cluster->profile, SLW_LINK_INTRA_NODE, SLW_DEFAULT_INTRA_CHUNK),
                             false};
+    struct correction correction;
+    SLW_TRY(find_correction(&standard, &spec->shape, plan, candidates, &correction));
     slw_choice *choices = candidates->choices;
     size_t best_of[SLW_NAMED_CODECS], priced = 0;
     candidates->count = candidates->fastest = 0;
     for (size_t i = 0; i < terms.list.count; i++) {
+        size_t first = candidates->count;
         SLW_TRY(
             price_codec(&standard, spec, &terms.list.codecs[i], &terms, plan, candidates, &best_of[priced]));
+        for (size_t j = first; j < candidates->count; j++)
+            correct(&correction, &choices[j]);
         if (best_of[priced] == SIZE_MAX)
             continue;
         if (choices[best_of[priced]].seconds < choices[candidates->fastest].seconds)
@@ -240,10 +334,18 @@ slw_status slw_select(const slw_cluster *cluster, const slw_call_spec *spec, slw
     for (size_t i = priced; i-- > 0;)
         if (choices[best_of[i]].seconds <= exactness_is_worth * choices[candidates->fastest].seconds)
             candidates->chosen = best_of[i];
+    candidates->follows_timing = false;
+    for (size_t i = 0; i < priced && correction.nccl_won; i++)
+        if (choices[best_of[i]].is_native && !choices[candidates->chosen].is_native) {
+            candidates->chosen = best_of[i];
+            candidates->follows_timing = true;
+        }
 
     if (cluster->chunk_is_fixed || cluster->chunk_bytes != standard.chunk_bytes ||
-        cluster->intra_chunk_bytes != standard.intra_chunk_bytes)
+        cluster->intra_chunk_bytes != standard.intra_chunk_bytes) {
         SLW_TRY(tune(cluster, &spec->shape, plan, &choices[candidates->chosen]));
+        correct(&correction, &choices[candidates->chosen]);
+    }
     for (size_t i = 0; i < candidates->count; i++)
         seal(&spec->shape, &choices[i]);
     return SLW_OK;

@@ -5,6 +5,7 @@
 #include "comm/codec_list.h"
 #include "comm/plan/algorithm.h"
 #include "comm/price.h"
+#include "link/profile.h"
 
 enum { SLW_MAX_CANDIDATES = SLW_ALGORITHM_COUNT * SLW_NAMED_CODECS };
 
@@ -20,7 +21,12 @@ typedef struct slw_call_spec {
 typedef struct slw_candidates {
     slw_choice choices[SLW_MAX_CANDIDATES];
     size_t count, chosen, fastest;
+    bool follows_timing; /* NCCL's own call is chosen whatever its price, because slw_nccl_wins() at this
+                            size. */
 } slw_candidates;
+
+/* Whether the timed compressed call gained too little on NCCL's own to be worth its error. */
+bool slw_nccl_wins(const slw_timing *timing);
 
 /* `plan` is scratch. The cluster's chunk sizes change only the chosen candidate's chunk size and price. */
 slw_status slw_select(const slw_cluster *cluster, const slw_call_spec *spec, slw_plan *plan,

@@ -36,7 +36,10 @@ static void log_choice(const slw_cluster *cluster, const slw_call_spec *spec,
             reason = "it is simpler, and nearly as fast as";
     }
     char call[160], because[256] = "it is the only candidate";
-    if (rival != chosen)
+    if (candidates->follows_timing)
+        snprintf(because, sizeof because,
+                 "the probe's compressed call of this size did not beat NCCL's by 10%%");
+    else if (rival != chosen)
         snprintf(because, sizeof because, "%s %s by %s (%s)", reason, rival->codec_text,
                  slw_choice_algorithm_name(rival), slw_seconds_text(rival->seconds).text);
     slw_shape_describe(&spec->shape, call, sizeof call);

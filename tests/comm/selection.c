@@ -10,7 +10,7 @@
 enum { MIB_16 = 4 << 20 };
 
 struct text {
-    char json[256];
+    char json[640];
 };
 
 static struct text cluster(const char *bandwidth, const char *latency)
@@ -150,6 +150,74 @@ static void choices_follow_the_link(void **state)
     }
 }
 
+/* Two GPUs whose link is so slow that the model alone would compress at every size. */
+static struct text timed_gpus(const char *timings)
+{
+    struct text text;
+    snprintf(text.json, sizeof text.json,
+             "{\"links\": {\"device_device\": {\"bandwidth\": \"1 GB/s\"}, \"intra_node\": {\"bandwidth\": "
+             "\"10 MB/s\"}},"
+             "\"nccl\": {\"ranks\": 2, \"nodes\": 1, \"allreduce\": [%s]}}",
+             timings);
+    return text;
+}
+
+static void auto_leaves_nccl_only_where_the_timings_say_that_it_wins(void **state)
+{
+    (void)state;
+    enum { MIB = 1 << 18 };
+    struct text text = timed_gpus("{\"bytes\": 1048576, \"nccl\": \"0.5 ms\", \"fp8\": \"2 ms\"},"
+                                  "{\"bytes\": 4194304, \"nccl\": \"2 ms\", \"fp8\": \"1.9 ms\"},"
+                                  "{\"bytes\": 16777216, \"nccl\": \"20 ms\", \"fp8\": \"8 ms\"}");
+#define ON_GPUS(gpus, ...) QUERY(__VA_ARGS__, .ranks_per_node = gpus, .on_device = 1)
+    static const struct {
+        const char *name;
+        slw_query query;
+        const char *codec;
+        double seconds; /* 0 if no timing gives it. */
+    } cases[] = {
+        {"below the timings", ON_GPUS(2, .count = MIB / 4, .codec = "auto"), "none", 0},
+        {"NCCL won", ON_GPUS(2, .count = MIB, .codec = "auto"), "none", 0.5e-3},
+        {"between two timings", ON_GPUS(2, .count = 2 * (size_t)MIB, .codec = "auto"), "none", 1e-3},
+        {"too small a gain", ON_GPUS(2, .count = 4 * (size_t)MIB, .codec = "auto"), "none", 2e-3},
+        {"also for fewer bits", ON_GPUS(2, .count = 4 * (size_t)MIB, .codec = "auto:error=0.5"), "none",
+         2e-3},
+        {"and other collectives", ON_GPUS(2, SLW_REDUCE_SCATTER, MIB / 2, .codec = "auto"), "none", 0},
+        {"compression won", ON_GPUS(2, .count = 16 * (size_t)MIB, .codec = "auto"), "fp8", 8e-3},
+        {"above the timings", ON_GPUS(2, .count = 64 * (size_t)MIB, .codec = "auto"), "fp8", 0},
+        {"a named codec", ON_GPUS(2, .count = MIB, .codec = "fp8"), "fp8", 2e-3},
+        {"other ranks", ON_GPUS(4, .count = MIB, .codec = "auto"), "fp8", 0},
+        {"the host", QUERY(.count = MIB, .ranks_per_node = 2, .codec = "auto"), "fp8", 0},
+    };
+    for (size_t i = 0; i < SLW_COUNT_OF(cases); i++) {
+        slw_report got = explain(text, &cases[i].query, NULL, NULL);
+        if (strcmp(got.codec, cases[i].codec) != 0 ||
+            (cases[i].seconds > 0 && !(fabs(got.predicted_seconds / cases[i].seconds - 1) < 1e-9)))
+            test_fail("%s: chose %s by %s, at %g s", cases[i].name, got.codec, got.algorithm,
+                      got.predicted_seconds);
+    }
+    assert_string_equal(explain(timed_gpus(""), &cases[1].query, NULL, NULL).codec, "fp8");
+
+    /* No timing makes a quarter of 1 MiB cross the link in less than its wire time. */
+    text = timed_gpus("{\"bytes\": 1048576, \"nccl\": \"1 ms\", \"fp8\": \"1 us\"}");
+    assert_true(explain(text, &cases[1].query, NULL, NULL).predicted_seconds > MIB / 1e9);
+}
+
+static void the_host_enqueues_each_kernel_and_group(void **state)
+{
+    (void)state;
+    struct text text = {"{\"links\": {\"device_device\": {\"bandwidth\": \"10 GB/s\"}},"
+                        "\"nccl\": {\"kernel_enqueue\": \"1 s\", \"group_enqueue\": \"10 s\"}}"};
+    static const struct {
+        const char *algorithm;
+        double seconds;
+    } cases[] = {{NULL, 10}, {"gather", 2 + 10}, {"twoshot", 3 + 20}};
+    for (size_t i = 0; i < SLW_COUNT_OF(cases); i++) {
+        slw_query query = ON_GPUS(4, .count = 1024, .algorithm = cases[i].algorithm);
+        assert_true(fabs(explain(text, &query, NULL, NULL).predicted_seconds - cases[i].seconds) < 0.01);
+    }
+}
+
 static void check_bound(void *context, const slw_report *report, double error_bound, int chosen)
 {
     int *counts = context, roundings = strcmp(report->algorithm, "gather") == 0 ? 1 : 2;
@@ -235,12 +303,15 @@ static void ranks_share_one_probe_for_each_set_of_nodes(void **state)
 int main(void)
 {
     unsetenv("SLW_PROFILE");
-    const struct CMUnitTest tests[] = {cmocka_unit_test(slow_links_are_priced_by_their_bytes),
-                                       cmocka_unit_test(long_links_are_priced_by_their_rounds),
-                                       cmocka_unit_test(a_second_packet_has_its_price),
-                                       cmocka_unit_test(choices_follow_the_link),
-                                       cmocka_unit_test(explain_shows_every_candidate_and_one_winner),
-                                       cmocka_unit_test(a_call_reports_the_choice_of_rank_0s_profile),
-                                       cmocka_unit_test(ranks_share_one_probe_for_each_set_of_nodes)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(slow_links_are_priced_by_their_bytes),
+        cmocka_unit_test(long_links_are_priced_by_their_rounds),
+        cmocka_unit_test(a_second_packet_has_its_price),
+        cmocka_unit_test(choices_follow_the_link),
+        cmocka_unit_test(auto_leaves_nccl_only_where_the_timings_say_that_it_wins),
+        cmocka_unit_test(the_host_enqueues_each_kernel_and_group),
+        cmocka_unit_test(explain_shows_every_candidate_and_one_winner),
+        cmocka_unit_test(a_call_reports_the_choice_of_rank_0s_profile),
+        cmocka_unit_test(ranks_share_one_probe_for_each_set_of_nodes)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -13,6 +13,8 @@ expect 0 '*"96 Gbit/s"*' cat "$saved"
 expect 1 '*cannot open absent.txt*' slimwire import absent.txt
 expect 2 '*name the link class*' slimwire import data/osu-5-bw.txt
 expect 2 '*at least one file*' slimwire import
+expect 0 '*14 us for an NCCL group*16 KiB*stays with NCCL*16 MiB*may compress*\* none*nccl*' \
+    slimwire explain allreduce --size 16K --nodes 1 --per-node 4 --device cuda --profile data/profile-v2.json
 
 if [[ $(slimwire topology 2>&1) != *'built without'* ]]; then
     expect 0 'packages: *' slimwire topology

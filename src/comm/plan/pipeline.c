@@ -46,6 +46,15 @@ static size_t arena_bytes(const slw_job *job, const slw_outline *outline, size_t
     return outline->pieces * message_bytes(job, count) + outline->intra_pieces * slw_round_up(intra, 16);
 }
 
+/* An outline allows for a copy of the payload for each peer, which NCCL's all-gather does without. */
+static slw_outline outline_in(const slw_pipeline *pipeline, const slw_job *job)
+{
+    slw_outline outline = slw_job_outline(job, pipeline->layout);
+    if (pipeline->allgather_stage == 0)
+        outline.pieces = (size_t)pipeline->layout->ranks;
+    return outline;
+}
+
 static size_t longest_shard(const slw_job *job)
 {
     size_t granule = slw_max(job->granule, 1), granules = slw_div_up(job->shape.count, granule);
@@ -54,7 +63,7 @@ static size_t longest_shard(const slw_job *job)
 
 static void cut_job(slw_pipeline *pipeline, slw_job *job)
 {
-    slw_outline outline = slw_job_outline(job, pipeline->layout);
+    slw_outline outline = outline_in(pipeline, job);
     job->shards = outline.shards;
     job->granule = granule_of(&job->choice);
     job->chunks = 1;
@@ -83,7 +92,7 @@ static void next_batch(const slw_pipeline *pipeline, slw_cursor *cursor, slw_pla
     for (bool first = true; cursor->job < pipeline->job_count; first = false) {
         slw_job *job = &pipeline->jobs[cursor->job];
         if (pipeline->job_count > 1) {
-            slw_outline outline = slw_job_outline(job, pipeline->layout);
+            slw_outline outline = outline_in(pipeline, job);
             messages += message_bytes(job, job->piece);
             arena += arena_bytes(job, &outline, job->piece);
             if (!first && (messages > pipeline->chunk_bytes || arena > pipeline->arena_bytes))

@@ -237,6 +237,12 @@ slw_status slw_plan_finish(slw_plan *plan)
     return plan->status;
 }
 
+/* Where a value of the whole tensor lies in a buffer that may have gaps. No step spans two ranks' parts. */
+static size_t skip_gaps(size_t offset, size_t count, size_t stride)
+{
+    return stride ? offset / count * stride + offset % count : offset;
+}
+
 slw_combination slw_plan_bind(const slw_plan *plan, const slw_step *step, char *arena, slw_term *terms)
 {
     const slw_job *job = step->job;
@@ -244,6 +250,8 @@ slw_combination slw_plan_bind(const slw_plan *plan, const slw_step *step, char *
     size_t width = slw_dtype_size(job->shape.dtype), own_part = (size_t)plan->self * job->shape.count;
     size_t input = step->range.offset - (job->shape.collective == SLW_ALLGATHER ? own_part : 0);
     size_t output = step->range.offset - (job->shape.collective == SLW_REDUCE_SCATTER ? own_part : 0);
+    size_t read_at = skip_gaps(input, job->shape.count, slw_job_send_stride(job)) * width;
+    size_t write_at = skip_gaps(output, job->shape.count, slw_job_recv_stride(job)) * width;
 
     slw_combination combination = {.count = step->range.count,
                                    .dtype = job->shape.dtype,
@@ -255,7 +263,7 @@ slw_combination slw_plan_bind(const slw_plan *plan, const slw_step *step, char *
     for (size_t i = 0; i < step->operand_count; i++) {
         slw_operand operand = SLW_ITEMS(plan->operands, slw_operand)[step->first_operand + i];
         if (operand.payload == SLW_TENSOR) {
-            terms[i] = (slw_term){&job->choice.tensor, (const char *)job->send + input * width, 1, true};
+            terms[i] = (slw_term){&job->choice.tensor, (const char *)job->send + read_at, 1, true};
             combination.residual = job->residual ? job->residual + input : NULL;
             combination.saved = job->residual ? job->saved + input : NULL;
             combination.keep = job->keep;
@@ -266,7 +274,7 @@ slw_combination slw_plan_bind(const slw_plan *plan, const slw_step *step, char *
     }
     if (step->result == SLW_TENSOR) {
         combination.codec = &job->choice.tensor;
-        combination.output = (char *)job->recv + output * width;
+        combination.output = (char *)job->recv + write_at;
     } else {
         combination.codec = payloads[step->result].codec;
         combination.output = arena + payloads[step->result].offset;

@@ -5,6 +5,8 @@
 #include <pthread.h>
 #include <stdio.h>
 
+#include "core/hash.h"
+
 static const double default_seconds = 0.5;
 
 enum { REMEMBERED = 8 };
@@ -15,6 +17,13 @@ static struct {
     uint64_t sites[REMEMBERED];
     slw_profile profiles[REMEMBERED];
 } memory = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+/* Timings of whole calls over NCCL hold only for their own number of ranks. */
+static uint64_t site_of(const slw_comm *comm)
+{
+    return slw_hash_word(comm->site,
+                         comm->device.memory == SLW_MEMORY_DEVICE ? (uint64_t)comm->layout.ranks : 0);
+}
 
 static size_t find(uint64_t site)
 {
@@ -27,10 +36,10 @@ static size_t find(uint64_t site)
 static void remember(const slw_comm *comm)
 {
     pthread_mutex_lock(&memory.lock);
-    size_t i = find(comm->site);
+    size_t i = find(site_of(comm));
     if (i == REMEMBERED)
         i = memory.added++ % REMEMBERED;
-    memory.sites[i] = comm->site;
+    memory.sites[i] = site_of(comm);
     memory.profiles[i] = comm->profile;
     pthread_mutex_unlock(&memory.lock);
 }
@@ -38,11 +47,24 @@ static void remember(const slw_comm *comm)
 static bool recall(const slw_comm *comm, slw_profile *profile)
 {
     pthread_mutex_lock(&memory.lock);
-    size_t i = find(comm->site);
+    size_t i = find(site_of(comm));
     if (i < REMEMBERED)
         *profile = memory.profiles[i];
     pthread_mutex_unlock(&memory.lock);
     return i < REMEMBERED;
+}
+
+/* These calls are planned by the profile that has just been measured, and at the chunk sizes that it picks,
+ * since later communicators will take it over. */
+static slw_status time_calls(slw_comm *comm, double seconds, slw_profile *profile)
+{
+    bool chunk_is_fixed = comm->cluster.chunk_is_fixed;
+    comm->cluster.chunk_is_fixed = false;
+    slw_status status = comm->device.time_calls(comm->device.context, seconds, profile);
+    comm->cluster.chunk_is_fixed = chunk_is_fixed;
+    slw_selector_forget(&comm->selector);
+    SLW_TRY(status);
+    return slw_comm_share_profile(comm, profile, 0);
 }
 
 static slw_status measure(slw_comm *comm, double seconds, slw_link_evidence *evidence)
@@ -68,6 +90,8 @@ static slw_status measure(slw_comm *comm, double seconds, slw_link_evidence *evi
     if (comm->device.probe)
         SLW_TRY(comm->device.probe(comm->device.context, 0.3 * seconds, &profile));
     SLW_TRY(slw_comm_share_profile(comm, &profile, 0));
+    if (comm->device.memory == SLW_MEMORY_DEVICE && layout->ranks > 1)
+        SLW_TRY(time_calls(comm, 0.2 * seconds, &profile));
     remember(comm);
     return SLW_OK;
 }

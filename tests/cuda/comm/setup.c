@@ -19,10 +19,27 @@ static void check_measured(const gpu_member *self)
          speed++)
         rank_assert(speed->encode > 0 && speed->decode > 0 && speed->accumulate > 0);
 
+    const slw_nccl_costs *costs = &profile->nccl;
+    bool has_nccl = self->world->way != GPU_STAGED;
+    rank_assert(has_nccl ? costs->timing_count >= 2 && costs->ranks == self->ranks && costs->nodes == 2
+                         : costs->timing_count == 0);
+    for (int i = 0; i < costs->timing_count; i++)
+        rank_assert(costs->timings[i].bytes == 16384 << 2 * i && costs->timings[i].nccl > 0 &&
+                    costs->timings[i].compressed > 0);
+    char text[8192];
+    size_t length;
+    slw_profile *reread;
+    rank_ok(slw_profile_format(profile, text, sizeof text, &length));
+    rank_ok(slw_profile_parse(text, length, &reread));
+    rank_assert(reread->nccl.timing_count == costs->timing_count &&
+                reread->nccl.group_enqueue == costs->group_enqueue);
+    slw_profile_destroy(reread);
+
     slw_profile first = *profile;
     rank_ok(slw_broadcast(&first, &first, sizeof first, SLW_UINT8, 0, self->host, NULL));
     rank_assert(first.links[SLW_LINK_HOST_DEVICE].bandwidth ==
                 profile->links[SLW_LINK_HOST_DEVICE].bandwidth);
+    rank_assert(first.nccl.timings[1].compressed == costs->timings[1].compressed);
     rank_assert(first.gpu.codecs[4].encode == profile->gpu.codecs[4].encode);
 }
 
@@ -36,6 +53,11 @@ static void probe_and_choose(gpu_member *self)
     gpu_twin twin;
     twin_open(&twin, self, twin_allreduce(5000, "auto", NULL), NULL);
     twin_run(&twin);
+    /* The call's size lies between the first two that were timed. */
+    const slw_nccl_costs *costs = &slw_comm_profile(self->comm)->nccl;
+    if (costs->timing_count > 0 && costs->timings[0].nccl < costs->timings[0].compressed &&
+        costs->timings[1].nccl < costs->timings[1].compressed)
+        rank_assert(strcmp(twin.device.report.algorithm, "nccl") == 0);
     twin_close(&twin);
 }
 

@@ -5,7 +5,9 @@
 #include "cuda/comm/twin.h"
 
 #ifdef SLW_EMULATED
+#include "comm/plan/plan.h"
 #include "cuda/emu/emu.h"
+#include "cuda/kernels/describe.h"
 #endif
 
 enum { CALLS = 4 };
@@ -273,7 +275,7 @@ static void peers_may_group_sends_and_receives_differently(void **state)
 }
 
 #ifdef SLW_EMULATED
-static size_t host_allocations;
+static size_t host_allocations, plans, descriptions;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier) */
 __typeof__(calloc) __real_calloc, __wrap_calloc, __real_aligned_alloc, __wrap_aligned_alloc;
@@ -288,6 +290,21 @@ void *__wrap_aligned_alloc(size_t alignment, size_t size)
 {
     host_allocations++;
     return __real_aligned_alloc(alignment, size);
+}
+
+__typeof__(slw_plan_begin) __real_slw_plan_begin, __wrap_slw_plan_begin;
+__typeof__(slw_cuda_describe) __real_slw_cuda_describe, __wrap_slw_cuda_describe;
+
+void __wrap_slw_plan_begin(slw_plan *plan, const slw_layout *layout, int self)
+{
+    plans++;
+    __real_slw_plan_begin(plan, layout, self);
+}
+
+void __wrap_slw_cuda_describe(slw_walk *walk, const slw_combination *batch, size_t count)
+{
+    descriptions++;
+    __real_slw_cuda_describe(walk, batch, count);
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 
@@ -316,6 +333,90 @@ static void a_repeated_call_neither_allocates_nor_waits(void **state)
     gpu_run_world(&(gpu_world){3, GPU_UNIQUE_ID, .chunk_bytes = 512}, repeat_calls);
 }
 
+/* Makes the calls on new buffers and residuals, and tells whether anything was planned or described. */
+static bool plans_assorted(gpu_member *self, gpu_twin twins[CALLS], bool as_group)
+{
+    open_assorted(self, twins);
+    for (int i = 0; i < CALLS; i++)
+        twin_draw(&twins[i]);
+    plans = descriptions = 0;
+    rank_ok(as_group ? slw_group_start(self->comm) : SLW_OK);
+    issue_all(twins);
+    rank_ok(as_group ? slw_group_end(self->comm, NULL) : SLW_OK);
+    bool has_planned = plans + descriptions > 0;
+    for (int i = 0; i < CALLS; i++)
+        twin_check(&twins[i]);
+    return has_planned;
+}
+
+static void repeat_on_other_buffers(gpu_member *self)
+{
+    gpu_twin twins[4][CALLS];
+    for (int round = 0; round < 4; round++) {
+        rank_assert(plans_assorted(self, twins[round], round % 2) == (round < 2));
+        for (int i = 0; i < CALLS; i++)
+            rank_assert(twins[round][i].device.report.wire_bytes == twins[0][i].device.report.wire_bytes);
+    }
+    for (int i = 0; i < 4 * CALLS; i++)
+        twin_close(&twins[i / CALLS][i % CALLS]);
+
+    /* A call of one shape can differ in all of these. */
+    for (size_t i = 0; i < 12; i++) {
+        test_trial trial = twin_allreduce(3000, "int8", "twoshot");
+        trial.misalignment = (size_t[]){0, 4, 1}[i % 3];
+        trial.has_feedback = i / 3 % 2;
+        trial.in_place = i / 6;
+        twin_open(twins[0], self, trial, NULL);
+        twin_run(twins[0]);
+        twin_close(twins[0]);
+    }
+}
+
+static void a_repeated_call_or_group_is_not_planned_again(void **state)
+{
+    (void)state;
+    gpu_run_world(&(gpu_world){3, GPU_UNIQUE_ID, .chunk_bytes = 512}, repeat_on_other_buffers);
+    gpu_run_world(&(gpu_world){2, .way = GPU_ATTACHED}, repeat_on_other_buffers);
+}
+
+/* Tells whether the call was planned. */
+static bool plans_call(gpu_member *self, size_t count)
+{
+    gpu_twin twin;
+    twin_open(&twin, self,
+              (test_trial){.call = {.count = count, .codec = "bfloat16", .algorithm = "twoshot"}}, NULL);
+    twin_draw(&twin);
+    plans = 0;
+    rank_ok(twin_issue(&twin, NULL));
+    bool has_planned = plans > 0;
+    twin_check(&twin);
+    twin_close(&twin);
+    return has_planned;
+}
+
+static void outgrow_the_scripts(gpu_member *self)
+{
+    enum { SHAPES = 270, LONG = 260 * 64 };
+    size_t planned = 0;
+    float *values = gpu_upload((float[SHAPES]){0}, sizeof(float[SHAPES]));
+    for (size_t i = 0; i < 2 * (size_t)SHAPES; i++) {
+        plans = 0;
+        rank_ok(slw_allreduce(values, values, 1 + i % SHAPES, SLW_FLOAT32, SLW_SUM, self->comm,
+                              SLW_CALL("int8", "gather", .stream = self->stream)));
+        planned += plans > 0;
+    }
+    rank_assert(planned > SHAPES && planned < SHAPES * 3 / 2);
+    rank_assert(plans_call(self, 100) && !plans_call(self, 100));
+    rank_assert(plans_call(self, LONG) && plans_call(self, LONG));
+    cudaFree(values);
+}
+
+static void calls_too_many_or_too_long_to_keep_still_work(void **state)
+{
+    (void)state;
+    gpu_run_world(&(gpu_world){1, GPU_UNIQUE_ID, .chunk_bytes = 128}, outgrow_the_scripts);
+}
+
 static void count_launches(gpu_member *self)
 {
     enum { TENSORS = 40 };
@@ -333,8 +434,8 @@ static void count_launches(gpu_member *self)
     rank_ok(slw_group_end(self->comm, NULL));
     emu_counters after = emu_count();
     rank_assert(after.nccl_launches - before.nccl_launches == 1);
-    /* A table and a kernel for each of two stages, and three launches that keep the residuals safe. */
-    rank_assert(after.launches - before.launches <= 7);
+    /* A kernel for each of two stages, and two that keep the residuals safe. */
+    rank_assert(after.launches - before.launches == 4);
     for (size_t i = 0; i < TENSORS; i++) {
         twin_check(&twins[i]);
         twin_close(&twins[i]);
@@ -383,6 +484,8 @@ int main(void)
         cmocka_unit_test(peers_may_group_sends_and_receives_differently),
 #ifdef SLW_EMULATED
         cmocka_unit_test(a_repeated_call_neither_allocates_nor_waits),
+        cmocka_unit_test(a_repeated_call_or_group_is_not_planned_again),
+        cmocka_unit_test(calls_too_many_or_too_long_to_keep_still_work),
         cmocka_unit_test(a_group_is_one_nccl_group_and_a_few_launches),
         cmocka_unit_test(only_compressed_bytes_are_staged),
 #endif

@@ -44,7 +44,10 @@ static void launches_do_not_grow_with_the_tensors(void **state)
     batch b = {.seed = 2};
     for (size_t i = 0; i < 50; i++)
         batch_add(&b, (trial){.count = 100 + i, .codec = i % 2 ? "int8" : "sign", .terms = "none int4"});
-    check_launches(&b, 2);
+    check_launches(&b, 1);
+    for (size_t i = 0; i < 50; i++)
+        batch_add(&b, (trial){.count = 100 + i});
+    check_launches(&b, 1);
     for (size_t i = 0; i < 4; i++)
         batch_add(&b, (trial){.count = 33000 + i, .codec = "topk:ratio=0.01"});
     check_launches(&b, 7);

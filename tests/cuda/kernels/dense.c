@@ -1,6 +1,7 @@
 /* Casts, block codecs and exact reductions give the host's bytes. */
 #include <float.h>
 #include <math.h>
+#include <stdio.h>
 
 #include "cuda/kernels/trial.h"
 
@@ -194,6 +195,34 @@ static void sums_of_payloads(void **state)
     batch_check(&b);
 }
 
+/* An owner's terms are loaded ahead, as many at a time as fit in registers, with its own input at any place.
+ */
+static void sums_of_one_payload_from_each_rank(void **state)
+{
+    (void)state;
+    static const char *const payloads[] = {"float32", "float16", "bfloat16", "int8",        "int4:block=32",
+                                           "sign",    "fp8",     "rot5",     "int8:block=0"};
+    static const int ranks[] = {2, 3, 5, 8, 9, 17};
+    char terms[SLW_COUNT_OF(ranks)][17 * 16];
+    FOR_EACH (c, payloads) {
+        batch b = {.seed = 60 + c};
+        FOR_EACH (r, ranks) {
+            int own = (int)(c + r) % 4 ? (int)(7 * c + r) % ranks[r] : -1;
+            for (int rank = 0, used = 0; rank < ranks[r]; rank++)
+                used += sprintf(terms[r] + used, "%s%s", rank ? " " : "", rank == own ? "none" : payloads[c]);
+            batch_add(&b, (trial){.count = 300,
+                                  .dtype = floats[(c + r) % 3],
+                                  .codec = r % 2 ? payloads[c] : "none",
+                                  .terms = terms[r],
+                                  .divisor = ranks[r],
+                                  .pattern = (pattern)((c + r) % PATTERN_COUNT),
+                                  .has_residual = own >= 0 && r % 3,
+                                  .has_weights = c % 2});
+        }
+        batch_check(&b);
+    }
+}
+
 static void exact_reductions(void **state)
 {
     (void)state;
@@ -269,6 +298,7 @@ int main(void)
         cmocka_unit_test(every_kind_of_block),
         cmocka_unit_test(every_alignment),
         cmocka_unit_test(sums_of_payloads),
+        cmocka_unit_test(sums_of_one_payload_from_each_rank),
         cmocka_unit_test(exact_reductions),
         cmocka_unit_test(extreme_blocks),
         cmocka_unit_test(half_averages_neither_overflow_nor_vanish),
