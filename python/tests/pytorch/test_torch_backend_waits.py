@@ -3,6 +3,7 @@
 import random
 import time
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 import torch
@@ -14,6 +15,9 @@ from torch_ranks import Weights
 
 import slimwire
 from slimwire.torch import use_codec
+from slimwire.torch._backend import Group
+from slimwire.torch._backend.jobs import Job
+from slimwire.torch._backend.lanes import GpuLane
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
@@ -65,11 +69,8 @@ def test_thousands_of_mixed_calls_never_deadlock(rank):
 
 
 def test_no_method_falls_back_on_the_base_class():
-    kind = slimwire.torch._backend.Group
-    for name in "allreduce", "reduce", "scatter", "barrier", "recv_anysource", "monitored_barrier":
-        assert name in vars(kind)
     gives_work = [name for name, m in vars(dist.ProcessGroup).items() if "-> c10d::Work" in (m.__doc__ or "")]
-    assert len(gives_work) > 15 and set(gives_work) <= set(vars(kind))
+    assert len(gives_work) > 15 and set(gives_work) <= set(vars(Group))
 
 
 @on_host_only
@@ -165,3 +166,60 @@ def test_an_exact_receive_never_takes_a_frame_for_values(rank):
         assert_went_as("none", x, values(0))
         with use_codec("rot8", also="send"), pytest.raises(slimwire.ArgumentError, match=str(LARGE)):
             dist.recv(torch.empty(LARGE + 1), 0)
+
+
+@on_host_only
+@on_backend(2)
+def test_an_abort_waits_for_no_peer(rank):
+    group = dist.new_group()
+    dist.all_reduce(values(rank), group=group)
+    if rank == 0:
+        works = [dist.all_reduce(values(rank), group=group, async_op=True) for _ in range(2)]
+        group.abort()
+        with pytest.raises(slimwire.TransportError, match="aborted"):
+            works[1].wait()
+        with pytest.raises(slimwire.TransportError, match="closed"):
+            dist.all_reduce(values(rank), group=group)
+    dist.group.WORLD.monitored_barrier(timedelta(seconds=60))
+    dist.destroy_process_group(group)
+
+
+def test_the_order_of_a_gpu_lanes_steps_on_stand_in_streams(monkeypatch):
+    """No GPU takes part: this holds only that each wait is asked for, and when."""
+    cuda = mock.MagicMock()
+    cuda.Stream.return_value, cuda.current_stream.return_value = cuda.ours, cuda.callers
+    cuda.attach_mock(mock.Mock(return_value=False), "is_current_stream_capturing")
+    monkeypatch.setattr(torch, "cuda", cuda)
+    lane = GpuLane(lambda: cuda.comm, torch.device("cuda", 0))
+
+    def steps():
+        names = [name for name, *_ in cuda.mock_calls if name not in ("Stream", "current_stream", "stream")]
+        cuda.reset_mock()
+        return names
+
+    lane.in_turn(cuda.exact)
+    assert steps() == ["exact", "exact().get_future"]
+    cuda.issue.return_value = None
+    work = lane.start([Job([cuda.input], [cuda.output], cuda.issue)], [cuda.output], True)
+    assert steps() == [
+        *(
+            "ours.wait_stream",
+            "stream().__enter__",
+            "exact().get_future().wait",
+            "issue",
+            "stream().__exit__",
+        ),
+        *("input.record_stream", "output.record_stream", "ours.record_event"),
+    ]
+    lane.in_turn(cuda.exact)
+    assert steps()[:2] == ["callers.wait_stream", "exact"]
+
+    cuda.ours.record_event().query.return_value = False
+    with pytest.raises(slimwire.PeerTimeoutError):
+        work.wait(timedelta(milliseconds=1))
+    cuda.comm.synchronize.side_effect = slimwire.MismatchError("ranks disagree")
+    with pytest.raises(slimwire.MismatchError):
+        work.wait()
+    steps()
+    lane.close(abort=True)
+    assert steps() == ["comm.abort", "comm.close"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent import futures
 from functools import partial
@@ -11,9 +12,11 @@ import torch
 import torch.distributed as dist
 
 from ...comm import Comm
-from ...errors import PeerTimeoutError, TransportError
+from ...errors import TransportError
 from .jobs import Job, run
-from .work import Work
+from .work import Work, too_late
+
+_POLL_SECONDS = 0.001
 
 
 class _HostWork(Work):
@@ -25,7 +28,7 @@ class _HostWork(Work):
         try:
             error = self._outcome.exception(seconds)
         except futures.TimeoutError:
-            raise PeerTimeoutError(f"the call is not complete after {seconds:g} s") from None
+            raise too_late(seconds) from None
         except futures.CancelledError:
             raise TransportError("the process group was aborted before the call could start") from None
         if error is not None:
@@ -45,8 +48,11 @@ class HostLane:
         self._thread = futures.ThreadPoolExecutor(1, "slimwire-backend")
         self._last: futures.Future[None] = futures.Future()
         self._last.set_result(None)
+        self._is_closed = False
 
     def start(self, jobs: Sequence[Job], outputs: Sequence[torch.Tensor], is_async: bool) -> Work:
+        if self._is_closed:
+            raise TransportError("the process group is closed: it was destroyed or aborted")
         if is_async or not self._last.done():
             self._last = self._thread.submit(self._run, jobs)
             return _HostWork(outputs, self._last)
@@ -65,6 +71,7 @@ class HostLane:
 
     def close(self, *, abort: bool) -> None:
         """A call that is under way cannot be stopped. An abort leaves it to end, and its communicator to be collected."""
+        self._is_closed = True
         self._thread.shutdown(wait=not abort, cancel_futures=abort)
         if self._comm is not None and not abort:
             self._comm.close()
@@ -77,7 +84,7 @@ class HostLane:
 
 
 class _GpuWork(Work):
-    """Waits on the host, since nothing else would notice a timeout, or keep a failed call's output from use."""
+    """Waits on the host, unlike NCCL's. Otherwise the program would go on with the output of a failed call."""
 
     def __init__(
         self, outputs: Sequence[torch.Tensor], end: torch.cuda.Event, synchronize: Callable[[], None]
@@ -88,8 +95,13 @@ class _GpuWork(Work):
     def _finish(self, seconds: float | None) -> None:
         if torch.cuda.is_current_stream_capturing():
             self._end.wait()
-        else:
-            self._synchronize()
+            return
+        start = time.monotonic()
+        while seconds is not None and not self.is_completed():
+            if time.monotonic() - start > seconds:
+                raise too_late(seconds)
+            time.sleep(_POLL_SECONDS)
+        self._synchronize()
 
     def is_completed(self) -> bool:
         return bool(self._end.query())
@@ -137,6 +149,6 @@ class GpuLane:
 
     def close(self, *, abort: bool) -> None:
         if self._comm is not None:
-            with self._comm:
-                if not abort and self._last is not None and not self._last.is_completed():
-                    self._last.wait()
+            if abort:
+                self._comm.abort()
+            self._comm.close()

@@ -19,6 +19,11 @@ class CallTimeoutError(PeerTimeoutError, RuntimeError):
     """Programs that were written for Gloo or NCCL catch a timeout as a RuntimeError."""
 
 
+def too_late(seconds: float | None) -> PeerTimeoutError:
+    """For a wait that ends before its call does. The call goes on, and may be waited for again."""
+    return PeerTimeoutError(f"the call is not complete after {seconds:g} s")
+
+
 class Work(dist.Work):
     default_timeout: timedelta | None = None
     """The call's own, if it was given one."""
@@ -89,7 +94,7 @@ class Joined(Work):
     def _finish(self, seconds: float | None) -> None:
         deadline = None if seconds is None else time.monotonic() + seconds
         if not self._lock.acquire(timeout=-1 if seconds is None else min(seconds, threading.TIMEOUT_MAX)):
-            raise PeerTimeoutError(f"the call is not complete after {seconds:g} s")
+            raise too_late(seconds)
         try:
             while self._unfinished:
                 limit = () if deadline is None else (duration(deadline - time.monotonic()),)
