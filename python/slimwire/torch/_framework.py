@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from torch.distributed.tensor import DTensor
-from torch.nn.parallel import DistributedDataParallel
+from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 from ..comm import CommOptions
 from . import _alone, _snapshot, _snapshot_store, compress
@@ -46,14 +46,15 @@ class Compression:
     def start(self, model: torch.nn.Module, scaler: torch.amp.GradScaler | None) -> None:
         """Collective. For the start of each training run, with the model as the framework has wrapped it."""
         wrapper = getattr(model, "_orig_mod", model)
-        module = wrapper.module if isinstance(wrapper, DistributedDataParallel) else wrapper
+        module = wrapper.module if isinstance(wrapper, DistributedDataParallel | DataParallel) else wrapper
         if self._wrapper and self._wrapper() is wrapper:
             return
         # Lightning makes a new DDP wrapper for each fit(), and so may Trainer for each batch size that it tries.
         before = self.state if self.module is module and wrapper is not module else None
         self.state, self._scaler = None, self._options.get("scaler") or scaler
         if place()[1] > 1 or any(isinstance(each, DTensor) for each in model.parameters()):
-            self.state = compress(model, **self._options | {"scaler": self._scaler})
+            options: dict[str, Any] = {**self._options, "scaler": self._scaler}
+            self.state = compress(model, **options)
             _warn_of_unmanaged(module, self.state)
             if before:
                 _snapshot.take_back(self.state, _snapshot.take(before))
@@ -76,7 +77,8 @@ class Compression:
         """Collective. `is_saver` is true on the ranks that write the framework's own files."""
         if self.state:
             _snapshot_store.write(folder, self._take(self.state), is_saver)
-        elif is_saver:
+        # One that never started may stand beside another that has just written the folder.
+        elif is_saver and self.module is not None:
             _snapshot_store.remove(folder)
 
     def load(self, folder: Path) -> None:

@@ -83,7 +83,10 @@ class Unit:
     def layout(self, index: int, name: str, is_scattered: bool) -> Layout:
         """Of a gradient as it enters the reduce-scatter, or else the all-reduce between replicas."""
         group, parameter, shards = self._group, self._parameters[index], self.shards.size()
-        dtype = group.mp_policy.reduce_dtype or group.mp_policy.param_dtype or self.sharded(index).dtype
+        policy = parameter.mp_policy
+        # From PyTorch 2.15, gradients are no longer reduced in the type that the weights are cast to.
+        cast = None if hasattr(type(parameter), "unsharded_grad_dtype") else policy.param_dtype
+        dtype = policy.reduce_dtype or cast or self.sharded(index).dtype
         _, last_divisor, op, _ = _get_gradient_divide_factors(
             self.shards,
             None,

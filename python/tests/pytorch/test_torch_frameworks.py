@@ -164,7 +164,8 @@ def test_trainer_trains_again_and_takes_checkpoints_without_residuals(rank, tmp_
     assert callback.state is state and state.wire_bytes == 4 * bytes_a_step > 0
     assert not list(tmp_path.glob("*/slimwire"))
 
-    # The checkpoint on SIGTERM is announced to no callback.
+    # The checkpoint on SIGTERM is announced to no callback. One that was never added leaves it alone.
+    slimwire.transformers.CompressionCallback(trainer)
     trainer.args.save_only_model = False
     CheckpointManager(trainer).execute_jit_checkpoint()
     assert sorted(os.listdir(tmp_path / "checkpoint-3/slimwire")) == ["rank-0.pt", "rank-1.pt"]

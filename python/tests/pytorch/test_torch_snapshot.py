@@ -85,7 +85,7 @@ def test_what_is_owed_to_the_gradient_survives_any_change_of_ranks_and_sharding(
         "hierarchical": (ddp, {"codec": "int4", "algorithm": "hierarchical", "intra_codec": "int4"}),
         "rotated": (sharded, {"codec": "rot2", "feedback": True}),
         "columns": (by_columns, {}),
-        "fp16": (in_fp16, {}),
+        "fp16": (lambda: sharded(mp_policy=MixedPrecisionPolicy(param_dtype=torch.float16)), {}),
         "hsdp": (lambda: sharded(2, 2), {"intra_codec": TOPK}),
     }
 
@@ -210,7 +210,7 @@ def test_a_single_process_pays_the_stored_sample_once_and_past_a_skipped_step(ra
     """Under a loss scale of 8, two ranks kept the larger halves of [1, -2, 3, -4] and of [8, 7, 6, 5]."""
     model, scaler = Weights({"w": (2, 2)}), torch.amp.GradScaler("cpu", init_scale=64)
     optimizer = torch.optim.SGD(model.parameters(), lr=1)
-    compression = started(model, scaler=scaler)
+    compression = started(torch.nn.DataParallel(model), scaler=scaler)
     compression.load(Path(__file__).with_name("snapshots-v1"))
     for gradient in torch.inf, 0, 0:
         optimizer.zero_grad()
