@@ -18,10 +18,10 @@ from generate import MAX_DRAFT, PARTS  # noqa: E402
 from job import MODEL, encode  # noqa: E402
 
 PROMPTS = {
-    "quoting": "The harbour library opens at nine on weekdays and at ten on Saturdays. Members may borrow up to "
-    "twelve books for three weeks, and may renew each book twice unless another member has reserved it. Books "
-    "that come back late cost twenty cents a day, and a lost card is replaced at the front desk for two dollars."
-    "\n\nAccording to this notice, what are the rules for borrowing books and for late returns?",
+    "quoting": "Fix the spelling and grammar of this text:\n\n"
+    "The harbour library opens at nine on weekdays and at ten on Saturdays. Members may borow up to twelve "
+    "books for three weeks, and may renew each book twice unless another member has reserved it. Books that "
+    "come back late costs twenty cents a day, and a lost card is replaced at the front desk for two dolars.",
     "open": "Write a short story about a lighthouse keeper.",
 }
 
