@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
-LONGEST_MATCH = 8
+PRIORS = {1: 0.2, 2: 0.35, 3: 0.45, 4: 0.55, 5: 0.6, 6: 0.65, 7: 0.7, 8: 0.7}
+"""The confidence that a match of each length starts with."""
 PRIOR_WEIGHT = 4
-"""How many observed tokens count as much as the initial guess of a confidence."""
+"""How many observed tokens count as much as the prior."""
+LONGEST_MATCH = max(PRIORS)
 
 
 class NgramDrafter:
@@ -16,9 +18,8 @@ class NgramDrafter:
     def __init__(self, prompt: Sequence[int]) -> None:
         self._tail: tuple[int, ...] = ()
         self._follower: dict[tuple[int, ...], int] = {}
-        lengths = range(1, LONGEST_MATCH + 1)
-        self._guesses = dict.fromkeys(lengths, PRIOR_WEIGHT)
-        self._hits = {length: PRIOR_WEIGHT * (length / (length + 2)) ** 1.5 for length in lengths}
+        self._guesses = dict.fromkeys(PRIORS, PRIOR_WEIGHT)
+        self._hits = {length: PRIOR_WEIGHT * prior for length, prior in PRIORS.items()}
         for token in prompt:
             self._append(token)
 

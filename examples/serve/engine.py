@@ -62,12 +62,13 @@ class Engine:
 
     def schedule(self, confidences: list[float]) -> int:
         """How many tokens of a draft are worth the time that they add to the step."""
-        return int(self.worker.schedule([confidences])[0]) if confidences else 0
+        # All ranks have the same table and confidences, so they agree without a trip over the link.
+        return int(self.worker.schedule_locally([confidences])[0]) if confidences else 0
 
 
 @torch.inference_mode()
 def measure_costs(part: Part, max_batch_tokens: int) -> slimwire.CostTable:
-    """Times a step's computation at several sizes. The worker adds the link's price to that."""
+    """Times a step's computation at several sizes. All ranks get the same table, without the link's time."""
     part.worker, cache, device = None, DynamicCache(), part.model.device
     part.forward(torch.zeros(TIMED_CONTEXT, dtype=torch.long, device=device), cache, rows=1)
 

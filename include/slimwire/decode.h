@@ -93,7 +93,9 @@ SLW_API uint64_t slw_worker_seed(const slw_worker *worker);
  *  is the same on every rank. */
 SLW_API uint64_t slw_worker_sequence_seed(const slw_worker *worker, uint64_t sequence);
 
-/** The worker's own scheduler, to add other transfers to. */
+/** The worker's own scheduler, to add other transfers to. Ranks that have the same table, options, transfers
+ *  and confidences get the same lengths from slw_schedule() on it. That spares them the exchange of
+ *  slw_worker_schedule(), which in a pipeline can add a round trip to each step. */
 SLW_API slw_scheduler *slw_worker_scheduler(slw_worker *worker);
 
 /** slw_schedule(), with one result for all ranks: that of the first rank that gives confidences.

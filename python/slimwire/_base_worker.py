@@ -106,7 +106,7 @@ class BaseWorker:
 
     @property
     def forecast(self) -> Forecast:
-        """That of the last `schedule()`."""
+        """That of the last `schedule()` or `schedule_locally()`."""
         return _convert.read(Forecast, self._forecast)
 
     @property
@@ -135,6 +135,18 @@ class BaseWorker:
                 )
                 lengths = np.zeros(offer.requests, np.int32)
             core.worker_schedule(self._handle, offer, lengths, self._forecast)
+        return lengths
+
+    def schedule_locally(self, confidences: Any) -> NDArray[np.int32]:
+        """The lengths that this rank chooses, with no exchange. It is not collective.
+
+        In a pipeline, `schedule()` can add a round trip to each step. This spares it, if all ranks have the
+        same table, options and transfers, and give the very same confidences: they then get the same lengths.
+        """
+        offer = pack_confidences(confidences)
+        lengths = np.zeros(offer.requests, np.int32)
+        with self._comm._handle.lock:
+            core.schedule(core.worker_scheduler(self._handle), offer, lengths, self._forecast)
         return lengths
 
     @in_step

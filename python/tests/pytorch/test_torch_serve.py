@@ -190,13 +190,16 @@ def test_a_codec_shrinks_the_activations_and_keeps_the_logits_close(rank, split)
 
 @SPLITS
 @on_ranks(2)
-def test_a_long_link_makes_drafts_worth_verifying(rank, split):
+def test_a_long_link_lengthens_drafts_and_scheduling_does_not_cross_it(rank, split):
     table = slimwire.CostTable.floor({size: 1000 / size for size in range(1, 6)})
     link = slimwire.Link(1e9, latency=0.02)
     far = slimwire.Profile({"intra_node": link, "inter_node": link})
     for profile, length in (FAST, 0), (far, 4):
         engine = engine_of(llama(), slimwire.torch.connect(profile=profile), split, table=table)
-        assert engine.schedule([0.7] * 4) == length
+        exchanges = engine.worker.stats.exchanges
+        assert engine.schedule([0.7] * 4) == engine.worker.forecast.budget == length
+        assert engine.worker.stats.exchanges == exchanges
+        assert engine.worker.schedule([[0.7] * 4]) == [length]
 
 
 @on_ranks(2)
