@@ -13,7 +13,7 @@ LINKS = {
     "far": ("100 Mbit/s, 20 ms each way", ["launch/netlab", "-n", 2, "-r", "100mbit", "-d", 20, "--"]),
     "near": ("10 Gbit/s", lab("10gbit")),
 }
-CASES = ("pipeline", "far"), ("pipeline", "near"), ("tensor", "near")
+CASES = ("pipeline", "far"), ("pipeline", "near")
 
 
 def measure(out: Path) -> None:
@@ -30,5 +30,12 @@ def fill(results: Results) -> dict[str, str]:
         speedups = (times(rows[drafts]["speedup"]) for drafts in ("scheduled", "all"))
         return [split, LINKS[link][0], prompt, times(rows["none"]["tokens_per_sec"]), *speedups]
 
-    heads = "split", "link", "prompt", "tokens a second, no drafts", "speed-up, scheduled", "every draft token"
+    heads = (
+        "split",
+        "link",
+        "prompt",
+        "tokens a second, no drafts",
+        "speed-up, scheduled",
+        "every draft token",
+    )
     return {"drafts": table(heads, (line(*case, prompt) for case in CASES for prompt in ("quoting", "open")))}
