@@ -1,5 +1,5 @@
 # The wheel is the ordinary installed tree (see pyproject.toml), and what is added here.
-add_library(slimwire_python SHARED callbacks.c)
+add_library(slimwire_python SHARED callbacks.c shards.c)
 target_link_libraries(slimwire_python PRIVATE slimwire)
 set_target_properties(slimwire_python PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR} INSTALL_RPATH $ORIGIN)
 if(NOT SKBUILD)

@@ -280,5 +280,10 @@ cuda = Library("slimwire_cuda", "the CUDA Toolkit", dict(
 ))
 
 # MPICH's MPI_Comm is an int, which a little-endian 64-bit machine passes as it would this.
+own = Library("slimwire_python", "a C compiler", dict(
+    python_shards=_status(collective=Int, send=Pointer, recv=Pointer, counts=Pointer, tensors=Size, dtype=Int,
+                          op=Int, stream=Pointer, comm=Pointer, calls=Pointer),
+))
+
 mpi = Library("slimwire_mpi", "MPI", dict(comm_from_mpi=_status(mpi=U64, options=Pointer, comm=Pointer)))
 # fmt: on

@@ -148,6 +148,7 @@ class Comm:
         self.nodes: int = core.comm_nodes(self._handle)
         self.device: int | None = None
         """The GPU whose arrays the communicator takes, if any."""
+        self._has_nccl = False
         self._group: Request | None = None
         self._report: Any = None
         return self
@@ -156,6 +157,7 @@ class Comm:
         info = _abi.CudaInfo()
         cuda.comm_get_cuda_info(self._handle, info)
         self.device = info.device
+        self._has_nccl = _abi.CUDA_TRANSPORTS[info.transport] == "nccl"
         self._handle.has_gpu = True
         return self
 

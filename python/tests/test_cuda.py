@@ -10,6 +10,7 @@ from support import ROOT, SLOW_LINK, run_ranks
 
 import slimwire
 from slimwire import Feedback, Sampler, Sampling, _abi, _gpu_sampler
+from slimwire._shards import Shards
 
 EMULATED = ROOT / "build/strict/tests/emulated"
 MODULE = EMULATED / "libslimwire_cuda_module.so"
@@ -164,6 +165,35 @@ def test_two_ranks_over_nccl(processes):
     ):
         assert (device, codec) == (rank, "int8")
         np.testing.assert_array_equal(got, on_the_host())
+
+
+def shards_over_nccl(unique_id, rank):
+    runtime("cudaSetDevice", rank)
+    counts, options = [300, 7, 193], [{"codec": "bfloat16"}, {}, {"codec": "float32"}]
+    wholes = np.arange(4000, dtype=np.float32).reshape(2, 2, 2, 500) % 61  # By step, rank and part.
+    with slimwire.Comm.from_unique_id(unique_id, rank, 2, profile=SLOW_LINK, timeout=60) as comm:
+        for as_one in False, True:
+            scatter, gather = (
+                Shards(comm, collective, "sum", counts, options, as_one=as_one)
+                for collective in ("reduce_scatter", "allgather")
+            )
+            for whole in wholes:
+                part, gathered = OnGpu(np.zeros(500, np.float32)), OnGpu(np.zeros((2, 500), np.float32))
+                scatter.run(OnGpu(whole[rank]), part)
+                gather.run(part, gathered)
+                assert np.array_equal(gathered.get(), whole.sum(0))
+            algorithms = [shard.report.algorithm for shard in scatter.shards]
+            assert algorithms == ([b"nccl"] * 3 if as_one else [b"direct", b"nccl", b"direct"])
+        assert [shard.report.wire_bytes for shard in scatter.shards] == pytest.approx(
+            [1200, 28, 772], rel=0.01
+        )
+
+
+@emulated
+@pytest.mark.skipif(not (EMULATED / "libnccl.so.2").exists(), reason="NCCL's double needs its header")
+def test_interleaved_shards_over_nccl(processes):
+    unique_id = processes.submit(slimwire.cuda.unique_id).result(120)
+    list(processes.map(shards_over_nccl, [unique_id] * 2, (0, 1), timeout=120))
 
 
 def test_a_missing_library_is_named():

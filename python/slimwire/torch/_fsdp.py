@@ -1,4 +1,4 @@
-"""The collectives of FSDP2, as groups with one call for each parameter."""
+"""The collectives of FSDP2, as groups in which each parameter has its own codec and residual."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from torch.distributed.fsdp._fully_shard._fsdp_collectives import (
     DefaultReduceScatter,
 )
 
+from .._shards import Shards
 from ..comm import CallOptions, Comm, CommOptions
 from ..errors import ArgumentError, UnsupportedError
 from ._backend import Group, use_codec
@@ -25,8 +26,11 @@ from ._fsdp_usage import Usage
 from ._names import find_names
 from ._peers import Peers
 from ._policy import Parameter, Policy
-from ._route import Route
+from ._route import Choices, Route
 from ._state import State
+
+# Of one unit. Each set of frozen parameters has its own, and a schedule may freeze others in every step.
+_MOST_LAYOUTS = 8
 
 
 def compress_fsdp(
@@ -140,16 +144,33 @@ class _Collective:
 
     def __init__(self, unit: Unit, comm: Comm, routes: Sequence[Route]) -> None:
         self._unit, self.comm, self.routes = unit, comm, routes
+        self._layouts: dict[tuple[Any, ...], tuple[Choices, list[Route], Shards]] = {}
+        """FSDP's buffers are new in each step, but what they hold seldom changes."""
 
-    def _gradient_layout(self, shard: torch.Tensor) -> tuple[list[Route], list[int]]:
-        routes = [self.routes[index] for index in self._unit.reducing]
-        sizes = [route.count for route in routes]
-        if sum(sizes) != shard.numel():
-            raise UnsupportedError(
-                f"PyTorch {torch.__version__} packed {shard.numel()} values for the module of "
-                f'"{self.routes[0].name}", but slimwire knows of {sum(sizes)}, so it cannot tell them apart'
-            )
-        return routes, sizes
+    def _exchange(
+        self,
+        collective: str,
+        indices: Sequence[int],
+        tensor: torch.Tensor,
+        out: torch.Tensor,
+        op: str = "sum",
+    ) -> None:
+        """`indices` are those of the parameters in the buffers, in their order."""
+        shard_size = min(tensor.numel(), out.numel())
+        key, choices = (tuple(indices), shard_size, out.dtype, op), self.state._choices
+        if key not in self._layouts or self._layouts[key][0] is not choices:
+            routes = [self.routes[index] for index in indices]
+            if (known := sum(route.count for route in routes)) != shard_size:
+                raise UnsupportedError(
+                    f"PyTorch {torch.__version__} packed {shard_size} values for the module of "
+                    f'"{self.routes[0].name}", but slimwire knows of {known}, so it cannot tell them apart'
+                )
+            if len(self._layouts) >= _MOST_LAYOUTS:
+                self._layouts.clear()
+            shards = self.state._describe_shards(self.comm, collective, routes, out.dtype, op)
+            self._layouts[key] = choices, routes, shards
+        _, routes, shards = self._layouts[key]
+        self.state._exchange_shards(shards, routes, tensor, out)
 
 
 # Not subclasses of FSDP's default collectives, which its own setters replace without a word.
@@ -165,11 +186,8 @@ class _ReduceScatter(_Collective, DefaultAllocMixin, ReduceScatter):
         # Before PyTorch 2.13, the operation does not give its factor.
         if op == dist.ReduceOp.PREMUL_SUM and self._unit.divide_factor:
             input_tensor *= 1 / self._unit.divide_factor
-        routes, sizes = self._gradient_layout(output_tensor)
-        gradients = input_tensor.view(self.comm.ranks, -1).split_with_sizes(sizes, dim=1)
         op = "avg" if op == dist.ReduceOp.AVG else "sum"
-        shards = output_tensor.split_with_sizes(sizes)
-        self.state._exchange(self.comm, "reduce_scatter", routes, gradients, shards, op)
+        self._exchange("reduce_scatter", self._unit.reducing, input_tensor, output_tensor, op)
 
 
 class _ExactReduceScatter(DefaultAllocMixin, ReduceScatter):
@@ -192,11 +210,9 @@ class _AllReduce(_Collective):
         if shard.is_cuda:
             # It belongs to the reduce-scatter's stream, and FSDP holds it only for its own all-reduce.
             shard.record_stream(torch.cuda.current_stream(shard.device))
-        routes, sizes = self._gradient_layout(shard)
         # FSDP divides by a factor that it is given, or else by the ranks that it knows of.
         op = "avg" if self._unit.divide_factor is None else "sum"
-        gradients = shard.split_with_sizes(sizes)
-        self.state._exchange(self.comm, "allreduce", routes, gradients, gradients, op)
+        self._exchange("allreduce", self._unit.reducing, shard, shard, op)
 
 
 class _AllGather(_Collective, DefaultAllocMixin, AllGather):
@@ -208,8 +224,5 @@ class _AllGather(_Collective, DefaultAllocMixin, AllGather):
         is_plain = input_tensor.is_floating_point() and input_tensor.element_size() > 1
         if group.size() != self.comm.ranks or not is_plain or sum(sizes) != input_tensor.numel():
             return DefaultAllGather()(output_tensor, input_tensor, group, async_op)
-        weights = output_tensor.view(self.comm.ranks, -1).split_with_sizes(sizes, dim=1)
-        self.state._exchange(
-            self.comm, "allgather", self.routes, input_tensor.split_with_sizes(sizes), weights
-        )
+        self._exchange("allgather", range(len(sizes)), input_tensor, output_tensor)
         return None

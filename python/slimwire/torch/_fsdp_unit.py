@@ -131,7 +131,8 @@ class Unit:
                 prepare()
             # From PyTorch 2.15, the buffer is sorted by the gradients' types.
             order = getattr(self._group, "_reduce_scatter_param_indices", range(len(self.sizes)))
-            self.reducing = [index for index in order if self._gradient(index) is not None]
+            gradients = self._gradients()
+            self.reducing = [index for index in order if gradients[index] is not None]
             post_backward(*arguments)
             if is_due:
                 then()
@@ -142,7 +143,7 @@ class Unit:
         """FSDP also comes by for modules that did not run, and for each time that a shared module ran."""
         group = self._group
         is_last_use = group._training_state == TrainingState.PRE_BACKWARD and not group._post_forward_indices
-        has_any = any(self._gradient(index) is not None for index in range(len(self.sizes)))
+        has_any = bool([gradient for gradient in self._gradients() if gradient is not None])
         return bool(group.reduce_grads and (has_any or (self.missing() and (is_last_use or self._fills))))
 
     @property
@@ -151,16 +152,15 @@ class Unit:
 
     def missing(self) -> list[int]:
         """The trainable parameters that have no gradient on this rank."""
-        gathered = (getattr(parameter, "_unsharded_param", None) for parameter in self._parameters)
         return [
             index
-            for index, weight in enumerate(gathered)
-            if weight is not None and weight.requires_grad and self._gradient(index) is None
+            for index, (weight, gradient) in enumerate(zip(self._gathered(), self._gradients(), strict=True))
+            if weight is not None and weight.requires_grad and gradient is None
         ]
 
     def has_hooks(self) -> bool:
         """Whether a hook would act on a gradient as soon as it is reduced, and the user asked for no zeros."""
-        hooks = (parameter.sharded_param._post_accumulate_grad_hooks for parameter in self._parameters)
+        hooks = [parameter.sharded_param._post_accumulate_grad_hooks for parameter in self._parameters]
         return not self._fills and any(hooks)
 
     def keeps_zeros(self, index: int) -> bool:
@@ -168,7 +168,7 @@ class Unit:
         return self._fills or bool(self.sharded(index)._post_accumulate_grad_hooks)
 
     def give_zeros(self, indices: Sequence[int]) -> None:
-        gradients = map(self._gradient, range(len(self.sizes)))
+        gradients = self._gradients() if indices else []
         common_type = next((gradient.dtype for gradient in gradients if gradient is not None), None)
         for parameter in (self._parameters[index] for index in indices):
             weight = parameter.unsharded_param
@@ -178,10 +178,13 @@ class Unit:
             else:
                 weight.grad = torch.zeros_like(weight, dtype=weight.grad_dtype)
 
-    def _gradient(self, index: int) -> torch.Tensor | None:
-        parameter = self._parameters[index]
-        if not hasattr(parameter, "_unsharded_param"):
-            return None
-        accumulated = parameter.unsharded_accumulated_grad
-        gradient: torch.Tensor | None = parameter.unsharded_param.grad if accumulated is None else accumulated
-        return gradient
+    def _gathered(self) -> list[torch.Tensor | None]:
+        return [getattr(parameter, "_unsharded_param", None) for parameter in self._parameters]
+
+    def _gradients(self) -> list[torch.Tensor | None]:
+        """Before PyTorch 2.15, those that were accumulated in another type are kept apart from the weights."""
+        accumulated = [vars(parameter).get("unsharded_accumulated_grad") for parameter in self._parameters]
+        return [
+            None if weight is None else weight.grad if apart is None else apart
+            for weight, apart in zip(self._gathered(), accumulated, strict=True)
+        ]

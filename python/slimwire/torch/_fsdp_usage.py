@@ -49,7 +49,7 @@ class Usage:
         self._state._enter_backward()
         missing = self._needing_zeros(unit)
         unused = {index for index in missing if not unit.keeps_zeros(index)}
-        self._used.update(first + index for index in range(len(unit.sizes)) if index not in unused)
+        self._used.update([first + index for index in range(len(unit.sizes)) if index not in unused])
         for index in unused:
             if first + index not in self._used and first + index not in self._unused:
                 self._unused[first + index] = _Before(unit.sharded(index), (each[index] for each in routes))
@@ -72,7 +72,7 @@ class Usage:
         self._hooked = {unit for unit, has_hooks in zip(self._units, agreed, strict=True) if has_hooks}
 
     def _record(self, unit: Unit, first: int) -> None:
-        self._order += (first + index for index in unit.reducing)
+        self._order += [first + index for index in unit.reducing]
         if is_in_backward():
             torch.autograd.Variable._execution_engine.queue_callback(self._settle)
         else:

@@ -69,20 +69,33 @@ class Choices:
     def options(self, comm: Comm, route: Route, collective: str, dtype: Any, op: str = "sum") -> CallOptions:
         if not route.priced_count:
             return route.options
-        if (key := (comm, route.priced_count, dtype, op)) not in self._chosen:
+        chosen = self._choose(comm, route, collective, dtype, op)
+        # "nccl" names no plan: it is what an exact call gets if it asks for none.
+        algorithm = None if chosen.algorithm == "nccl" else chosen.algorithm
+        return {**route.options, "codec": chosen.codec, "algorithm": algorithm}
+
+    def is_native(self, comm: Comm, route: Route, collective: str, dtype: Any, op: str) -> bool:
+        """Whether NCCL's own call would carry the route, with no residual to look after."""
+        if not comm._has_nccl or route.feedback:
+            return False
+        return not route.options or self._choose(comm, route, collective, dtype, op).algorithm == "nccl"
+
+    def _choose(self, comm: Comm, route: Route, collective: str, dtype: Any, op: str) -> Report:
+        count, options = route.priced_count or route.count, route.options
+        if (key := (comm, collective, count, dtype, op, options["codec"])) not in self._chosen:
             candidates = explain(
                 comm.profile,
-                route.priced_count,
+                count,
                 collective=collective,
                 nodes=comm.nodes,
                 ranks_per_node=-(-comm.ranks // comm.nodes),
                 dtype=dtype,
                 op=op,
-                codec=route.options["codec"] or "none",
-                algorithm=route.options.get("algorithm"),
-                intra_codec=route.options.get("intra_codec"),
+                codec=options["codec"] or "none",
+                algorithm=options.get("algorithm"),
+                intra_codec=options.get("intra_codec"),
                 feedback=route.feedback is not None,
-                on_device=comm.device is not None,
+                on_device=comm._has_nccl,
             )
             self._chosen[key] = next(candidate for candidate in candidates if candidate.chosen)
-        return {**route.options, "codec": self._chosen[key].codec, "algorithm": self._chosen[key].algorithm}
+        return self._chosen[key]

@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 
 from .._convert import read
+from .._shards import Shard, Shards
 from ..comm import Comm
 from ..errors import ArgumentError, Error, FormatError
 from ..feedback import Feedback
@@ -52,7 +53,7 @@ class State:
         """For a route that was used more than once, its residual before the step."""
         self._postponed: Callable[[], None] | None = None
         """What the last backward pass could not yet do to the residuals."""
-        self._under_way: deque[tuple[Request, Sequence[Route], Sequence[Call]]] = deque()
+        self._under_way: deque[tuple[Request, Sequence[Route], Sequence[Call | Shard]]] = deque()
 
     @property
     def reports(self) -> dict[str, Report]:
@@ -274,7 +275,26 @@ class State:
             request._calls += calls
         self._follow(request, routes, calls, wait)
 
-    def _follow(self, request: Request, routes: Sequence[Route], calls: Sequence[Call], wait: bool) -> None:
+    def _describe_shards(
+        self, comm: Comm, collective: str, routes: Sequence[Route], dtype: torch.dtype, op: str
+    ) -> Shards:
+        """What `_exchange_shards()` takes. It holds until `_choices` is replaced."""
+        for route in routes:
+            route.start_residual()
+        options = [self._choices.options(comm, route, collective, dtype, op) for route in routes]
+        as_one = all(self._choices.is_native(comm, route, collective, dtype, op) for route in routes)
+        return Shards(comm, collective, op, [route.count for route in routes], options, as_one=as_one)
+
+    def _exchange_shards(
+        self, shards: Shards, routes: Sequence[Route], tensor: torch.Tensor, out: torch.Tensor
+    ) -> None:
+        if self._scaler is not None and self._scaler.is_enabled():
+            self._prepare(self._used_this_step.keys() & routes)
+        self._follow(shards.run(tensor, out), routes, shards.shards, True)
+
+    def _follow(
+        self, request: Request, routes: Sequence[Route], calls: Sequence[Call | Shard], wait: bool
+    ) -> None:
         self._under_way.append((request, routes, calls))
         if wait:
             self._complete()

@@ -1,4 +1,6 @@
 import contextlib
+import os
+import sys
 
 import pytest
 import torch
@@ -8,6 +10,7 @@ from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from torch_ranks import SLOW, Weights, assert_same_bits, assert_same_on_all_ranks, mlp, noise, on_ranks
 
 import slimwire
+from slimwire import _buffer
 from slimwire.torch import compress
 
 # Rows that the ranks cannot share evenly, and a small parameter between two large ones.
@@ -356,3 +359,34 @@ def test_fsdp_does_not_take_its_collectives_back(rank, weight_codec):
         model.set_allocate_memory_from_process_group_for_comm(False)
     backward(model, gradients(rank, 0))
     assert "a" in state.reports and ("a (weights)" in state.reports) == bool(weight_codec)
+
+
+def calls_in_a_later_step(rank, mesh, parameters):
+    """The package's Python functions that a step enters, and whether C got each tensor where it lay."""
+    shapes = {f"w{index}": (6, 50) for index in range(parameters)}
+    model = fully_shard(Weights(shapes), mesh=mesh, reshard_after_forward=True)
+    compress(model, "int4", intra_codec="int8", weight_codec="bfloat16", exact_below=0, profile=SLOW)
+    inputs = {name: noise(shape, rank) for name, shape in shapes.items()}
+    backward(model, inputs)
+    calls, in_place, package = [], [], os.path.dirname(slimwire.__file__)
+
+    def watch(frame, event, result):
+        # Waiting takes as many calls of the transport as it takes.
+        path, name = frame.f_code.co_filename, frame.f_code.co_name
+        if event == "call" and path.startswith(package) and not path.endswith(("transport.py", "_gloo.py")):
+            calls.append(name)
+        if event == "return" and frame.f_code is _buffer.Buffer._from_tensor.__code__:
+            in_place.append(frame.f_locals["self"].pointer == frame.f_locals["tensor"].data_ptr())
+
+    sys.setprofile(watch)
+    model(inputs).sum().backward()
+    sys.setprofile(None)
+    return calls, in_place
+
+
+@on_ranks(4)
+def test_shards_are_neither_copied_nor_handled_one_by_one(rank):
+    for shape in (4,), (2, 2):
+        (few, _), (many, in_place) = (calls_in_a_later_step(rank, mesh_of(shape), count) for count in (2, 40))
+        assert in_place and all(in_place)
+        assert len(many) == len(few) > 0

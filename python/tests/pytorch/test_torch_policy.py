@@ -14,6 +14,7 @@ from torch_ranks import SLOW, Adapted, Weights, compiled, noise, on_ranks
 
 import slimwire
 from slimwire.torch import _version, compress
+from slimwire.torch._route import Choices, Route
 
 
 def sharded(module):
@@ -128,3 +129,16 @@ def test_an_old_pytorch_is_refused_by_name():
     for version in "2.9.0a0+145a3a7", "2.10.0", "3.0.0.dev20280101":
         with mock.patch("torch.__version__", version):
             importlib.reload(_version)
+
+
+def test_routes_for_which_nccl_wins_ask_for_no_plan():
+    for bandwidth, wants_nccl in (1e13, True), (1e6, False):
+        profile = slimwire.Profile({"device_device": slimwire.Link(bandwidth)})
+        comm, choices = mock.Mock(profile=profile, nodes=1, ranks=2, _has_nccl=True), Choices()
+        together = Route(["a"], 1000, {"codec": "auto"}, priced_count=1 << 20)
+        options = choices.options(comm, together, "reduce_scatter", torch.float32)
+        assert (options["codec"], options["algorithm"]) == (
+            ("none", None) if wants_nccl else ("fp8", "direct")
+        )
+        for route in together, Route(["b"], 1 << 20, {"codec": "auto"}):
+            assert choices.is_native(comm, route, "reduce_scatter", torch.float32, "avg") == wants_nccl
