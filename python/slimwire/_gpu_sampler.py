@@ -19,7 +19,7 @@ def pinned_bytes(size: int) -> NDArray[np.uint8]:
 
 
 class GpuSampler:
-    """Stands in for slw_sample() and slw_verify(), and like them is complete on return."""
+    """Stands in for the calls of the host's sampler, and like them is complete on return."""
 
     def __init__(self, vocab: int) -> None:
         self._vocab = vocab
@@ -34,6 +34,16 @@ class GpuSampler:
     ) -> None:
         self._run(cuda.cuda_verify, logits, settings, [drafts], list(outputs))
 
+    def logprobs(
+        self, host: Handle, logits: Any, settings: Any, tokens: NDArray[np.int32], out: NDArray[np.float32]
+    ) -> None:
+        self._run(cuda.cuda_logprobs, logits, settings, [tokens], [out])
+
+    def top_logprobs(
+        self, host: Handle, logits: Any, settings: Any, count: int, *outputs: NDArray[Any]
+    ) -> None:
+        self._run(cuda.cuda_top_logprobs, logits, settings, [count], list(outputs))
+
     def _run(self, function: Any, logits: Any, settings: Any, inputs: list[Any], outputs: list[Any]) -> None:
         copies: dict[int, NDArray[Any]] = {}
 
@@ -43,7 +53,9 @@ class GpuSampler:
                 copies[id(array)][...] = array
             return copies[id(array)]
 
-        for struct, source in [*zip(settings, settings.sources, strict=True), *((s, s) for s in inputs)]:
+        structs = [(each, each) for each in inputs if isinstance(each, _abi.Drafts)]
+        inputs = [pin(each) if isinstance(each, np.ndarray) else each for each in inputs]
+        for struct, source in [*zip(settings, settings.sources, strict=True), *structs]:
             for name, value in source.given.items():
                 if isinstance(value, np.ndarray):
                     setattr(struct, name, pin(value).ctypes.data)

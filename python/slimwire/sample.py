@@ -29,8 +29,8 @@ class Sampler:
     """Takes logits of any shape that ends in `vocab`, and gives NumPy arrays with their leading dimensions.
 
     A row with bad settings, a NaN or +inf logit, or nothing allowed raises RowError, which names the row and
-    holds the results of the others. `sample()` and `verify()` read CUDA tensors on their GPU, and wait for
-    the tokens. The other calls copy them to the host.
+    holds the results of the others. CUDA tensors are read on their GPU, and the call waits for its result.
+    Only `probs()`, and `top_logprobs()` of more than 1,024 tokens, copy them to the host.
 
     ```python
     sampler = slimwire.Sampler(vocab=1024)
@@ -64,20 +64,24 @@ class Sampler:
 
     def logprobs(self, logits: Any, tokens: Any, settings: Settings = None) -> NDArray[np.float32]:
         """The natural logarithm of the probability of each row's token."""
-        batch, shape = self._open(logits, settings)
+        batch, shape = self._open(logits, settings, stay_on_gpu=not _needs_host(logits, settings))
         tokens, logprobs = as_numpy(tokens, np.int32, "tokens"), np.full(shape, np.nan, np.float32)
         if tokens.size != logprobs.size:
             raise ArgumentError(f"there are {tokens.size} tokens for {logprobs.size} rows")
-        return run_rows(lambda: logprobs, core.logprobs, *batch, tokens, logprobs)
+        function = self._gpu.logprobs if batch[1].buffer.on_gpu else core.logprobs
+        return run_rows(lambda: logprobs, function, *batch, tokens, logprobs)
 
     def top_logprobs(
         self, logits: Any, count: int, settings: Settings = None
     ) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
         """Each row's `count` likeliest tokens, in descending order, and their log-probabilities."""
-        batch, shape = self._open(logits, settings)
-        shape = (*shape, checked(_abi.Size, count, "count"))
+        count = checked(_abi.Size, count, "count")
+        stay_on_gpu = count <= _abi.CUDA_MAX_TOP_LOGPROBS and not _needs_host(logits, settings)
+        batch, shape = self._open(logits, settings, stay_on_gpu=stay_on_gpu)
+        shape = (*shape, count)
         result = np.full(shape, NO_TOKEN, np.int32), np.full(shape, -np.inf, np.float32)
-        return run_rows(lambda: result, core.top_logprobs, *batch, count, *result)
+        function = self._gpu.top_logprobs if batch[1].buffer.on_gpu else core.top_logprobs
+        return run_rows(lambda: result, function, *batch, count, *result)
 
     def verify(
         self,

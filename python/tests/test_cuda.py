@@ -92,6 +92,13 @@ def sampling():
     shared = Sampling(seed=1, top_p=0.9, history=[1, 2], presence_penalty=1, allowed=np.arange(500) % 3 > 0)
     for settings in shared, [Sampling(seed=row, bias={row: 9.0 * row}) for row in range(6)]:
         assert np.array_equal(sampler.sample(OnGpu(logits), settings), sampler.sample(logits, settings))
+        asked = sampler.sample(logits, settings)
+        assert np.array_equal(
+            sampler.logprobs(OnGpu(logits), asked, settings), sampler.logprobs(logits, asked, settings)
+        )
+        for count in 0, 3:
+            got = sampler.top_logprobs(OnGpu(logits), count, settings)
+            assert all(map(np.array_equal, got, sampler.top_logprobs(logits, count, settings)))
     probs = sampler.probs(logits[[0, 1, 3, 4]] / 2)
     drafts = probs.argmax(1).reshape(2, 2)
     want = sampler.verify(logits, drafts, shared, probs=probs)
