@@ -11,10 +11,15 @@ constexpr double NARROWING = 0.969;
 /* The last bin takes all that is left, and is never counted. Its whole probability is under 2^-22. */
 constexpr uint32_t LAST_BIN = BINS - 1;
 
-/* For any one thread. */
+/* For any one thread, as is the next. */
+SLW_DEVICE uint32_t bin_at(float below_top)
+{
+    return (uint32_t)fminf(-below_top * BINS_PER_UNIT, LAST_BIN);
+}
+
 SLW_DEVICE uint32_t bin_of(const Distribution &distribution, float logit)
 {
-    return (uint32_t)fminf(-distribution.below_top(logit) * BINS_PER_UNIT, LAST_BIN);
+    return bin_at(distribution.below_top(logit));
 }
 
 /* Running totals over the bins, in shared memory. Each function is for any one thread. */

@@ -144,7 +144,8 @@ SLW_DEVICE bool arrives_last(uint32_t *arrived, uint32_t blocks)
     if (threadIdx.x == 0) {
         __threadfence();
         is_last = atomicAdd(arrived, 1) == blocks - 1;
-        __threadfence();
+        if (is_last)
+            __threadfence();
     }
     return __syncthreads_or(is_last);
 }

@@ -67,8 +67,20 @@ SLW_DEVICE float add_in_order(float &total, float top_p, const float *values, ui
 {
     __shared__ float new_total, cut;
     if (threadIdx.x == 0) {
+        /* The total never falls, so one test for each batch will do, and the batch's loads overlap. */
+        constexpr uint32_t BATCH = 8;
+        uint32_t done = 0;
+        for (; done + BATCH <= count; done += BATCH) {
+            float after = total;
+#pragma unroll
+            for (uint32_t i = 0; i < BATCH; i++)
+                after += values[done + i];
+            if (after >= top_p)
+                break;
+            total = after;
+        }
+        cut = slw_add_in_order(&total, top_p, values + done, count - done);
         new_total = total;
-        cut = slw_add_in_order(&new_total, top_p, values, count);
     }
     __syncthreads();
     total = new_total;

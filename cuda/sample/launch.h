@@ -93,6 +93,7 @@ typedef struct slw_sample_call {
     uint32_t multiprocessors, vocab;
     uint32_t first_row, wave_rows; /* A wave is as many of the call's rows as there are slots. */
     uint32_t first_token, width;   /* The tokens that a row of `logits` holds: all, or a shard's. */
+    uint32_t tile_groups; /* What a block of the first launch takes. slw_launch_peaks() chooses it. */
     slw_logits logits;
     const slw_sampling *settings;
     slw_sampling defaults;

@@ -67,17 +67,23 @@ SLW_DEVICE float logit_at(Row row, uint32_t index)
                  row.dtype);
 }
 
-/* A run as it was loaded. Until it is unpacked, the thread need not wait for memory. */
+/* A run as it was loaded, with one or two logits in a word. Until it is unpacked, the thread need not wait
+ * for memory. */
 struct PackedRun {
     uint32_t words[RUN];
-    bool is_paired; /* Each word holds two logits. */
 };
 
+/* For rows that are not aligned, and for a row's last group. */
 template <typename Load> SLW_DEVICE void load_singly(Row row, uint32_t group, PackedRun &run, Load load)
 {
 #pragma unroll
     for (uint32_t i = 0; i < RUN; i++)
         run.words[i] = load(min(run_index(group, i), row.count - 1));
+    if (row.dtype != SLW_FLOAT32) {
+#pragma unroll
+        for (uint32_t i = 0; i < RUN / 2; i++)
+            run.words[i] = run.words[2 * i] | run.words[2 * i + 1] << 16;
+    }
 }
 
 /* The group may lie partly or wholly past the row's end. */
@@ -93,7 +99,6 @@ SLW_DEVICE PackedRun load_run(Row row, uint32_t group)
             run.words[i + 2] = vector.z, run.words[i + 3] = vector.w;
         }
     } else if (has_vectors) {
-        run.is_paired = true;
 #pragma unroll
         for (uint32_t i = 0; i < RUN; i += VECTOR) {
             uint2 vector = row.load<uint2>(run_index(group, i) * 2);
@@ -111,12 +116,22 @@ SLW_DEVICE PackedRun load_run(Row row, uint32_t group)
     return run;
 }
 
-/* What lies past the row's end is -Inf. */
-SLW_DEVICE void unpack_run(Row row, uint32_t group, const PackedRun &packed, float (&run)[RUN])
+template <slw_dtype DTYPE> SLW_DEVICE void widen_run(const PackedRun &packed, float (&run)[RUN])
 {
 #pragma unroll
     for (uint32_t i = 0; i < RUN; i++)
-        run[i] = widen(packed.is_paired ? packed.words[i / 2] >> 16 * (i % 2) : packed.words[i], row.dtype);
+        run[i] = widen(DTYPE == SLW_FLOAT32 ? packed.words[i] : packed.words[i / 2] >> 16 * (i % 2), DTYPE);
+}
+
+/* What lies past the row's end is -Inf. */
+SLW_DEVICE void unpack_run(Row row, uint32_t group, const PackedRun &packed, float (&run)[RUN])
+{
+    if (row.dtype == SLW_FLOAT32)
+        widen_run<SLW_FLOAT32>(packed, run);
+    else if (row.dtype == SLW_FLOAT16)
+        widen_run<SLW_FLOAT16>(packed, run);
+    else
+        widen_run<SLW_BFLOAT16>(packed, run);
     if ((group + 1) * SLW_GROUP > row.count) {
 #pragma unroll
         for (uint32_t i = 0; i < RUN; i++)

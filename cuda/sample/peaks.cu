@@ -80,48 +80,63 @@ SLW_DEVICE void store_run(float *row, uint32_t group, const float (&run)[RUN])
             float4{run[i], run[i + 1], run[i + 2], run[i + 3]};
 }
 
+/* A quick look at the caller's settings, unchecked. Reading them in full would take a block more instructions
+ * than its tile does. For any one thread. */
+SLW_DEVICE bool may_have_edits(const slw_sample_call &call)
+{
+    if (!call.settings)
+        return false;
+    if (call.settings->struct_size != sizeof(slw_sampling))
+        return true;
+    /* Without short circuits, so that the loads overlap. */
+    const slw_sampling &settings = call.settings[own_row(call)];
+    return (settings.bias_count != 0) | (settings.allowed != nullptr) | (settings.history_count != 0) |
+           (call.drafts.extend_history != 0);
+}
+
 static __global__ void __launch_bounds__(THREADS, 4) find_peaks(const slw_sample_call call)
 {
     __shared__ SharedSettings shared;
     __shared__ uint32_t words[MOST_IN_TILE];
-    uint32_t tile_groups = (group_count(call.width) + gridDim.x - 1) / gridDim.x;
-    uint32_t start = min(blockIdx.x * tile_groups * SLW_GROUP, call.width);
-    uint32_t group = blockIdx.x * tile_groups + threadIdx.x / TEAM;
+    uint32_t start = blockIdx.x * call.tile_groups * SLW_GROUP,
+             group = start / SLW_GROUP + threadIdx.x / TEAM;
     Row row = own_logits(call, false);
-    row.count = min(start + tile_groups * SLW_GROUP, call.width);
+    row.count = min(start + call.tile_groups * SLW_GROUP, call.width);
 
     /* The logits are on their way while the settings are read. */
     PackedRun packed = load_run(row, group);
-    slw_fault fault = read_settings(call, own_row(call), shared);
-    bool is_edited = false;
-    if (!fault.kind && !has_bad_lengths(call)) {
-        float run[RUN];
-        unpack_run(row, group, packed, run);
+    bool has_settings = blockIdx.x == 0 || may_have_edits(call), is_edited = false;
+    slw_fault fault = has_settings ? read_settings(call, own_row(call), shared) : slw_fault{};
+    float run[RUN];
+    unpack_run(row, group, packed, run);
+    if (has_settings && !fault.kind && !has_bad_lengths(call)) {
         slw_drafted drafted = drafted_before(call, own_row(call));
         is_edited = slw_has_edits(&shared.get(), drafted);
         if (is_edited)
             edit(shared.get(), drafted, call.vocab, {call.first_token + start, row.count - start, words},
                  run);
-
-        float peak = run_peak(run);
-#pragma unroll
-        for (uint32_t step = 1; step < TEAM; step *= 2)
-            peak = fmaxf(peak, __shfl_xor_sync(ALL_LANES, peak, step));
-        if (group * SLW_GROUP < row.count && is_edited)
+        if (is_edited && group * SLW_GROUP < row.count)
             store_run(own_scratch(call, EDITED), group, run);
-        if (group * SLW_GROUP < row.count && threadIdx.x % TEAM == 0)
-            own_peaks(call)[group] = peak;
     }
+
+    float peak = run_peak(run);
+#pragma unroll
+    for (uint32_t step = 1; step < TEAM; step *= 2)
+        peak = fmaxf(peak, __shfl_xor_sync(ALL_LANES, peak, step));
+    if (group * SLW_GROUP < row.count && threadIdx.x % TEAM == 0)
+        own_peaks(call)[group] = peak;
     if (blockIdx.x == 0)
         write_plan(call, shared, fault, is_edited);
 }
 
-/* Tiles are full, unless smaller ones are needed to reach every multiprocessor. */
+/* Tiles are full, unless smaller ones are needed to reach every multiprocessor. An empty shard has one. */
 cudaError_t slw_launch_peaks(const slw_sample_call *call, cudaStream_t stream)
 {
-    uint32_t full_tiles = (group_count(call->width) + TEAMS - 1) / TEAMS;
-    return launch_blocks(find_peaks, call, {std::max(full_tiles, spread(call, 1).x), call->wave_rows},
-                         stream);
+    uint32_t groups = std::max(group_count(call->width), 1u), parts = spread(call, 1).x;
+    slw_sample_call tiled = *call;
+    tiled.tile_groups = std::min((groups + parts - 1) / parts, TEAMS);
+    return launch_blocks(find_peaks, &tiled,
+                         {(groups + tiled.tile_groups - 1) / tiled.tile_groups, call->wave_rows}, stream);
 }
 
 cudaError_t slw_load_peaks(void)

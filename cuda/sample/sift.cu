@@ -55,13 +55,18 @@ SLW_DEVICE void weigh(const slw_sample_call &call, const Plan &plan, Row row, fl
     for_groups(
         call, row, own_groups(call), [&](float logit) { return distribution.first_weight(logit) > 0; },
         [&](uint32_t, const float(&run)[RUN]) {
+            /* A division has a branch. With those out of the way, the exponentials' long chains overlap. */
+            float below_top[RUN];
 #pragma unroll
-            for (uint32_t i = 0; i < RUN; i++) {
-                uint32_t bin = bin_of(distribution, run[i]);
-                slw_exact_sum_add(&sum, distribution.first_weight(run[i]));
-                if (is_binned && bin < LAST_BIN)
-                    atomicAdd(&bins[bin], 1);
-            }
+            for (uint32_t i = 0; i < RUN; i++)
+                below_top[i] = distribution.below_top(run[i]);
+#pragma unroll
+            for (uint32_t i = 0; i < RUN; i++)
+                slw_exact_sum_add(&sum, distribution.weight_at(below_top[i]));
+#pragma unroll
+            for (uint32_t i = 0; i < RUN; i++)
+                if (is_binned && bin_at(below_top[i]) < LAST_BIN)
+                    atomicAdd(&bins[bin_at(below_top[i])], 1);
         });
 
     slw_sample_slot &slot = own_slot(call);

@@ -53,10 +53,15 @@ struct Distribution {
         return logit / temperature - top;
     }
 
+    __device__ float weight_at(float distance) const
+    {
+        float weight = slw_exp(distance);
+        return weight >= least_weight ? weight : 0;
+    }
+
     __device__ float first_weight(float logit) const
     {
-        float weight = slw_exp(below_top(logit));
-        return logit >= low && weight >= least_weight ? weight : 0;
+        return logit >= low ? weight_at(below_top(logit)) : 0;
     }
 
     __device__ float after_top_p(float weight) const

@@ -113,6 +113,38 @@ static void winners_near_the_top_p_cut_stand_only_if_kept(void **unused)
     twins_destroy(pair);
 }
 
+/* In a long, flat row, top-p's float total strays far from the true sum, and the winner's fate with it. */
+static void the_last_place_of_top_p_decides_a_draw(void **unused)
+{
+    enum { VOCAB = 20000 };
+    static const float spreads[] = {1e-4f, 0.02f, 1, 3};
+    static float values[VOCAB], p[VOCAB];
+    (void)unused;
+    twins *pair = twins_create(VOCAB);
+    const slw_logits *logits = SLW_LOGITS(.data = values, .rows = 1);
+    uint64_t state = 12;
+    for (size_t s = 0; s < SLW_COUNT_OF(spreads); s++) {
+        for (size_t token = 0; token < VOCAB; token++)
+            values[token] = spreads[s] * test_gaussian(&state);
+        slw_sampling settings = SLW_SAMPLING_INIT;
+        settings.position = s;
+        int32_t winner;
+        assert_ok(slw_sample(pair->cpu, logits, &settings, &winner));
+        float drops = 1e-9f, keeps = 1;
+        while (nextafterf(drops, 1) < keeps) {
+            settings.top_p = drops + (keeps - drops) / 2;
+            assert_ok(slw_sample_probs(pair->cpu, logits, &settings, p));
+            *(p[winner] > 0 ? &keeps : &drops) = settings.top_p;
+        }
+        for (int is_kept = 0; is_kept < 2; is_kept++) {
+            settings.top_p = is_kept ? keeps : drops;
+            assert_ok(twins_run(pair, logits, &settings, NULL));
+            assert_int_equal(pair->tokens[0] == winner, is_kept);
+        }
+    }
+    twins_destroy(pair);
+}
+
 static void drafts_of_many_lengths_end_alike(void **unused)
 {
     enum { VOCAB = 3, REQUESTS = 12, MOST_ROWS = 5 * REQUESTS };
@@ -219,6 +251,7 @@ int main(void)
         cmocka_unit_test(random_rows_give_the_same_tokens),
         cmocka_unit_test(ties_go_to_the_first_token),
         cmocka_unit_test(winners_near_the_top_p_cut_stand_only_if_kept),
+        cmocka_unit_test(the_last_place_of_top_p_decides_a_draw),
         cmocka_unit_test(drafts_of_many_lengths_end_alike),
         cmocka_unit_test(penalised_drafts_end_as_plain_decoding_does),
         cmocka_unit_test(there_may_be_more_requests_than_threads),
