@@ -1,4 +1,4 @@
-"""The table of docs/quality.md."""
+"""The tables of docs/quality.md."""
 
 import statistics
 from collections.abc import Mapping
@@ -7,7 +7,10 @@ from typing import Any
 
 import slimwire
 
+from .local_steps import METHODS
+
 START, END = "<!-- ./dev quality writes from here -->", "<!-- to here -->"
+LOCAL_STEPS_START = "<!-- ./dev quality --local-steps writes from here -->"
 HEADING = (
     "| Codec | Bits a value | Error, Gaussian | Error, Student's t | KL, tensor parallel | Token changed "
     "| KL, pipeline | Loss over `none` | Range | Seeds |\n|---" + "|--:" * 9 + "|"
@@ -29,20 +32,46 @@ def _line(codec: str, row: Mapping[str, Any], exact: Mapping[str, float]) -> str
     return f"| {' | '.join(cells)} |"
 
 
-def table(figures: Mapping[str, Any]) -> str:
-    rows, versions = figures["codecs"], figures["versions"]
-    exact = rows["none"]["losses"]
-    lines = [_line(codec, rows[codec], exact) for codec in sorted(rows, key=lambda name: -rows[name]["bits"])]
+def _note(figures: Mapping[str, Any], baseline: str, exact: Mapping[str, float]) -> str:
     losses = ", ".join(f"{loss:.4f} with seed {seed}" for seed, loss in exact.items())
-    note = (
-        "† Trained with error feedback.\n\n"
-        f"After {figures['steps']} steps, the loss under `none` is {losses}.\n"
+    versions = figures["versions"]
+    return (
+        f"After {figures['steps']} steps, the loss {baseline} is {losses}.\n"
         f"Measured with Python {versions['python']} and PyTorch {versions['torch']}."
     )
-    return "\n".join([HEADING, *lines, "", note])
 
 
-def rewrite(path: Path, text: str) -> None:
-    """Replaces what stands between the two markers."""
+def table(figures: Mapping[str, Any]) -> str:
+    rows = figures["codecs"]
+    exact = rows["none"]["losses"]
+    lines = [_line(codec, rows[codec], exact) for codec in sorted(rows, key=lambda name: -rows[name]["bits"])]
+    notes = "† Trained with error feedback.", "", _note(figures, "under `none`", exact)
+    return "\n".join([HEADING, *lines, "", *notes])
+
+
+def local_steps_table(figures: Mapping[str, Any]) -> str:
+    rows = figures["methods"]
+    lines = ["| Row | Codec | `LocalSteps` with | Bits a value and step | Loss over `exact` | Seeds |"]
+    lines.append("|---|---|---|--:|--:|--:|")
+    for name, (codec, options) in METHODS.items():
+        if name in rows:
+            excess = [loss - rows["exact"][seed] for seed, loss in rows[name].items()]
+            cells = (
+                f"`{name}`",
+                f"`{codec}`",
+                f"`{', '.join(f'{key}={value}' for key, value in options.items())}`"
+                if options
+                else "Not used",
+                f"{slimwire.codec_info(codec).bits / options.get('every', 1):.2f}",
+                f"{statistics.fmean(excess):+.4f}",
+                str(len(excess)),
+            )
+            lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join([*lines, "", _note(figures, "of `exact`", rows["exact"])])
+
+
+def rewrite(path: Path, text: str, start: str = START) -> None:
+    """Replaces what stands between the marker `start` and the next END."""
     page = path.read_text("utf-8")
-    path.write_text(f"{page[: page.index(START)]}{START}\n\n{text}\n\n{page[page.index(END) :]}", "utf-8")
+    first = page.index(start)
+    path.write_text(f"{page[:first]}{start}\n\n{text}\n\n{page[page.index(END, first) :]}", "utf-8")

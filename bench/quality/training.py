@@ -38,18 +38,19 @@ class Block(nn.Module):
 
 
 class LanguageModel(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, bfloat16: bool) -> None:
         super().__init__()
+        self.bfloat16 = bfloat16
         self.embeddings = nn.Parameter(0.02 * torch.randn(VOCAB, WIDTH))
         self.positions = nn.Parameter(0.02 * torch.randn(CONTEXT, WIDTH))
         self.blocks = nn.Sequential(*(Block() for _ in range(LAYERS)))
         self.head = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, VOCAB, bias=False))
 
-    @torch.autocast("cpu", torch.bfloat16)
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         """The mean loss, in nats a token, on rows of CONTEXT + 1 tokens."""
-        hidden = self.blocks(functional.embedding(rows[:, :-1], self.embeddings) + self.positions)
-        return functional.cross_entropy(self.head(hidden).flatten(0, 1), rows[:, 1:].flatten())
+        with torch.autocast("cpu", torch.bfloat16, enabled=self.bfloat16):
+            hidden = self.blocks(functional.embedding(rows[:, :-1], self.embeddings) + self.positions)
+            return functional.cross_entropy(self.head(hidden).flatten(0, 1), rows[:, 1:].flatten())
 
 
 @functools.cache
@@ -69,12 +70,25 @@ def load_rows() -> tuple[torch.Tensor, torch.Tensor]:
     return rows(training), tests[torch.linspace(0, len(tests) - 1, HELD_OUT_ROWS).long()]
 
 
-def held_out_loss(codec: str, seed: int, steps: int) -> float:
-    """The seed alone decides the first weights and the batches."""
-    training, held_out = load_rows()
+def start(seed: int, steps: int, bfloat16: bool) -> tuple[LanguageModel, torch.Tensor]:
+    """The model, and the rows of each step and rank. The seed alone decides both."""
+    training, _ = load_rows()
     torch.manual_seed(seed)
-    model = LanguageModel()
-    batches = torch.randint(len(training), (steps, RANKS, ROWS_PER_RANK))
+    return LanguageModel(bfloat16), training[torch.randint(len(training), (steps, RANKS, ROWS_PER_RANK))]
+
+
+def learning_rate(step: int, steps: int) -> float:
+    return LEARNING_RATE * min((step + 1) / (WARM_UP_SHARE * steps), 1 - step / steps)
+
+
+@torch.no_grad()
+def evaluate(model: LanguageModel) -> float:
+    _, held_out = load_rows()
+    return torch.stack([model(rows) for rows in held_out.split(ROWS_PER_RANK)]).mean().item()
+
+
+def held_out_loss(codec: str, seed: int, steps: int, bfloat16: bool = True) -> float:
+    model, batches = start(seed, steps, bfloat16)
     parameters = list(model.parameters())
     sizes = [parameter.numel() for parameter in parameters]
     optimizer = torch.optim.AdamW(parameters, LEARNING_RATE, fused=True)
@@ -84,7 +98,7 @@ def held_out_loss(codec: str, seed: int, steps: int) -> float:
     algorithm = "gather" if info.is_sparse else "twoshot"
 
     def gradient(rows: torch.Tensor) -> torch.Tensor:
-        return nn.utils.parameters_to_vector(torch.autograd.grad(model(training[rows]), parameters))
+        return nn.utils.parameters_to_vector(torch.autograd.grad(model(rows), parameters))
 
     for step, batch in enumerate(batches):
         terms = [gradient(rows) for rows in batch]
@@ -92,8 +106,6 @@ def held_out_loss(codec: str, seed: int, steps: int) -> float:
         for parameter, part in zip(parameters, mean.split(sizes), strict=True):
             parameter.grad = part.view_as(parameter)
         nn.utils.clip_grad_norm_(parameters, 1)
-        warm_up = (step + 1) / (WARM_UP_SHARE * steps)
-        optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(warm_up, 1 - step / steps)
+        optimizer.param_groups[0]["lr"] = learning_rate(step, steps)
         optimizer.step()
-    with torch.no_grad():
-        return torch.stack([model(rows) for rows in held_out.split(ROWS_PER_RANK)]).mean().item()
+    return evaluate(model)

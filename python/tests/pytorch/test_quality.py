@@ -14,7 +14,7 @@ from transformers import LlamaConfig, LlamaForCausalLM
 sys.path.append(str(ROOT))
 
 from bench.quality import __main__ as command  # noqa: E402
-from bench.quality import activations, page, training  # noqa: E402
+from bench.quality import activations, local_steps, page, training  # noqa: E402
 
 
 def small_llama():
@@ -80,3 +80,33 @@ def test_the_command_measures_resumes_and_rewrites_its_table(rank, tmp_path):
         with pytest.raises(SystemExit):
             run("--resume", bad)
     assert json.loads(saved.read_text())["codecs"] == rows
+
+
+@on_ranks(1)
+def test_the_table_of_local_steps_leaves_the_codecs_alone(rank, tmp_path):
+    saved, document = tmp_path / "figures.json", tmp_path / "quality.md"
+    codecs = f"{page.START}\nCodecs\n{page.END}\n"
+    document.write_text(old := f"{codecs}{page.LOCAL_STEPS_START}\nOld\n{page.END}\nAfter\n")
+    methods = {
+        "exact": local_steps.METHODS["exact"],
+        "dense": local_steps.Method("none", {"every": 2}),
+        "timid": local_steps.Method("none", {"every": 2, "outer_lr": 0.1}),
+    }
+
+    def run(*arguments):
+        with (
+            mock.patch("sys.argv", ["quality", f"--json={saved}", "--seeds=0", *arguments]),
+            mock.patch.multiple(command, PAGE=document, STEPS=3),
+            mock.patch.multiple(training, HELD_OUT_ROWS=16, ROWS_PER_RANK=2),
+            mock.patch.dict(local_steps.METHODS, methods, clear=True),
+        ):
+            command.main()
+
+    run("--local-steps", "dense")
+    assert document.read_text() == old
+    run("--resume", "--local-steps")
+    exact, dense, timid = (row["0"] for row in json.loads(saved.read_text())["methods"].values())
+    assert max(exact, dense) < timid and max(exact, dense) < 6.9
+    text = document.read_text()
+    assert text.startswith(codecs) and text.endswith("After\n") and "Old" not in text
+    assert f"| `dense` | `none` | `every=2` | 16.00 | {dense - exact:+.4f} | 1 |" in text
