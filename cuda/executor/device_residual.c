@@ -61,6 +61,7 @@ static slw_status upload_keep(slw_feedback *feedback)
 static void destroy(void *context)
 {
     cudaFree(((slw_device_residual *)context)->values);
+    cudaFree(((slw_device_residual *)context)->spare);
     free(context);
 }
 
@@ -102,6 +103,7 @@ slw_status slw_device_residual_attach(slw_feedback *feedback, int device)
                                       values,
                                       feedback->previous ? values + padded : NULL,
                                       values + arrays * padded,
+                                      NULL,
                                       false};
     slw_status status = fill(residual, feedback);
     if (status == SLW_OK)

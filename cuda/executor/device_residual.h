@@ -10,6 +10,8 @@ typedef struct slw_device_residual {
     int device;
     size_t size; /* Of each array, padded to 16 bytes. */
     float *values, *previous, *keep;
+    float *
+        spare; /* Or NULL. Without `previous`, a staged call that may be undone late saves the values here. */
     bool is_captured; /* A graph uses it, so a call may have run that the host never saw. */
 } slw_device_residual;
 

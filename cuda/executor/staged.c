@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "core/util.h"
+#include "cuda/executor/device_residual.h"
 #include "cuda/executor/executor.h"
 
 struct slw_staging {
@@ -40,10 +41,24 @@ static slw_status reserve(void *context, slw_staging **staging, size_t size, cha
     SLW_RETURN_ON_DEVICE((*staging)->work.device, reserve_twins(*staging, size, arenas));
 }
 
+/* The workspace's room to save residuals goes to its next run, which may belong to the same request. */
+static slw_status save_apart(slw_job *job)
+{
+    slw_device_residual *residual = slw_device_residual_of(job->feedback);
+    if (!job->may_be_undone || !job->residual || residual->previous)
+        return SLW_OK;
+    if (!residual->spare)
+        SLW_TRY(slw_cuda_allocate(residual->size, (void **)&residual->spare));
+    job->saved = residual->spare;
+    return SLW_OK;
+}
+
 static slw_status begin_residuals(slw_staging *staging, slw_job *jobs, size_t job_count)
 {
     staging->stream = slw_jobs_leader(jobs, job_count)->stream;
     SLW_TRY(slw_workspace_adopt_residuals(&staging->work, jobs, job_count));
+    for (size_t i = 0; i < job_count; i++)
+        SLW_TRY(save_apart(&jobs[i]));
     staging->is_unfinished = true;
     return slw_workspace_begin(&staging->work, staging->stream);
 }
@@ -62,6 +77,18 @@ static void end(slw_staging *staging, bool succeeded)
         return;
     slw_workspace_undo(&staging->work, staging->stream);
     slw_cuda_leave(staging->work.device, previous);
+}
+
+/* The job's work has ended, and the caller may have destroyed its stream. */
+static void undo(void *context, const slw_job *job)
+{
+    const slw_executor *executor = context;
+    int previous;
+    if (!job->residual || slw_cuda_enter(executor->device, &previous) != SLW_OK)
+        return;
+    slw_cuda_copy(job->residual, job->saved, job->feedback->count * sizeof(float), executor->own_stream);
+    cudaStreamSynchronize(executor->own_stream);
+    slw_cuda_leave(executor->device, previous);
 }
 
 /* Messages that touch go in one copy, and one that goes to many peers is copied once. */
@@ -97,7 +124,7 @@ static slw_status compute(slw_staging *staging, const slw_plan *plan, int stage,
     SLW_RETURN_ON_DEVICE(staging->work.device, run_stage(staging, plan, stage, arena));
 }
 
-const slw_stager slw_cuda_stager = {reserve, begin, end, compute};
+const slw_stager slw_cuda_stager = {reserve, begin, end, compute, undo};
 
 bool slw_stagings_free(slw_staging *stagings)
 {

@@ -20,9 +20,10 @@ struct arguments {
     slw_dtype dtype;
 };
 
-/* The words of the all-reduce. A rank that does not block is not there to look at the sum, and abstains. */
-enum { CHECKSUM, ABSTENTIONS, WORDS };
-static const uint64_t abstention[WORDS] = {[ABSTENTIONS] = 1};
+/* The words of the all-reduce. The second and third weight each part's checksum by its two ranks. A rank that
+ * does not block is not there to compare parts with the others afterwards, and says so in the last. */
+enum { CHECKSUM, BY_SENDER, BY_RECEIVER, REQUESTS, WORDS };
+_Static_assert((int)WORDS == (int)SLW_VOTE_WORDS, "the all-reduce is a vote");
 
 static slw_status measure(const char *side, const void *buffer, const size_t *counts, int ranks,
                           slw_dtype dtype, size_t *size)
@@ -163,15 +164,41 @@ slw_status slw_alltoallv(const void *send, const size_t *send_counts, void *recv
                        &(struct arguments){send, send_counts, recv, recv_counts, dtype});
 }
 
-static uint64_t checksum(const slw_comm *comm, const slw_job *parts, size_t count)
+static void add_checksums(const slw_comm *comm, const slw_job *parts, size_t count, uint64_t *words)
 {
     int self = slw_comm_rank(comm);
-    uint64_t sum = 0;
     for (size_t i = 0; i < count; i++) {
+        const slw_shape *shape = &parts[i].shape;
         uint64_t hash = slw_hash_word(parts[i].choice.digest, i / parts_of_a_call(comm));
-        sum += (parts[i].shape.root == self ? hash : 0) - (parts[i].shape.target == self ? hash : 0);
+        uint64_t term = (shape->root == self ? hash : 0) - (shape->target == self ? hash : 0);
+        words[CHECKSUM] += term;
+        words[BY_SENDER] += term * (uint64_t)shape->root;
+        words[BY_RECEIVER] += term * (uint64_t)shape->target;
     }
-    return sum;
+}
+
+/* If only one part is wrong, a weighted sum is the checksum times a rank. Otherwise this gives -1. */
+static int rank_in(uint64_t weighted, uint64_t checksum, int ranks)
+{
+    int rank = ranks - 1;
+    while (rank >= 0 && checksum * (uint64_t)rank != weighted)
+        rank--;
+    return rank;
+}
+
+static slw_status judge(const uint64_t *sums, int ranks)
+{
+    if (sums[CHECKSUM] == 0)
+        return SLW_OK;
+    const char *advice = "if every rank makes the call without a request, the error gives both sides";
+    int from = rank_in(sums[BY_SENDER], sums[CHECKSUM], ranks),
+        to = rank_in(sums[BY_RECEIVER], sums[CHECKSUM], ranks);
+    if (from < 0 || to < 0)
+        return slw_fail(SLW_ERR_MISMATCH, "in alltoallv, the ranks disagree on several parts; %s", advice);
+    return slw_fail(SLW_ERR_MISMATCH,
+                    "in alltoallv, what rank %d sends rank %d differs in count, type or codec from what that "
+                    "expects; %s",
+                    from, to, advice);
 }
 
 struct description {
@@ -275,9 +302,11 @@ slw_status slw_group_submit_with_parts(slw_comm *comm, slw_request **request)
 {
     slw_group *group = &comm->group;
     size_t parts = group->parts.count, pairwise = 0;
-    const uint64_t vote[WORDS] = {[CHECKSUM] = checksum(comm, SLW_ITEMS(group->parts, slw_job), parts)};
+    uint64_t vote[WORDS] = {[REQUESTS] = request != NULL};
+    add_checksums(comm, SLW_ITEMS(group->parts, slw_job), parts, vote);
     slw_job agreement;
-    slw_status status = make_agreement(comm, request ? abstention : vote, &agreement);
+    slw_status status = make_agreement(comm, vote, &agreement);
+    agreement.judge = request && agreement.shape.count > 0 ? judge : NULL;
     if (status == SLW_OK)
         status = line_up(group, &agreement, &pairwise);
     if (status != SLW_OK) {
@@ -291,8 +320,10 @@ slw_status slw_group_submit_with_parts(slw_comm *comm, slw_request **request)
     if (!blocks || agreement.shape.count == 0)
         return slw_jobs_submit(comm, all, group->parts.count, blocks ? NULL : request);
     status = slw_jobs_submit(comm, all + pairwise, group->parts.count - pairwise, NULL);
-    if (status == SLW_OK && group->sums[CHECKSUM] != 0 && group->sums[ABSTENTIONS] == 0)
-        status = fail_with_culprit(comm, all, parts);
+    if (status == SLW_OK && group->sums[CHECKSUM] != 0)
+        status = group->sums[REQUESTS] == 0
+                     ? fail_with_culprit(comm, all, parts)
+                     : slw_queue_fail(&comm->queue, judge(group->sums, slw_comm_ranks(comm)));
     if (status == SLW_OK)
         return slw_jobs_submit(comm, all, pairwise, NULL);
     slw_jobs_release(all, pairwise);

@@ -12,10 +12,10 @@
 typedef struct slw_group {
     int depth;
     slw_array jobs;
-    slw_array parts;  /* The jobs of its calls to slw_alltoallv(). */
-    slw_job place;    /* Says where their buffers are. */
-    uint64_t sums[2]; /* The result of the all-reduce that goes before them. */
-    uint8_t barrier;  /* The result of a barrier, which nobody reads. */
+    slw_array parts;               /* The jobs of its calls to slw_alltoallv(). */
+    slw_job place;                 /* Says where their buffers are. */
+    uint64_t sums[SLW_VOTE_WORDS]; /* The result of the all-reduce that goes before them. */
+    uint8_t barrier;               /* The result of a barrier, which nobody reads. */
     bool has_collective;
     slw_status refusal;
     char refusal_text[SLW_ERROR_CAPACITY];

@@ -23,6 +23,9 @@ typedef struct slw_stager {
 
     /* Reads the last stage's messages from `arena`, and leaves this one's there. */
     slw_status (*compute)(slw_staging *staging, const slw_plan *plan, int stage, char *arena);
+
+    /* Puts back the residual of a job that `may_be_undone` and has succeeded. */
+    void (*undo)(void *context, const slw_job *job);
 } slw_stager;
 
 typedef struct slw_device {

@@ -41,6 +41,8 @@ typedef struct slw_choice {
     uint64_t digest; /* Of the shape, and all the above that ranks must agree on. */
 } slw_choice;
 
+enum { SLW_VOTE_WORDS = 4 };
+
 typedef struct slw_job {
     slw_shape shape;
     slw_choice choice;
@@ -55,6 +57,9 @@ typedef struct slw_job {
     bool via_device; /* Its buffers are on the host, but only the device can reach the peers. */
     slw_report *report;
     enum { SLW_LACKS_NOTHING, SLW_LACKS_SEND, SLW_LACKS_RECV } lacks; /* Half of a send to oneself. */
+    /* Makes it a vote: an all-reduce of SLW_VOTE_WORDS, whose request holds its buffers and fails if this
+     * refuses the sums. */
+    slw_status (*judge)(const uint64_t *sums, int ranks);
 
     /* Set by the pipeline. The tensor is cut into shards, and chunk c is piece c of every shard. */
     int shards;
@@ -64,6 +69,7 @@ typedef struct slw_job {
     /* Set by the host's queue. */
     slw_request *request;
     bool has_succeeded;
+    bool may_be_undone;          /* Its request can still fail, or be abandoned, once it has succeeded. */
     struct slw_job *next_on_way; /* The next send or receive that waits for the same sender and receiver. */
 } slw_job;
 

@@ -157,22 +157,23 @@ static void every_rank_learns_of_counts_that_disagree(void **state)
         test_ranks(&(test_world){.ranks = 4, .cannot_poll = i % 2}, disagreeing, (void *)&disagreements[i]);
 }
 
+/* In every other case, rank 0 blocks. Rank 1's codec applies to all its parts. */
 static void disagreeing_in_requests(slw_comm *comm, void *arg)
 {
-    (void)arg;
-    const float send[2] = {0};
-    float recv[2];
-    size_t send_counts[] = {1, 1}, recv_counts[] = {slw_comm_rank(comm) == 0, 1};
-    slw_request *request;
-    rank_ok(slw_alltoallv(send, send_counts, recv, recv_counts, SLW_FLOAT32, comm,
-                          SLW_CALL(.request = &request)));
-    rank_fails(slw_request_wait(request), SLW_ERR_MISMATCH, "from rank 0 to rank 1 of 0 float32");
+    const struct disagreement *how = arg;
+    slw_request *request = NULL;
+    bool blocks = slw_comm_rank(comm) == 0 && (how - disagreements) % 2 == 1;
+    slw_status status = disagree(comm, how, blocks ? NULL : &request);
+    rank_fails(status == SLW_OK ? slw_request_wait(request) : status, SLW_ERR_MISMATCH,
+               strcmp(how->codec, "none") == 0 ? "what rank 1 sends rank 2 differs" : "on several parts");
+    rank_fails(slw_barrier(comm, NULL), SLW_ERR_MISMATCH, "refuses calls");
 }
 
-static void so_do_both_ends_of_a_part_in_a_request(void **state)
+static void so_it_does_in_a_request(void **state)
 {
     (void)state;
-    test_ranks(&(test_world){.ranks = 2}, disagreeing_in_requests, NULL);
+    for (size_t i = 0; i < sizeof disagreements / sizeof *disagreements; i++)
+        test_ranks(&(test_world){.ranks = 4}, disagreeing_in_requests, (void *)&disagreements[i]);
 }
 
 static void refusing(slw_comm *comm, void *arg)
@@ -272,7 +273,7 @@ int main(void)
                                        cmocka_unit_test(they_share_a_group_with_other_calls),
                                        cmocka_unit_test(tokens_stay_apart_and_the_report_adds_up_the_parts),
                                        cmocka_unit_test(every_rank_learns_of_counts_that_disagree),
-                                       cmocka_unit_test(so_do_both_ends_of_a_part_in_a_request),
+                                       cmocka_unit_test(so_it_does_in_a_request),
                                        cmocka_unit_test(bad_arguments_are_refused_and_counted),
                                        cmocka_unit_test(no_rank_leaves_a_barrier_before_all_have_come),
                                        cmocka_unit_test(calls_that_move_the_same_bytes_are_told_apart)};

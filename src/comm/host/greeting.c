@@ -8,7 +8,7 @@
 #include "core/util.h"
 
 /* Rises whenever plans or messages change, since ranks of two such releases cannot work together. */
-enum { PROTOCOL = 2 };
+enum { PROTOCOL = 3 };
 
 _Static_assert(sizeof(slw_greeting) == SLW_GREETING_CAPACITY, "a greeting has no padding");
 

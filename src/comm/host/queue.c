@@ -15,6 +15,7 @@ struct slw_request {
     slw_array jobs;                           /* The collectives come first. */
     size_t collectives, admitted, unfinished; /* Jobs. */
     slw_buffer saved; /* For residuals that have no room of their own to be saved in. */
+    uint64_t vote[SLW_VOTE_WORDS], sums[SLW_VOTE_WORDS]; /* The buffers of a job that has a `judge`. */
     uint32_t sequence;
     uint64_t ticket;
     slw_status status;
@@ -222,6 +223,9 @@ static slw_status finish(slw_queue *queue, slw_run **link)
 {
     slw_run *run = *link;
     slw_job *next = run->jobs->next_on_way;
+    for (const slw_job *job = run->jobs; job < run->jobs + run->job_count; job++)
+        if (job->judge)
+            SLW_TRY(job->judge(job->recv, queue->transport->ranks));
     slw_run_end(run, true);
     for (size_t i = 0; i < run->job_count; i++)
         run->jobs[i].has_succeeded = true;
@@ -333,8 +337,11 @@ static slw_status release(slw_request *request, bool delivered)
         if (job->has_succeeded && delivered)
             slw_choice_report(&job->choice, job->wire_bytes, job->report);
         if (job->has_succeeded && slw_job_has_residual(job)) {
-            if (delivered || job->shape.memory != SLW_MEMORY_HOST)
+            const slw_device *device = request->queue->device;
+            if (delivered)
                 slw_feedback_commit(job->feedback);
+            else if (job->shape.memory != SLW_MEMORY_HOST)
+                device->stager->undo(device->context, job);
             else if (job->feedback->count > 0)
                 memcpy(job->residual, job->saved, job->feedback->count * sizeof(float));
         }
@@ -450,11 +457,20 @@ slw_status slw_queue_submit(slw_queue *queue, const slw_job *jobs, size_t job_co
         return slw_queue_fail(queue, status);
     }
     slw_job *copies = SLW_ITEMS(ours->jobs, slw_job);
+    bool can_fail_late = request != NULL;
+    for (size_t i = 0; i < job_count; i++)
+        can_fail_late |= job_count > 1 && is_pairwise(&jobs[i]);
     for (int pairwise = 0; pairwise <= 1; pairwise++)
         for (const slw_job *job = jobs; job < jobs + job_count; job++)
             if (is_pairwise(job) == pairwise) {
-                copies[ours->jobs.count] = *job;
-                copies[ours->jobs.count++].request = ours;
+                slw_job *copy = &copies[ours->jobs.count++];
+                *copy = *job;
+                copy->request = ours;
+                copy->may_be_undone = can_fail_late;
+                if (job->judge) {
+                    copy->send = memcpy(ours->vote, job->send, sizeof ours->vote);
+                    copy->recv = ours->sums;
+                }
                 ours->collectives += !pairwise;
                 ours->is_foreground |= needs_caller(queue, job);
             }

@@ -65,6 +65,46 @@ static void a_missing_peer_times_out_and_the_residual_is_kept(void **state)
     gpu_run_world(&(gpu_world){2, GPU_STAGED, .chunk_bytes = 512}, wait_in_vain);
 }
 
+/* The all-reduce and the first send succeed, and then a receive meets a send of another type. */
+static void fail_late(gpu_member *self)
+{
+    gpu_twin twins[2];
+    test_trial exchange = twin_allreduce(700, "int4", NULL);
+    exchange.call = (oracle_call){SLW_SENDRECV, .count = 700, .target = 1, .codec = "int4"};
+    begin_alone(self, &twins[0]);
+    twin_open(&twins[1], self, exchange, self->world->arg);
+    twin_run(&twins[1]);
+    twin_draw(&twins[1]);
+    float *odd = gpu_alloc(sizeof *odd);
+    slw_request *request;
+    rank_ok(slw_group_start(self->comm));
+    for (int i = 0; i < 2; i++)
+        rank_ok(twin_issue(&twins[i], NULL));
+    if (self->rank == 0)
+        rank_ok(slw_recv(odd, 1, SLW_FLOAT32, 1, self->comm, SLW_CALL(.stream = self->stream)));
+    rank_ok(slw_group_end(self->comm, &request));
+    if (self->rank == 1) {
+        rank_ok(slw_request_wait(request));
+        rank_fails(slw_send(odd, 1, SLW_INT32, 0, self->comm, SLW_CALL(.stream = self->stream)),
+                   SLW_ERR_MISMATCH, "int32");
+    } else {
+        rank_fails(slw_request_wait(request), SLW_ERR_MISMATCH, "int32");
+    }
+    for (int i = 0; i < 2; i++) {
+        if (self->rank == 0)
+            twin_check_residual(&twins[i]);
+        twin_close(&twins[i]);
+    }
+    cudaFree(odd);
+}
+
+static void a_staged_group_that_fails_late_is_undone_whole(void **state)
+{
+    (void)state;
+    gpu_run_world(&(gpu_world){2, .way = GPU_STAGED}, fail_late);
+    gpu_run_world(&(gpu_world){2, GPU_STAGED, .arg = SLW_FEEDBACK_OPTIONS(.rollback = 1)}, fail_late);
+}
+
 static void replay_in_vain(gpu_member *self)
 {
     gpu_twin twin;
@@ -177,6 +217,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(slw_check_names_both_sides),
         cmocka_unit_test(a_missing_peer_times_out_and_the_residual_is_kept),
+        cmocka_unit_test(a_staged_group_that_fails_late_is_undone_whole),
         cmocka_unit_test(so_does_a_replay_though_its_graph_holds_nccl),
         cmocka_unit_test(the_callers_nccl_communicator_is_never_aborted),
         cmocka_unit_test(a_peer_that_gives_up_is_an_error),
