@@ -11,14 +11,20 @@ endif()
 set(SLW_HAVE_CUDA ON)
 set(SLW_CUDA_INCLUDE_DIRS ${CUDAToolkit_INCLUDE_DIRS})
 
+option(SLW_FEW_CUDA_ARCHITECTURES "Build for the oldest GPU, the newest and one between, to save time" OFF)
+
 # Sanitizers see nothing of device code, so their builds have only the tests' emulated library.
 if(NOT SLW_SANITIZE)
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    # Each runs on the later GPUs of its generation too. Still later ones compile the PTX of the one without -real.
     if(CUDAToolkit_VERSION VERSION_LESS 12.8)
-      set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "GPUs to build for")
+      set(architectures 75-real 80-real 90)
+    elseif(SLW_FEW_CUDA_ARCHITECTURES)
+      set(architectures 75-real 90 120-real)
     else()
-      set(CMAKE_CUDA_ARCHITECTURES "80-real;90-real;100" CACHE STRING "GPUs to build for")
+      set(architectures 75-real 80-real 90-real 100 120-real)
     endif()
+    set(CMAKE_CUDA_ARCHITECTURES "${architectures}" CACHE STRING "GPUs to build for")
   endif()
   if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
     set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})

@@ -106,7 +106,14 @@ SLW_DEVICE void tally(const slw_kernel_job &job, const Candidates &candidates, u
         result.above = (uint32_t)counts, result.tied = (uint32_t)(counts >> 32);
 }
 
-SLW_KERNEL(4) select_candidates_kernel(slw_launch launch)
+/* For sm_120, ptxas needs more registers here than four thread blocks leave. */
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1200
+#define CANDIDATES_RESIDENT 2
+#else
+#define CANDIDATES_RESIDENT 4
+#endif
+
+SLW_KERNEL(CANDIDATES_RESIDENT) select_candidates_kernel(slw_launch launch)
 {
     Work work = find_work(launch);
     const slw_kernel_job &job = work.job;
