@@ -1,6 +1,7 @@
 """The communication hook of DistributedDataParallel."""
 
 # DDP refuses a hook whose annotations are strings, so this file does not defer them.
+import weakref
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -176,11 +177,39 @@ class _HostHook(_Hook):
         self._state._complete()
 
 
+class _CheckpointGuard:
+    """Keeps a module from being saved after a failure on the GPU.
+
+    The host runs ahead, so the optimizer may have stepped on the garbage of a failed call before anything was
+    raised. Those weights must not replace a good checkpoint.
+    """
+
+    def __init__(self, comm: Comm) -> None:
+        self._comm = weakref.ref(comm)
+
+    def __call__(self, *unused: Any) -> None:
+        comm = self._comm()
+        try:
+            if comm is not None:
+                comm.synchronize()
+        except Error as error:
+            raise type(error)(
+                f"the weights may have been updated with the gradients of a failed step, so resume from the "
+                f"last checkpoint: {error}"
+            ) from None
+
+    def __reduce__(self) -> Any:
+        """A copy of the module needs no slimwire: `slice` takes a hook's three arguments, and does nothing."""
+        self()
+        return partial, (slice,)
+
+
 class _CudaHook(_Hook):
     """Enqueues on a stream of its own, but from DDP's thread: NCCL needs one order across communicators."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, ddp: DistributedDataParallel, *arguments: Any) -> None:
+        super().__init__(ddp, *arguments)
+        ddp.module.register_state_dict_pre_hook(_CheckpointGuard(self._comm))
         self._stream = torch.cuda.Stream(self._comm.device, priority=-1)  # type: ignore[no-untyped-call]
 
     def _start(self, bucket: _Bucket) -> Future[torch.Tensor]:

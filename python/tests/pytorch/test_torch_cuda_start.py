@@ -1,6 +1,8 @@
 """What can be checked of the CUDA path without a GPU: its start, and the order of its calls on streams."""
 
 import contextlib
+import copy
+import pickle
 from unittest import mock
 
 import pytest
@@ -46,6 +48,16 @@ def test_without_a_gpu_every_rank_is_told_why(rank):
         connect(device="meta")
 
 
+def assert_saved_only_while_healthy(ddp):
+    saved = pickle.dumps(ddp.module)
+    assert b"slimwire" not in saved
+    with mock.patch("slimwire.Comm.synchronize", side_effect=slimwire.PeerTimeoutError("a peer has died")):
+        for save in ddp.state_dict, ddp.module.state_dict, lambda: copy.deepcopy(ddp.module):
+            with pytest.raises(slimwire.PeerTimeoutError, match="last checkpoint: a peer has died"):
+                save()
+        assert list(pickle.loads(saved).state_dict()) == ["a", "b"]
+
+
 @on_ranks(2)
 def test_buckets_wait_for_the_backward_stream_and_the_host_never_waits(rank):
     events, ours = [], mock.Mock(cuda_stream=7)
@@ -75,6 +87,7 @@ def test_buckets_wait_for_the_backward_stream_and_the_host_never_waits(rank):
         ddp = DDP(Weights({"a": (5000,), "b": (5000,)}), bucket_cap_mb=0.01, find_unused_parameters=True)
         state = compress(ddp, "bfloat16", algorithm="gather", profile=SLOW)
         ddp({"a": torch.full((5000,), rank), "b": torch.ones(5000)}).backward()
+    assert_saved_only_while_healthy(ddp)
     buckets = [
         ["wait for backward", "enter", f"record after {size} bytes", "leave"] for size in (10000, 20000)
     ]
