@@ -1,5 +1,5 @@
 slw_cuda_sources(check.c comm.c device_residual.c executor.c frame.c host_buffers.c machine.c move.cu native.c order.c pool.c probe.c
-                 rows.cu run.c script.c signals.cu staged.c tracker.c watchdog.c workspace.c)
+                 rows.cu run.c script.c seals.c signals.cu staged.c tracker.c watchdog.c workspace.c)
 
 # NCCL is opened at run time, so only its header is needed here.
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV NCCL_ROOT PATH_SUFFIXES include)

@@ -21,16 +21,17 @@ static slw_status require_nccl(void)
 }
 
 /* If one rank checks, all must. */
-static slw_status agree_on_checks(slw_comm *comm, bool *checks)
+static slw_status agree_on_checks(slw_comm *comm, slw_checks *checks)
 {
     const char *text = getenv("SLW_CHECK");
-    bool is_on = text && strcmp(text, "1") == 0, is_off = !text || !*text || strcmp(text, "0") == 0;
+    bool is_set = text && *text, is_on = is_set && strcmp(text, "1") == 0,
+         is_off = is_set && strcmp(text, "0") == 0;
     SLW_TRY(slw_comm_share_status(
-        comm, is_on || is_off ? SLW_OK
+        comm, !is_set || is_on || is_off ? SLW_OK
                               : slw_fail(SLW_ERR_ARG, "SLW_CHECK is \"%.64s\", but must be 0 or 1", text)));
-    int32_t any = is_on;
-    SLW_TRY(slw_allreduce(&any, &any, 1, SLW_INT32, SLW_MAX, comm, NULL));
-    *checks = any;
+    int32_t most = is_on ? SLW_CHECK_GREETINGS : is_off ? SLW_CHECK_NOTHING : SLW_CHECK_SEALS;
+    SLW_TRY(slw_allreduce(&most, &most, 1, SLW_INT32, SLW_MAX, comm, NULL));
+    *checks = most == SLW_CHECK_SEALS && slw_comm_ranks(comm) == 1 ? SLW_CHECK_NOTHING : (slw_checks)most;
     return SLW_OK;
 }
 

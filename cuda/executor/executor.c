@@ -81,7 +81,8 @@ static slw_status submit_to_nccl(slw_executor *executor, slw_job *jobs, size_t *
             return slw_fail(SLW_ERR_ARG, "over NCCL alone, calls on host buffers block, so a send or receive "
                                          "has no request; put an exchange in a group");
     SLW_TRY(slw_tracker_check(tracker));
-    if (executor->checks && !capture)
+    executor->sequence = sequence;
+    if (executor->checks == SLW_CHECK_GREETINGS && !capture)
         SLW_TRY(slw_tracker_fail(tracker, slw_executor_check(executor, jobs, *count, sequence)));
 
     *count = drop_empty(jobs, *count);
@@ -166,6 +167,7 @@ static void destroy(void *context, bool failed)
     slw_window_free(&executor->pairs);
     slw_workspace_free(&executor->work);
     slw_buffer_free(&executor->jobs);
+    slw_buffer_free(&executor->header_moves);
     slw_buffer_free(&executor->copied_jobs);
     slw_buffer_free(&executor->calls.buffer);
     slw_cuda_leave(executor->device, previous);

@@ -11,12 +11,16 @@
 #include "cuda/executor/watchdog.h"
 #include "cuda/executor/workspace.h"
 
+/* How calls over NCCL are compared between ranks, for SLW_CHECK=0, by default, and for SLW_CHECK=1. */
+typedef enum slw_checks { SLW_CHECK_NOTHING, SLW_CHECK_SEALS, SLW_CHECK_GREETINGS } slw_checks;
+
 typedef struct slw_executor {
     const slw_host *host;
     slw_memory memory; /* Of its calls. */
     int device;
     slw_nccl nccl;
-    bool checks; /* SLW_CHECK. */
+    slw_checks checks;
+    uint32_t sequence; /* Of the call that is being submitted. */
     slw_pool pool;
     slw_tracker tracker;
     slw_watchdog watchdog;
@@ -26,7 +30,7 @@ typedef struct slw_executor {
     cudaStream_t side_stream, captured_side_stream;
     cudaEvent_t handover;
     slw_workspace work;
-    slw_buffer jobs;
+    slw_buffer jobs, header_moves;
     slw_scripts scripts;
     slw_window window;
     slw_array arrivals; /* For each batch in flight, an event for the messages of its latest stage. */

@@ -17,6 +17,9 @@ enum { BEFORE_PAIRS, AFTER_PAIRS, PAIR_SCENES };
  * and not kept. Its script would take megabytes, and the GPU has enough to do while the host plans. */
 enum { MOST_KEPT_BATCHES = 256, LONGEST_SCRIPT = 1 << 14 };
 
+/* The one message of a send starts its arena, and its header goes just before that. See seals.h. */
+enum { HEADER_ROOM = SLW_CUDA_ALIGNMENT, HEADER_SIZE = sizeof(((slw_seal *)0)->own) };
+
 struct call {
     slw_executor *executor;
     cudaStream_t callers, stream, kernels; /* Often all the same. */
@@ -85,7 +88,7 @@ static slw_plan *pair_at(const struct call *call, size_t index)
 
 static size_t room_of(const slw_plan *plan)
 {
-    return slw_round_up(plan->arena_size, SLW_CUDA_ALIGNMENT);
+    return HEADER_ROOM + slw_round_up(plan->arena_size, SLW_CUDA_ALIGNMENT);
 }
 
 /* Each has a plan of its own, since the peer may group them otherwise. */
@@ -119,7 +122,7 @@ static slw_status record_pairs(const struct call *call, int stage)
 {
     slw_script *script = call->script;
     slw_workspace *work = &call->executor->work;
-    char *arena = work->arenas.data;
+    char *arena = work->arenas.data + HEADER_ROOM;
     const slw_plan *plan = pair_at(call, 0);
     for (const slw_job *job = call->starts[PAIRWISE]; job < call->starts[PARTS]; job++) {
         if (job->choice.is_native)
@@ -278,10 +281,20 @@ static slw_status run_rounds(const struct call *call)
     return SLW_OK;
 }
 
-/* NCCL's own collectives share the group of the first messages. */
+static bool is_sealed(const struct call *call)
+{
+    return call->executor->tracker.signals.seal_count > 0;
+}
+
+/* The seal and NCCL's own collectives share the group of the first messages. */
 static slw_status run_collectives(const struct call *call)
 {
     slw_executor *executor = call->executor;
+    if (is_sealed(call) && call->starts[PAIRWISE] > call->starts[0]) {
+        uint64_t *heard = executor->tracker.signals.seals->heard;
+        SLW_TRY(slw_executor_post(
+            executor, (slw_nccl_call){SLW_NCCL_ALLREDUCE, heard, heard, 2, SLW_INT64, .op = SLW_MAX}));
+    }
     SLW_TRY(slw_native_post(executor, call->starts[NATIVE], count_of(call, NATIVE), call->stream));
     SLW_TRY(hand_over(call, call->stream, call->kernels));
     slw_status status = slw_tracker_fail(&executor->tracker, run_rounds(call));
@@ -291,6 +304,34 @@ static slw_status run_collectives(const struct call *call)
     return slw_native_finish(executor, call->starts[NATIVE], count_of(call, NATIVE), call->stream);
 }
 
+static slw_nccl_call with_header(slw_nccl_call message)
+{
+    size_t size = HEADER_SIZE + message.count;
+    return message.kind == SLW_NCCL_SEND
+               ? slw_nccl_send((const char *)message.send - HEADER_SIZE, size, message.peer)
+               : slw_nccl_recv((char *)message.recv - HEADER_SIZE, size, message.peer);
+}
+
+/* Copies the headers of the sends from their seals, or those of the receives to theirs. */
+static slw_status copy_headers(const struct call *call, slw_nccl_kind kind)
+{
+    if (!is_sealed(call) || call->planned_pairs == 0)
+        return SLW_OK;
+    slw_executor *executor = call->executor;
+    size_t count, copied = 0;
+    const slw_nccl_call *messages = slw_script_messages(call->script, BEFORE_PAIRS, &count);
+    slw_seal *seals = executor->tracker.signals.seals + (call->starts[PAIRWISE] > call->starts[0]);
+    SLW_TRY(slw_buffer_reserve(&executor->header_moves, count * sizeof(slw_move), 0));
+    slw_move *moves = executor->header_moves.data;
+    for (size_t i = 0; i < count; i++) {
+        slw_nccl_call message = with_header(messages[i]);
+        if (message.kind == kind)
+            moves[copied++] = kind == SLW_NCCL_SEND ? (slw_move){(void *)message.send, seals[i].own, HEADER_SIZE}
+                                                    : (slw_move){seals[i].heard, message.recv, HEADER_SIZE};
+    }
+    return slw_cuda_move(moves, copied, NULL, call->stream);
+}
+
 /* Messages to one peer match in order, so NCCL's own sends and receives keep their places among the others.
  */
 static slw_status run_pairwise(const struct call *call)
@@ -298,6 +339,7 @@ static slw_status run_pairwise(const struct call *call)
     slw_executor *executor = call->executor;
     if (call->planned_pairs > 0)
         SLW_TRY(launch(call, BEFORE_PAIRS, call->stream));
+    SLW_TRY(copy_headers(call, SLW_NCCL_SEND));
     size_t posted = 0;
     for (const slw_job *job = call->starts[PAIRWISE]; job < call->starts[PARTS]; job++) {
         if (job->choice.is_native) {
@@ -306,10 +348,11 @@ static slw_status run_pairwise(const struct call *call)
         }
         const slw_nccl_call *messages = slw_script_messages(call->script, BEFORE_PAIRS, &(size_t){0});
         size_t count = SLW_ITEMS(call->script->jobs, slw_script_job)[job - call->starts[FUSED]].message_count;
-        for (; count > 0; count--)
-            SLW_TRY(slw_executor_post(executor, messages[posted++]));
+        for (; count > 0; count--, posted++)
+            SLW_TRY(slw_executor_post(executor, is_sealed(call) ? with_header(messages[posted]) : messages[posted]));
     }
     SLW_TRY(slw_executor_flush(executor, call->stream));
+    SLW_TRY(copy_headers(call, SLW_NCCL_RECV));
     return call->planned_pairs > 0 ? launch(call, AFTER_PAIRS, call->stream) : SLW_OK;
 }
 
@@ -351,6 +394,10 @@ slw_status slw_executor_run(slw_executor *executor, slw_job *jobs, size_t job_co
     slw_status status = sort_jobs(&call, jobs, job_count);
     if (status == SLW_OK)
         status = prepare(&call);
+    if (status == SLW_OK && executor->checks != SLW_CHECK_NOTHING) {
+        slw_sealed_call sealed = {call.starts[0], (size_t)(call.starts[PARTS] - call.starts[0]), executor->sequence};
+        status = slw_tracker_seal(&executor->tracker, &executor->pool, sealed, capture != 0);
+    }
     executor->pool.is_frozen = false;
     if (status == SLW_ERR_ARG)
         return status;

@@ -8,16 +8,35 @@
 namespace
 {
 
-__global__ void pulse(slw_signals *pinned, slw_signals *on_device, bool begins)
+template <typename T> __device__ volatile T &shared_with_host(T &word)
 {
-    unsigned next = (on_device->pulse | 1) + 1 + begins;
-    on_device->pulse = next;
-    *static_cast<volatile unsigned *>(&pinned->pulse) = next;
+    return word;
 }
 
-__global__ void judge(slw_signals *pinned, slw_signals *on_device)
+__device__ const slw_seal *find_broken(const slw_signalling &signalling)
 {
-    on_device->alarm = *static_cast<volatile int *>(&pinned->alarm);
+    const slw_seal *broken = nullptr;
+    for (size_t i = signalling.seal_count; i-- > 0;)
+        broken = slw_seal_is_broken(&signalling.seals[i]) ? &signalling.seals[i] : broken;
+    return broken;
+}
+
+__global__ void pulse(slw_signalling signalling, bool begins)
+{
+    slw_signals &pinned = *signalling.pinned, &own = *signalling.on_device;
+    if (!begins && !own.broken && (own.broken = find_broken(signalling))) {
+        shared_with_host(pinned.broken) = own.broken;
+        shared_with_host(pinned.alarm) = 1;
+    }
+    own.pulse = (own.pulse | 1) + 1 + begins;
+    shared_with_host(pinned.pulse) = own.pulse;
+}
+
+__global__ void judge(slw_signalling signalling)
+{
+    if (find_broken(signalling))
+        shared_with_host(signalling.pinned->alarm) = 1;
+    signalling.on_device->alarm = shared_with_host(signalling.pinned->alarm);
 }
 
 template <typename... Parameters>
@@ -31,14 +50,14 @@ slw_status launch(void (*kernel)(Parameters...), cudaStream_t stream, Parameters
 
 } // namespace
 
-slw_status slw_signals_pulse(slw_signals *pinned, slw_signals *on_device, bool begins, cudaStream_t stream)
+slw_status slw_signals_pulse(slw_signalling signalling, bool begins, cudaStream_t stream)
 {
-    return launch(pulse, stream, pinned, on_device, begins);
+    return launch(pulse, stream, signalling, begins);
 }
 
-slw_status slw_signals_judge(slw_signals *pinned, slw_signals *on_device, cudaStream_t stream)
+slw_status slw_signals_judge(slw_signalling signalling, cudaStream_t stream)
 {
-    return launch(judge, stream, pinned, on_device);
+    return launch(judge, stream, signalling);
 }
 
 slw_status slw_signals_load(void)

@@ -4,8 +4,12 @@
 #include <sched.h>
 #include <stdio.h>
 
+#include "core/hash.h"
 #include "core/util.h"
 #include "cuda/executor/machine.h"
+
+/* Memory cannot be allocated during a capture, so captured calls have a fixed number of seals. */
+enum { FIRST_SEALS = 2 * SLW_TRACKER_MARKS, CAPTURED_SEALS = 8192 };
 
 /* Once NCCL is aborted, what is left of the calls needs no peer. */
 static const double seconds_to_drain = 1;
@@ -29,14 +33,63 @@ slw_status slw_tracker_open(slw_tracker *tracker, slw_pool *pool)
     slw_area on_device = {0}, pinned = {0};
     SLW_TRY(slw_pool_reserve(pool, &on_device, sizeof(slw_signals), SLW_ON_DEVICE));
     SLW_TRY(slw_pool_reserve(pool, &pinned, sizeof(slw_signals), SLW_PINNED));
-    tracker->on_device = (slw_signals *)on_device.data;
-    tracker->pinned = (slw_signals *)pinned.data;
-    return SLW_OK;
+    tracker->signals.on_device = (slw_signals *)on_device.data;
+    tracker->signals.pinned = (slw_signals *)pinned.data;
+    SLW_TRY(slw_seals_reserve(&tracker->seals, pool, FIRST_SEALS));
+    return slw_seals_reserve(&tracker->captured_seals, pool, CAPTURED_SEALS);
 }
 
 static cudaEvent_t mark_of(const slw_tracker *tracker, uint64_t ticket)
 {
     return tracker->marks[ticket % SLW_TRACKER_MARKS];
+}
+
+static slw_seal *add_seals(slw_tracker *tracker, slw_seal_ring *ring, const slw_sealed_call *call, uint64_t owner)
+{
+    pthread_mutex_lock(&tracker->lock);
+    slw_seal *seals = slw_seals_add(ring, call, owner);
+    pthread_mutex_unlock(&tracker->lock);
+    return seals;
+}
+
+/* A graph is replayed between any calls, so the number of its collective means nothing. */
+static slw_status seal_captured(slw_tracker *tracker, slw_sealed_call call, slw_seal **seals)
+{
+    uint64_t key = call.sequence = 0;
+    for (size_t i = 0; i < call.job_count; i++)
+        key = slw_hash_word(key, call.jobs[i].choice.digest);
+    *seals = slw_seals_find(&tracker->captured_seals, key);
+    if (*seals || (*seals = add_seals(tracker, &tracker->captured_seals, &call, key)))
+        return SLW_OK;
+    return slw_fail(SLW_ERR_ARG,
+                    "the communicator can check no more than %d different captured calls; make a new one, or set "
+                    "SLW_CHECK=0",
+                    CAPTURED_SEALS);
+}
+
+static slw_status seal_next(slw_tracker *tracker, slw_pool *pool, const slw_sealed_call *call, slw_seal **seals)
+{
+    slw_seal_ring *ring = &tracker->seals;
+    while (!(*seals = add_seals(tracker, ring, call, tracker->issued + 1))) {
+        uint64_t oldest = tracker->finished + 1;
+        if (oldest <= tracker->issued) {
+            SLW_TRY(slw_tracker_poll(tracker, oldest, true, &(bool){false}));
+            continue;
+        }
+        /* With all calls finished, no other thread looks at the ring. */
+        SLW_TRY(slw_seals_reserve(ring, pool, slw_max(ring->capacity, 4 * slw_seals_needed(call))));
+    }
+    return SLW_OK;
+}
+
+slw_status slw_tracker_seal(slw_tracker *tracker, slw_pool *pool, slw_sealed_call call, bool is_captured)
+{
+    size_t count = slw_seals_needed(&call);
+    slw_seal **seals = &tracker->signals.seals;
+    if (count > 0)
+        SLW_TRY(is_captured ? seal_captured(tracker, call, seals) : seal_next(tracker, pool, &call, seals));
+    tracker->signals.seal_count = count;
+    return SLW_OK;
 }
 
 slw_status slw_tracker_begin(slw_tracker *tracker, cudaStream_t stream, unsigned long long capture)
@@ -46,15 +99,16 @@ slw_status slw_tracker_begin(slw_tracker *tracker, cudaStream_t stream, unsigned
     tracker->is_enqueuing = !capture;
     SLW_TRY(slw_order_wait(&tracker->order, stream, capture));
     /* The host hears nothing of a replay, so the replay itself must say that it is waiting. */
-    return capture ? slw_signals_pulse(tracker->pinned, tracker->on_device, true, stream) : SLW_OK;
+    return capture ? slw_signals_pulse(tracker->signals, true, stream) : SLW_OK;
 }
 
 slw_status slw_tracker_end(slw_tracker *tracker, cudaStream_t stream, unsigned long long capture)
 {
     if (capture) {
         tracker->has_captured = true;
-        SLW_TRY(slw_signals_pulse(tracker->pinned, tracker->on_device, false, stream));
+        SLW_TRY(slw_signals_pulse(tracker->signals, false, stream));
     }
+    tracker->signals.seal_count = 0;
     cudaEvent_t mark = capture ? tracker->captured_mark : mark_of(tracker, tracker->issued + 1);
     SLW_TRY(slw_cuda_record(mark, stream));
     slw_order_pass(&tracker->order, (slw_order_mark){mark, capture});
@@ -65,8 +119,8 @@ slw_status slw_tracker_end(slw_tracker *tracker, cudaStream_t stream, unsigned l
 
 slw_status slw_tracker_judge(slw_tracker *tracker, cudaStream_t stream, const int **verdict)
 {
-    *verdict = &tracker->on_device->alarm;
-    return slw_signals_judge(tracker->pinned, tracker->on_device, stream);
+    *verdict = &tracker->signals.on_device->alarm;
+    return slw_signals_judge(tracker->signals, stream);
 }
 
 /* The alarm comes first, since the abort lets the queued work go on, with garbage for messages. */
@@ -77,7 +131,7 @@ bool slw_tracker_abandon(slw_tracker *tracker, slw_status status)
     if (is_first) {
         tracker->failure = status;
         snprintf(tracker->failure_text, sizeof tracker->failure_text, "%s", slw_last_error());
-        atomic_store((atomic_int *)&tracker->pinned->alarm, 1);
+        atomic_store((atomic_int *)&tracker->signals.pinned->alarm, 1);
         tracker->order.is_abandoned = !tracker->nccl->is_ours;
         tracker->has_failed = true;
     }
@@ -107,18 +161,29 @@ slw_status slw_tracker_check(slw_tracker *tracker)
                             tracker->has_failed ? failure_of(tracker) : slw_nccl_check(tracker->nccl));
 }
 
-/* Under the lock. Notes the calls that have ended, up to `ticket`. */
+static slw_status check_replays(const slw_tracker *tracker)
+{
+    const slw_seal *broken = atomic_load((const slw_seal *_Atomic *)&tracker->signals.pinned->broken);
+    return broken ? slw_seals_blame(&tracker->captured_seals, broken, tracker->nccl->rank) : SLW_OK;
+}
+
+/* Under the lock. Notes the calls that have ended well, up to `ticket`. Calls that differ may never end, so the
+ * seals of the first unfinished one count too. */
 static slw_status advance(slw_tracker *tracker, uint64_t ticket)
 {
     while (tracker->finished < ticket) {
-        cudaError_t error = cudaEventQuery(mark_of(tracker, tracker->finished + 1));
+        uint64_t next = tracker->finished + 1;
+        cudaError_t error = cudaEventQuery(mark_of(tracker, next));
+        SLW_TRY(check_replays(tracker));
+        SLW_TRY(slw_seals_check(&tracker->seals, next, error == cudaSuccess, tracker->nccl->rank));
         if (error == cudaErrorNotReady)
             break;
         SLW_TRY_CUDA(error, "finish a call");
-        tracker->finished++;
+        tracker->finished = next;
         tracker->stalled_since = 0;
     }
-    unsigned pulse = atomic_load((atomic_uint *)&tracker->pinned->pulse);
+    SLW_TRY(check_replays(tracker));
+    unsigned pulse = atomic_load((atomic_uint *)&tracker->signals.pinned->pulse);
     if (pulse != tracker->pulse)
         tracker->stalled_since = 0;
     tracker->pulse = pulse;
@@ -195,6 +260,7 @@ slw_status slw_tracker_drain(slw_tracker *tracker)
     /* Replays may be queued on any stream. If one stalls, the watchdog's abort ends this wait. */
     if (tracker->has_captured && tracker->nccl->is_ours && !tracker->has_failed)
         SLW_TRY_CUDA(cudaDeviceSynchronize(), "finish the graphs that hold calls");
+    look(tracker, 0, false);
     return failure_of(tracker);
 }
 
@@ -237,6 +303,8 @@ bool slw_tracker_close(slw_tracker *tracker)
     for (size_t i = 0; i < SLW_TRACKER_MARKS; i++)
         slw_cuda_destroy_event(tracker->marks[i]);
     slw_cuda_destroy_event(tracker->captured_mark);
+    slw_seals_free(&tracker->seals);
+    slw_seals_free(&tracker->captured_seals);
     pthread_mutex_destroy(&tracker->lock);
     return idle;
 }

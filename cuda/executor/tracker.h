@@ -13,7 +13,7 @@
 #include "cuda/executor/nccl.h"
 #include "cuda/executor/order.h"
 #include "cuda/executor/pool.h"
-#include "cuda/executor/signals.h"
+#include "cuda/executor/seals.h"
 
 /* No more calls than this are unfinished at once. A stream holds no more launches either. */
 enum { SLW_TRACKER_MARKS = 1024 };
@@ -24,7 +24,7 @@ typedef struct slw_tracker {
     slw_order order;
     cudaEvent_t marks[SLW_TRACKER_MARKS]; /* The ends of the latest calls. */
     cudaEvent_t captured_mark;            /* The end of the latest captured call. */
-    slw_signals *pinned, *on_device;
+    slw_signalling signals;
     _Atomic uint64_t issued;
     atomic_bool is_enqueuing; /* A call has begun, and has no ticket yet. It may be blocked in a launch. */
     atomic_bool is_awaited;   /* The caller is polling, and so will find a failure without the watchdog. */
@@ -35,6 +35,8 @@ typedef struct slw_tracker {
     _Atomic uint64_t finished; /* It stops at a failure, since the abort makes calls end with garbage. */
     unsigned pulse;            /* As last seen. */
     double stalled_since;      /* When work was first seen to be waiting since any last ended, or 0. */
+    slw_seal_ring seals;       /* Of the unfinished calls, by ticket. */
+    slw_seal_ring captured_seals; /* Of every call that was ever captured. Like calls share theirs. */
     atomic_bool has_failed;
     slw_status failure;
     char failure_text[SLW_ERROR_CAPACITY];
@@ -51,6 +53,9 @@ bool slw_tracker_close(slw_tracker *tracker);
 /* Refuses a call after a failure, even one that the caller has not heard of yet. Does not ask the device. */
 slw_status slw_tracker_check(slw_tracker *tracker);
 
+/* Gives the next call its seals, in `signals`, until it ends. It may wait for earlier calls to make room. */
+slw_status slw_tracker_seal(slw_tracker *tracker, slw_pool *pool, slw_sealed_call call, bool is_captured);
+
 /* These go before and after a call's work. `capture` is from slw_cuda_capture_of(). */
 slw_status slw_tracker_begin(slw_tracker *tracker, cudaStream_t stream, unsigned long long capture);
 slw_status slw_tracker_end(slw_tracker *tracker, cudaStream_t stream, unsigned long long capture);
@@ -58,7 +63,8 @@ slw_status slw_tracker_end(slw_tracker *tracker, cudaStream_t stream, unsigned l
 /* Gives a word on the device that is not 0 if the communicator has failed by this point of the stream. */
 slw_status slw_tracker_judge(slw_tracker *tracker, cudaStream_t stream, const int **verdict);
 
-/* Fails the communicator on an error of NCCL's or CUDA's, or when no call has ended within its timeout. */
+/* Fails the communicator on an error of NCCL's or CUDA's, on a broken seal, or when no call has ended within its
+ * timeout. */
 slw_status slw_tracker_poll(slw_tracker *tracker, uint64_t ticket, bool waits, bool *done);
 
 /* Waits in that way for all calls, and for `stream`. */

@@ -10,6 +10,12 @@
  *  and aborts NCCL, which frees a caller who is blocked in CUDA. The outputs of the unfinished calls are then
  *  undefined, and the next call, wait or slw_comm_finish() returns the failure.
  *
+ *  Ranks that make different collectives over NCCL all get SLW_ERR_MISMATCH in the same way, or a timeout if
+ *  NCCL hangs, and so does the receiver of an encoded send. That costs a collective a 16-byte all-reduce in its
+ *  first NCCL group, and limits a communicator to 8192 different captured calls. With `SLW_CHECK=1` on any rank,
+ *  each call waits to compare itself with its peers', exact sends too, and the error gives both sides. With
+ *  `SLW_CHECK=0` on every rank nothing is checked, as with NCCL itself.
+ *
  *  Calls on all the communicators of one GPU run in the order in which they are made, whatever their streams,
  *  so ranks must make them in one order. To order them with other users of NCCL, and to let them overlap, set
  *  NCCL_LAUNCH_ORDER_IMPLICIT=1 before the process first uses NCCL (2.26 or later).

@@ -19,7 +19,7 @@ function(slw_add_cuda_comm_test name)
   endif()
 endfunction()
 
-foreach(name collectives composed endings failures setup streams strides)
+foreach(name collectives composed endings failures mismatches setup streams strides)
   slw_add_cuda_comm_test(${name})
 endforeach()
 slw_add_cuda_comm_test(launches EMULATED_ONLY)

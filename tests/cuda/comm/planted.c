@@ -27,8 +27,8 @@ slw_status __wrap_slw_nccl_launch(slw_nccl *nccl, const slw_nccl_call *calls, si
 {
     for (size_t i = 0; i < count && stream == callers_stream; i++)
         kinds_on_callers_stream |= 1u << calls[i].kind;
-    if (planted == SHORT_SEND && count > 0 && calls->kind == SLW_NCCL_SEND)
-        ((slw_nccl_call *)calls)->count--;
+    for (size_t i = 0; i < count && planted == SHORT_SEND; i++)
+        ((slw_nccl_call *)calls)[i].count -= calls[i].kind == SLW_NCCL_SEND;
     return __real_slw_nccl_launch(nccl, calls, count, stream);
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
@@ -44,7 +44,7 @@ static void reduce_in_chunks(gpu_member *self)
         twin_run(&twin);
     }
     rank_assert(kinds_on_callers_stream ==
-                (1 << SLW_NCCL_SEND | 1 << SLW_NCCL_RECV | 1 << SLW_NCCL_ALLGATHER));
+                (1 << SLW_NCCL_SEND | 1 << SLW_NCCL_RECV | 1 << SLW_NCCL_ALLGATHER | 1 << SLW_NCCL_ALLREDUCE));
     twin_close(&twin);
 }
 

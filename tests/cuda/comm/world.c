@@ -66,7 +66,7 @@ static void run_member(const gpu_rank *process)
     const struct setting *setting = process->context;
     const gpu_world *world = setting->world;
     gpu_member self = {world, process, process->rank, .ranks = process->ranks};
-    setenv("SLW_CHECK", world->checks && self.rank == 0 ? "1" : "0", 1);
+    setenv("SLW_CHECK", world->checks && self.rank == 0 ? "1" : "", 1);
     char node[16];
     snprintf(node, sizeof node, "node %d", world->node_of[self.rank]);
     slw_profile *profile;

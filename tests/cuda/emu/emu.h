@@ -46,6 +46,9 @@ void emu_remove_barrier(const char *file, int line);
  * they are lost if the process aborts the communicator or exits without destroying it. */
 void emu_buffer_sends(void);
 
+/* From now on, NCCL calls that differ between ranks end without an error, as small ones may with NCCL. */
+void emu_tolerate_mismatches(void);
+
 /* How long a wait may see no progress before it counts as a hang. */
 void emu_set_patience(double seconds);
 

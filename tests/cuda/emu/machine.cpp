@@ -36,7 +36,7 @@ namespace emu
 emu_order order = EMU_SHUFFLED;
 emu_counters counters;
 double patience = 120;
-bool buffers_sends;
+bool buffers_sends, tolerates_mismatches;
 
 Lock::Lock()
 {
@@ -124,6 +124,11 @@ void emu_set_patience(double seconds)
 void emu_buffer_sends(void)
 {
     emu::buffers_sends = true;
+}
+
+void emu_tolerate_mismatches(void)
+{
+    emu::tolerates_mismatches = true;
 }
 
 cudaError_t cudaDriverGetVersion(int *driverVersion)

@@ -78,8 +78,9 @@ ncclResult_t try_to_join(ncclComm &comm)
 void check_buffer(const Operation &operation, const char *data, size_t size)
 {
     const char *name = name_of(operation.signature.kind);
-    if (size && owner_of(data, size, name) != operation.endpoint->device)
-        breach("%s: %p is not memory of the communicator's device", name, (const void *)data);
+    int owner = size ? owner_of(data, size, name) : PINNED;
+    if (owner != operation.endpoint->device && owner != PINNED)
+        breach("%s: %p is neither pinned nor memory of the communicator's device", name, (const void *)data);
     if (reinterpret_cast<uintptr_t>(data) % size_of(operation.signature.type))
         breach("%s: %p is not aligned for its type", name, (const void *)data);
 }

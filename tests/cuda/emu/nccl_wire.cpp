@@ -74,7 +74,7 @@ bool step(Transfer &transfer)
         std::copy_n(transfer.data + transfer.moved, piece, box.data);
         transfer.posted = true;
     } else {
-        if (describe(box.signature) != describe(ours))
+        if (!tolerates_mismatches && describe(box.signature) != describe(ours))
             breach("NCCL mismatch: rank %d has %s, but rank %d has %s", transfer.peer,
                    describe(box.signature).c_str(), transfer.operation->endpoint->rank,
                    describe(ours).c_str());

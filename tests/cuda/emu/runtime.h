@@ -27,7 +27,7 @@ void pause();
 extern emu_order order;
 extern emu_counters counters;
 extern double patience;
-extern bool buffers_sends;
+extern bool buffers_sends, tolerates_mismatches;
 
 [[noreturn]] void breach(const char *format, ...) __attribute__((format(printf, 1, 2)));
 uint32_t random_below(uint32_t bound);
