@@ -27,8 +27,9 @@ static slw_status agree_on_checks(slw_comm *comm, slw_checks *checks)
     bool is_set = text && *text, is_on = is_set && strcmp(text, "1") == 0,
          is_off = is_set && strcmp(text, "0") == 0;
     SLW_TRY(slw_comm_share_status(
-        comm, !is_set || is_on || is_off ? SLW_OK
-                              : slw_fail(SLW_ERR_ARG, "SLW_CHECK is \"%.64s\", but must be 0 or 1", text)));
+        comm, !is_set || is_on || is_off
+                  ? SLW_OK
+                  : slw_fail(SLW_ERR_ARG, "SLW_CHECK is \"%.64s\", but must be 0 or 1", text)));
     int32_t most = is_on ? SLW_CHECK_GREETINGS : is_off ? SLW_CHECK_NOTHING : SLW_CHECK_SEALS;
     SLW_TRY(slw_allreduce(&most, &most, 1, SLW_INT32, SLW_MAX, comm, NULL));
     *checks = most == SLW_CHECK_SEALS && slw_comm_ranks(comm) == 1 ? SLW_CHECK_NOTHING : (slw_checks)most;

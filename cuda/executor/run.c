@@ -326,8 +326,9 @@ static slw_status copy_headers(const struct call *call, slw_nccl_kind kind)
     for (size_t i = 0; i < count; i++) {
         slw_nccl_call message = with_header(messages[i]);
         if (message.kind == kind)
-            moves[copied++] = kind == SLW_NCCL_SEND ? (slw_move){(void *)message.send, seals[i].own, HEADER_SIZE}
-                                                    : (slw_move){seals[i].heard, message.recv, HEADER_SIZE};
+            moves[copied++] = kind == SLW_NCCL_SEND
+                                  ? (slw_move){(void *)message.send, seals[i].own, HEADER_SIZE}
+                                  : (slw_move){seals[i].heard, message.recv, HEADER_SIZE};
     }
     return slw_cuda_move(moves, copied, NULL, call->stream);
 }
@@ -349,7 +350,8 @@ static slw_status run_pairwise(const struct call *call)
         const slw_nccl_call *messages = slw_script_messages(call->script, BEFORE_PAIRS, &(size_t){0});
         size_t count = SLW_ITEMS(call->script->jobs, slw_script_job)[job - call->starts[FUSED]].message_count;
         for (; count > 0; count--, posted++)
-            SLW_TRY(slw_executor_post(executor, is_sealed(call) ? with_header(messages[posted]) : messages[posted]));
+            SLW_TRY(slw_executor_post(executor,
+                                      is_sealed(call) ? with_header(messages[posted]) : messages[posted]));
     }
     SLW_TRY(slw_executor_flush(executor, call->stream));
     SLW_TRY(copy_headers(call, SLW_NCCL_RECV));
@@ -395,7 +397,8 @@ slw_status slw_executor_run(slw_executor *executor, slw_job *jobs, size_t job_co
     if (status == SLW_OK)
         status = prepare(&call);
     if (status == SLW_OK && executor->checks != SLW_CHECK_NOTHING) {
-        slw_sealed_call sealed = {call.starts[0], (size_t)(call.starts[PARTS] - call.starts[0]), executor->sequence};
+        slw_sealed_call sealed = {call.starts[0], (size_t)(call.starts[PARTS] - call.starts[0]),
+                                  executor->sequence};
         status = slw_tracker_seal(&executor->tracker, &executor->pool, sealed, capture != 0);
     }
     executor->pool.is_frozen = false;

@@ -110,8 +110,9 @@ slw_status slw_seals_blame(const slw_seal_ring *ring, const slw_seal *seal, int 
     slw_shape_describe(&note->shape, call, sizeof call);
     if (note->calls > 1)
         snprintf(group, sizeof group, "a group of %zu calls that starts with ", note->calls);
-    return slw_fail(SLW_ERR_MISMATCH,
-                    "rank %d called %s%s with %s by %s, but a peer made another call, or refused or left out an "
-                    "earlier one; SLW_CHECK=1 gives both sides",
-                    self, group, call, note->codec_text, note->algorithm);
+    return slw_fail(
+        SLW_ERR_MISMATCH,
+        "rank %d called %s%s with %s by %s, but a peer made another call, or refused or left out an "
+        "earlier one; SLW_CHECK=1 gives both sides",
+        self, group, call, note->codec_text, note->algorithm);
 }

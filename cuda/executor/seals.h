@@ -1,7 +1,7 @@
 /* How ranks learn over NCCL that they have made different calls, without waiting for each other.
  *
- * A call's signature is a hash of all that ranks must agree on. It lies in pinned memory, in a *seal*, half of
- * which the peers overwrite with theirs: by a small all-reduce in the call's first NCCL group, or from the
+ * A call's signature is a hash of all that ranks must agree on. It lies in pinned memory, in a *seal*, half
+ * of which the peers overwrite with theirs: by a small all-reduce in the call's first NCCL group, or from the
  * header of an encoded send. While all agree, a seal never changes, so anyone may look at it at any time. */
 #ifndef SLW_CUDA_EXECUTOR_SEALS_H
 #define SLW_CUDA_EXECUTOR_SEALS_H

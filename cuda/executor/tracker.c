@@ -44,7 +44,8 @@ static cudaEvent_t mark_of(const slw_tracker *tracker, uint64_t ticket)
     return tracker->marks[ticket % SLW_TRACKER_MARKS];
 }
 
-static slw_seal *add_seals(slw_tracker *tracker, slw_seal_ring *ring, const slw_sealed_call *call, uint64_t owner)
+static slw_seal *add_seals(slw_tracker *tracker, slw_seal_ring *ring, const slw_sealed_call *call,
+                           uint64_t owner)
 {
     pthread_mutex_lock(&tracker->lock);
     slw_seal *seals = slw_seals_add(ring, call, owner);
@@ -61,13 +62,15 @@ static slw_status seal_captured(slw_tracker *tracker, slw_sealed_call call, slw_
     *seals = slw_seals_find(&tracker->captured_seals, key);
     if (*seals || (*seals = add_seals(tracker, &tracker->captured_seals, &call, key)))
         return SLW_OK;
-    return slw_fail(SLW_ERR_ARG,
-                    "the communicator can check no more than %d different captured calls; make a new one, or set "
-                    "SLW_CHECK=0",
-                    CAPTURED_SEALS);
+    return slw_fail(
+        SLW_ERR_ARG,
+        "the communicator can check no more than %d different captured calls; make a new one, or set "
+        "SLW_CHECK=0",
+        CAPTURED_SEALS);
 }
 
-static slw_status seal_next(slw_tracker *tracker, slw_pool *pool, const slw_sealed_call *call, slw_seal **seals)
+static slw_status seal_next(slw_tracker *tracker, slw_pool *pool, const slw_sealed_call *call,
+                            slw_seal **seals)
 {
     slw_seal_ring *ring = &tracker->seals;
     while (!(*seals = add_seals(tracker, ring, call, tracker->issued + 1))) {
@@ -167,8 +170,8 @@ static slw_status check_replays(const slw_tracker *tracker)
     return broken ? slw_seals_blame(&tracker->captured_seals, broken, tracker->nccl->rank) : SLW_OK;
 }
 
-/* Under the lock. Notes the calls that have ended well, up to `ticket`. Calls that differ may never end, so the
- * seals of the first unfinished one count too. */
+/* Under the lock. Notes the calls that have ended well, up to `ticket`. Calls that differ may never end, so
+ * the seals of the first unfinished one count too. */
 static slw_status advance(slw_tracker *tracker, uint64_t ticket)
 {
     while (tracker->finished < ticket) {

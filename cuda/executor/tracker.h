@@ -32,10 +32,10 @@ typedef struct slw_tracker {
 
     /* Guards changes to the rest. Nobody launches under it, since a launch can block. */
     pthread_mutex_t lock;
-    _Atomic uint64_t finished; /* It stops at a failure, since the abort makes calls end with garbage. */
-    unsigned pulse;            /* As last seen. */
-    double stalled_since;      /* When work was first seen to be waiting since any last ended, or 0. */
-    slw_seal_ring seals;       /* Of the unfinished calls, by ticket. */
+    _Atomic uint64_t finished;    /* It stops at a failure, since the abort makes calls end with garbage. */
+    unsigned pulse;               /* As last seen. */
+    double stalled_since;         /* When work was first seen to be waiting since any last ended, or 0. */
+    slw_seal_ring seals;          /* Of the unfinished calls, by ticket. */
     slw_seal_ring captured_seals; /* Of every call that was ever captured. Like calls share theirs. */
     atomic_bool has_failed;
     slw_status failure;
@@ -63,8 +63,8 @@ slw_status slw_tracker_end(slw_tracker *tracker, cudaStream_t stream, unsigned l
 /* Gives a word on the device that is not 0 if the communicator has failed by this point of the stream. */
 slw_status slw_tracker_judge(slw_tracker *tracker, cudaStream_t stream, const int **verdict);
 
-/* Fails the communicator on an error of NCCL's or CUDA's, on a broken seal, or when no call has ended within its
- * timeout. */
+/* Fails the communicator on an error of NCCL's or CUDA's, on a broken seal, or when no call has ended within
+ * its timeout. */
 slw_status slw_tracker_poll(slw_tracker *tracker, uint64_t ticket, bool waits, bool *done);
 
 /* Waits in that way for all calls, and for `stream`. */

@@ -1,9 +1,22 @@
-/** @file Collectives and frames for tensors on NVIDIA GPUs. Link with `slimwire-cuda`.
+/** @file
+ *  Collectives and frames for tensors on NVIDIA GPUs. Link with `slimwire-cuda`.
  *
  *  With a communicator from here, slw_allreduce() and its siblings also take device pointers. Such a call is
  *  enqueued on slw_call.stream, which must be the same for all the calls of a group. Over NCCL it returns at
  *  once, and slw_comm_synchronize() or its request tells how it ended. It cannot sit between the caller's own
  *  ncclGroupStart() and ncclGroupEnd(). A feedback that it is given moves to that GPU for good.
+ *
+ *  ```c
+ *  slw_comm_from_unique_id(&id, rank, ranks, NULL, &comm);
+ *  slw_allreduce(x, x, count, SLW_BFLOAT16, SLW_AVG, comm, SLW_CALL(.codec = "auto", .stream = stream));
+ *  if (slw_comm_finish(comm) != SLW_OK)
+ *      fprintf(stderr, "%s\n", slw_last_error());
+ *  slw_comm_destroy(comm);
+ *  ```
+ *
+ *  A call can be captured in a CUDA graph once the same call has been made outside one. All ranks capture it
+ *  or none does, and it has no request. Graphs share the communicator's memory, so launch them on the stream
+ *  of its other calls, and destroy them before the communicator and the feedback that they use.
  *
  *  A watchdog thread fails a communicator over NCCL when NCCL reports an error, or when calls are waiting and
  *  none has ended within the timeout. That includes calls in a replayed graph. It prints the cause on stderr
@@ -11,10 +24,10 @@
  *  undefined, and the next call, wait or slw_comm_finish() returns the failure.
  *
  *  Ranks that make different collectives over NCCL all get SLW_ERR_MISMATCH in the same way, or a timeout if
- *  NCCL hangs, and so does the receiver of an encoded send. That costs a collective a 16-byte all-reduce in its
- *  first NCCL group, and limits a communicator to 8192 different captured calls. With `SLW_CHECK=1` on any rank,
- *  each call waits to compare itself with its peers', exact sends too, and the error gives both sides. With
- *  `SLW_CHECK=0` on every rank nothing is checked, as with NCCL itself.
+ *  NCCL hangs, and so does the receiver of an encoded send. That costs a collective a 16-byte all-reduce in
+ *  its first NCCL group, and limits a communicator to 8192 different captured calls. With `SLW_CHECK=1` on
+ *  any rank, each call waits to compare itself with its peers', exact sends too, and the error gives both
+ *  sides. With `SLW_CHECK=0` on every rank nothing is checked, as with NCCL itself.
  *
  *  Calls on all the communicators of one GPU run in the order in which they are made, whatever their streams,
  *  so ranks must make them in one order. To order them with other users of NCCL, and to let them overlap, set
@@ -22,9 +35,8 @@
  *
  *  As with NCCL, a thread should call cudaSetDevice() first. Otherwise CUDA makes it a context on GPU 0.
  *
- *  With no driver, no device or no NCCL library, these functions give SLW_ERR_UNSUPPORTED and say which.
- *  This header needs neither CUDA's nor NCCL's.
- *  For slw_comm_from_mpi_cuda(), include <slimwire/mpi.h> first. */
+ *  With no driver, no device or no NCCL library, these functions give SLW_ERR_UNSUPPORTED and say which. This
+ *  header needs neither CUDA's nor NCCL's. For slw_comm_from_mpi_cuda(), include <slimwire/mpi.h> first. */
 #ifndef SLIMWIRE_CUDA_H
 #define SLIMWIRE_CUDA_H
 

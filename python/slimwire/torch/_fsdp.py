@@ -24,6 +24,7 @@ from ._connect import connect
 from ._fsdp_unit import Unit, find_units
 from ._fsdp_usage import Usage
 from ._names import find_names
+from ._order import in_turn_with
 from ._peers import Peers
 from ._policy import Parameter, Policy
 from ._route import Choices, Route
@@ -170,7 +171,8 @@ class _Collective:
             shards = self.state._describe_shards(self.comm, collective, routes, out.dtype, op)
             self._layouts[key] = choices, routes, shards
         _, routes, shards = self._layouts[key]
-        self.state._exchange_shards(shards, routes, tensor, out)
+        with in_turn_with(self._unit.streams(), self._unit.device):
+            self.state._exchange_shards(shards, routes, tensor, out)
 
 
 # Not subclasses of FSDP's default collectives, which its own setters replace without a word.

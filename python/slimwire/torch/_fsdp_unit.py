@@ -69,6 +69,11 @@ class Unit:
         factor: float | None = self._group.gradient_divide_factor
         return factor
 
+    def streams(self) -> list[torch.cuda.Stream]:
+        """Those on which FSDP runs its collectives."""
+        context = self._group.comm_ctx
+        return [context.all_gather_stream, context.reduce_scatter_stream, context.all_reduce_stream]
+
     def sharded(self, index: int) -> torch.Tensor:
         """What the optimizer updates."""
         parameter: torch.Tensor = self._parameters[index].sharded_param

@@ -25,8 +25,11 @@ def ask_nccl_for_order() -> None:
 
 @contextmanager
 def in_turn_with(streams: Iterable[torch.cuda.Stream], device: torch.device) -> Iterator[None]:
-    """Where NCCL does not see to it, runs the block's work after what is on `streams`, and before what follows."""
-    if device.type != "cuda" or os.environ.get(_VARIABLE) == "1":
+    """Where NCCL does not see to it, runs the block's work after what is on `streams`, and before what follows.
+
+    A stream that is being captured cannot wait for others.
+    """
+    if device.type != "cuda" or os.environ.get(_VARIABLE) == "1" or torch.cuda.is_current_stream_capturing():
         yield
         return
     ours = torch.cuda.current_stream(device)

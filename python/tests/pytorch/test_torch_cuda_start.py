@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import os
 import pickle
 from unittest import mock
 
@@ -13,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel as DDP
 from torch_ranks import SLOW, Weights, assert_same_bits, on_ranks
 
 import slimwire
-from slimwire.torch import _ddp, compress, connect
+from slimwire.torch import _ddp, _fsdp, _order, compress, connect
 
 
 @on_ranks(2)
@@ -108,7 +109,7 @@ def test_hsdp_holds_its_shard_for_the_hook_s_stream_and_waits_at_the_end(rank):
             record_stream=calls.record_stream,
         ),
         mock.patch("torch.cuda.current_stream", return_value="all-reduce"),
-        mock.patch.object(state, "_exchange", calls.exchange),
+        mock.patch.object(state, "_exchange_shards", calls.exchange),
         mock.patch("slimwire.Comm.synchronize", calls.synchronize),
     ):
         model({"a": torch.ones(5000)}).backward()
@@ -119,3 +120,44 @@ def test_hsdp_holds_its_shard_for_the_hook_s_stream_and_waits_at_the_end(rank):
         "synchronize",
     ]
     calls.record_stream.assert_called_with("all-reduce")
+
+
+@on_ranks(2)
+def test_fsdp_s_streams_take_turns_unless_nccl_orders_them(rank):
+    model = fully_shard(Weights({"a": (10000,)}), mesh=init_device_mesh("cpu", (2,)))
+    state, calls = compress(model, "bfloat16", profile=SLOW), mock.Mock()
+
+    def on_a_gpu(streams, device):
+        assert streams[0] is model._get_fsdp_state()._comm_ctx.all_gather_stream
+        return _order.in_turn_with([calls.gather, calls.scatter], torch.device("cuda"))
+
+    turns = [
+        mock.call.scatter.wait_stream(calls.gather),
+        mock.call.exchange(*[mock.ANY] * 4),
+        mock.call.gather.wait_stream(calls.scatter),
+    ]
+    for setting, want in ("0", turns), ("1", turns[1:2]):
+        calls.reset_mock()
+        with (
+            mock.patch.dict(os.environ, NCCL_LAUNCH_ORDER_IMPLICIT=setting),
+            mock.patch.multiple(
+                torch.cuda, current_stream=lambda _: calls.scatter, is_current_stream_capturing=lambda: False
+            ),
+            mock.patch.object(_fsdp, "in_turn_with", on_a_gpu),
+            mock.patch.object(state, "_exchange_shards", calls.exchange),
+        ):
+            model({"a": torch.ones(10000)}).backward()
+        assert calls.mock_calls == want
+
+
+@pytest.mark.parametrize(
+    ("has_started", "given", "want"), [(False, None, "1"), (False, "0", "0"), (True, None, None)]
+)
+def test_nccl_is_asked_for_order_only_while_it_can_still_hear(has_started, given, want):
+    name = "NCCL_LAUNCH_ORDER_IMPLICIT"
+    with (
+        mock.patch.dict(os.environ, {name: given} if given else {}, clear=True),
+        mock.patch("torch.distributed.is_initialized", return_value=has_started),
+    ):
+        _order.ask_nccl_for_order()
+        assert os.environ.get(name) == want

@@ -99,7 +99,8 @@ static void refuse_on_one_rank(gpu_member *self)
     float *values = gpu_upload((float[2]){1, 2}, 2 * sizeof *values);
     const slw_call *call = SLW_CALL(.stream = self->stream);
     if (self->rank == 1)
-        rank_fails(slw_allreduce(NULL, values, 1, SLW_FLOAT32, SLW_SUM, self->comm, call), SLW_ERR_ARG, "NULL");
+        rank_fails(slw_allreduce(NULL, values, 1, SLW_FLOAT32, SLW_SUM, self->comm, call), SLW_ERR_ARG,
+                   "NULL");
     float *next = values + self->rank;
     rank_ok(slw_allreduce(next, next, 1, SLW_FLOAT32, SLW_SUM, self->comm, call));
     require_failure(slw_comm_synchronize(self->comm, self->stream), "refused or left out an earlier one");
@@ -152,19 +153,19 @@ static void replays_are_checked_too(void **state)
     gpu_run_world(&(gpu_world){2, GPU_UNIQUE_ID, .arg = "pairwise"}, replay_another_graph);
 }
 
-/* Groups of these sizes wrap around the ring of seals, and then outgrow it. The last send differs. */
+/* Small groups wrap around the ring of seals, and then a large one outgrows it. Its last send differs. */
 static void send_many(gpu_member *self)
 {
-    static const int sizes[] = {900, 900, 900, 2100};
+    enum { SMALL_GROUPS = 30 };
     float *values = gpu_upload((float[2100]){0}, 2100 * sizeof *values);
     let_nccl_miss_it(self);
-    for (size_t group = 0; group < SLW_COUNT_OF(sizes); group++) {
-        if (group + 1 == SLW_COUNT_OF(sizes))
+    for (int group = 0; group <= SMALL_GROUPS; group++) {
+        if (group == SMALL_GROUPS)
             rank_ok(slw_comm_synchronize(self->comm, self->stream));
         rank_ok(slw_group_start(self->comm));
-        for (int i = 0; i < sizes[group]; i++) {
-            const slw_call *call =
-                SLW_CALL(.codec = self->rank == 1 && i == 2099 ? "float16" : "bfloat16", .stream = self->stream);
+        for (int i = 0; i < (group < SMALL_GROUPS ? 70 : 2100); i++) {
+            const slw_call *call = SLW_CALL(.codec = self->rank == 1 && i == 2099 ? "float16" : "bfloat16",
+                                            .stream = self->stream);
             rank_ok(self->rank == 0 ? slw_send(values + i, 1, SLW_FLOAT32, 1, self->comm, call)
                                     : slw_recv(values + i, 1, SLW_FLOAT32, 0, self->comm, call));
         }

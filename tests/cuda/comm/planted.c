@@ -43,8 +43,8 @@ static void reduce_in_chunks(gpu_member *self)
         gpu_set_order(order);
         twin_run(&twin);
     }
-    rank_assert(kinds_on_callers_stream ==
-                (1 << SLW_NCCL_SEND | 1 << SLW_NCCL_RECV | 1 << SLW_NCCL_ALLGATHER | 1 << SLW_NCCL_ALLREDUCE));
+    rank_assert(kinds_on_callers_stream == (1 << SLW_NCCL_SEND | 1 << SLW_NCCL_RECV |
+                                            1 << SLW_NCCL_ALLGATHER | 1 << SLW_NCCL_ALLREDUCE));
     twin_close(&twin);
 }
 
