@@ -1,5 +1,7 @@
 """The torch.distributed back end: what it compresses, and what it leaves exact."""
 
+import time
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -181,6 +183,14 @@ def all_to_all_uneven(rank):
     return out[1 - rank] + 0, sent[1 - rank].split(rows[1 - rank])[rank]
 
 
+def all_to_all_lists(rank):
+    out = [torch.empty(1 + rank, 100, device=DEVICE) for _ in range(2)]
+    work = dist.all_to_all(out, [values(rank, 100)[None], values(rank, 200).view(2, -1)], async_op=True)
+    while not work.is_completed():
+        time.sleep(0.001)
+    return out[1 - rank], values(1 - rank, 100 * (1 + rank))
+
+
 def send_and_receive(rank):
     out = torch.empty(LARGE, device=DEVICE)
     for sender in range(2):
@@ -211,7 +221,7 @@ def tags_out_of_order(rank):
 
 MOVES = {
     "gather": [all_gather_list, all_gather_in_place, all_gather_functional, gather],
-    "all_to_all": [all_to_all_even, all_to_all_uneven],
+    "all_to_all": [all_to_all_even, all_to_all_uneven, all_to_all_lists],
     "send": [send_and_receive, both_send_first, tags_out_of_order],
 }
 
@@ -230,9 +240,6 @@ def test_moves_are_compressed_only_on_request(rank):
 def test_moves_take_the_groups_options(rank):
     for move in all_gather_list, all_to_all_even, send_and_receive:
         assert_went_as("bfloat16", *move(rank))
-    out = [torch.empty(100 * (1 + rank), device=DEVICE) for _ in range(2)]
-    dist.all_to_all(out, [values(rank, 100), values(rank, 200)])
-    assert_went_as("bfloat16", out[1 - rank], values(1 - rank, 100 * (1 + rank)))
 
     # A frame names its codec, so the receiver's does not matter.
     out = values(0)

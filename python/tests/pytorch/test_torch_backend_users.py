@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
+import torch.distributed.nn.functional as differentiable
 from backend_support import DEVICE, LARGE, assert_went_as, error, on_backend, on_host_only, total, values
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
 from torch.distributed.device_mesh import init_device_mesh
@@ -63,6 +64,17 @@ def test_a_mesh_may_compress_one_dimension(rank):
 def test_a_mesh_takes_options_alone(rank):
     mesh = init_device_mesh(DEVICE, (2,), backend_override={0: BackendOptions("rot4", profile=SLOW)})
     assert_went_as("rot4", DTensor.from_local(values(rank), mesh, [Partial()]).full_tensor(), total())
+
+
+@on_backend(2)
+def test_collectives_that_autograd_goes_through(rank):
+    x = values(rank).requires_grad_()
+    (summed := differentiable.all_reduce(x)).backward(values(rank, seed=1))
+    assert_went_as("rot8", summed, total())
+    assert_went_as("rot8", x.grad, total(seed=1))
+    x = values(rank, 100).requires_grad_()
+    torch.cat(differentiable.all_gather(x)).backward(values(rank, 200))
+    assert_same_bits(x.grad, total(200).chunk(2)[rank])
 
 
 def compiled_sums(rank, backend):

@@ -1,7 +1,9 @@
 """The torch.distributed back end: calls that overlap, wait and fail."""
 
 import random
+import threading
 import time
+import weakref
 from datetime import timedelta
 from unittest import mock
 
@@ -102,6 +104,21 @@ def test_a_barrier_and_the_end_of_a_group_complete_its_calls(rank):
         dist.all_reduce(x := values(rank, 16 * LARGE), group=group, async_op=True)
         end(group)
         assert_went_as("rot8", x.clone(), total(16 * LARGE))
+
+
+@on_backend(2)
+def test_neither_tensors_nor_threads_are_kept(rank):
+    dist.barrier()
+    threads, group = threading.active_count(), dist.new_group()
+    dist.all_reduce(x := values(rank), group=group, async_op=True).wait()
+    dist.all_reduce(values(rank), group=group, async_op=True).wait()
+    tensor = weakref.ref(x)
+    del x
+    assert tensor() is None
+    dist.destroy_process_group(group)
+    destroyed = weakref.ref(group)
+    del group
+    assert destroyed() is None and threading.active_count() == threads
 
 
 @on_backend(2)

@@ -22,7 +22,7 @@ from torch._C import _distributed_c10d as c10d
 from ...comm import Comm
 from ...errors import MismatchError
 from .._connect import connect
-from . import calls, pairwise
+from . import calls, jobs, pairwise
 from .lanes import GpuLane, HostLane
 from .rules import BackendOptions, Rules, current
 from .work import Joined
@@ -101,6 +101,8 @@ class Group(dist.ProcessGroup):
         call = tensor is not None and calls.read(
             method, arguments, keywords, self._rules(tensor), self.rank(), self.size()
         )
+        if not call and method == "alltoall" and self._is_host_exchange(*arguments[:2]):
+            return self._exchange_joined(*arguments, **keywords)
         if not call:
             return self._exact(method, *arguments, **keywords)
         rest = self._exact(method, *call.rest, **keywords) if call.rest else None
@@ -114,6 +116,23 @@ class Group(dist.ProcessGroup):
             for output in call.outputs:
                 c10d._register_work(output, work)
         return self._note(work)
+
+    def _is_host_exchange(self, outputs: Sequence[Tensor] = (), inputs: Sequence[Tensor] = ()) -> bool:
+        kinds = {(tensor.is_cpu, tensor.dtype) for tensor in (*outputs, *inputs)}
+        return len(outputs) == len(inputs) == self.size() and kinds == {(True, inputs[0].dtype)}
+
+    def _exchange_joined(
+        self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], *arguments: Any, **keywords: Any
+    ) -> dist.Work:
+        """Gloo's all-to-all of lists is missing in PyTorch 2.9, and later takes only equal sizes.
+
+        torch.distributed.nn avoids it, but only for a back end that is named "gloo".
+        """
+        received, sent = ([tensor.numel() for tensor in tensors] for tensors in (outputs, inputs))
+        source = jobs.joined(inputs).detach()
+        target = source.new_empty(sum(received))
+        work = self._inner.alltoall_base(target, source, received, sent, *arguments, **keywords)
+        return self._note(Joined([work], outputs, partial(jobs.fill, outputs, target)))
 
     def _pairwise(
         self, move: Callable[..., dist.Work], post: pairwise.Post, tensors: Any, tag: int

@@ -41,9 +41,20 @@ def run(jobs: Sequence[Job], comm: Comm) -> None:
                 results = [job.issue(comm) for job in jobs]
         for job, result in zip(jobs, results, strict=True):
             if result is not None:
-                parts = result.view(-1).split_with_sizes([output.numel() for output in job.outputs])
-                for output, part in zip(job.outputs, parts, strict=True):
-                    output.copy_(part.view(output.shape))
+                fill(job.outputs, result)
+
+
+def joined(tensors: Sequence[Tensor]) -> Tensor:
+    flat = [tensor.reshape(-1) for tensor in tensors]
+    return flat[0] if len(flat) == 1 else torch.cat(flat)
+
+
+@torch.inference_mode()
+def fill(outputs: Sequence[Tensor], values: Tensor) -> None:
+    """The reverse of `joined()`."""
+    parts = values.view(-1).split_with_sizes([output.numel() for output in outputs])
+    for output, part in zip(outputs, parts, strict=True):
+        output.copy_(part.view(output.shape))
 
 
 def all_reduce(context: Context, tensor: Tensor) -> Job | None:
@@ -67,8 +78,8 @@ def reduce_scatter(context: Context, output: Tensor, inputs: Sequence[Tensor]) -
 
     def issue(comm: Comm) -> Tensor | None:
         if _share_memory(inputs[0], output):
-            return comm.reduce_scatter(_joined(inputs), op, codec=rules.codec)
-        comm.reduce_scatter(_joined(inputs), op, out=output, codec=rules.codec)
+            return comm.reduce_scatter(joined(inputs), op, codec=rules.codec)
+        comm.reduce_scatter(joined(inputs), op, out=output, codec=rules.codec)
         return None
 
     return Job(inputs, [output], issue)
@@ -138,7 +149,7 @@ def _exchange(
     def issue(comm: Comm) -> Tensor | None:
         is_direct = len(outputs) == 1 and not _share_memory(inputs[0], outputs[0])
         out = outputs[0] if is_direct else None
-        result = comm.alltoallv(_joined(inputs), sent, received, out=out, codec=context.rules.codec)
+        result = comm.alltoallv(joined(inputs), sent, received, out=out, codec=context.rules.codec)
         return None if is_direct else result
 
     return Job(inputs, outputs, issue)
@@ -169,8 +180,3 @@ def _are_alike(rules: Rules, kind: str, tensors: Sequence[Tensor]) -> bool:
 def _share_memory(a: Tensor, b: Tensor) -> bool:
     """Gloo lets an input and an output overlap in any way, and a communicator only in place."""
     return a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()
-
-
-def _joined(tensors: Sequence[Tensor]) -> Tensor:
-    flat = [tensor.reshape(-1) for tensor in tensors]
-    return flat[0] if len(flat) == 1 else torch.cat(flat)

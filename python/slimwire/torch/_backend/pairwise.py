@@ -9,11 +9,13 @@ batch_isend_irecv() begins and ends, and outside a batch, two ranks that both se
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.distributed as dist
 
 from ...codec import decode, encode, frame_info, frame_size
+from .jobs import fill
 from .rules import Rules, slow_link_choice
 from .work import Joined
 
@@ -38,7 +40,7 @@ def recv(rules: Rules, post: Post, tensor: torch.Tensor, tag: int) -> dist.Work:
     if not tensor.is_cuda:
         return post([tensor], tag)
     staged = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
-    return Joined([post([staged], tag)], [tensor], torch.inference_mode()(lambda: tensor.copy_(staged)))
+    return Joined([post([staged], tag)], [tensor], partial(fill, [tensor], staged))
 
 
 def _recv_frame(codec: str, post: Post, tensor: torch.Tensor, tag: int) -> dist.Work:

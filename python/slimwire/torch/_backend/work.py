@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from datetime import timedelta
 
 import torch
@@ -107,7 +108,12 @@ class Joined(Work):
             self._lock.release()
 
     def is_completed(self) -> bool:
-        return self._then is None and all(part.is_completed() for part in tuple(self._unfinished))
+        if not all(part.is_completed() for part in tuple(self._unfinished)):
+            return False
+        # The last step is still to take. An error is left for wait() to raise.
+        with suppress(Exception):
+            self._finish(None)
+        return True
 
     def _source_rank(self) -> int:
         return self._parts[0]._source_rank()
