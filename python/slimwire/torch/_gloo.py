@@ -103,7 +103,12 @@ class GlooTransport(Transport[_Transfer]):
         ahead, spares = self._ahead[peer, lane.tag], self._spares[lane.capacity]
         while len(ahead) < min(lane.most_ahead, 4 * lane.most_ahead // self.ranks + 1):
             spare = spares.pop() if spares else np.empty(lane.capacity, np.uint8).data
-            ahead.append(_Transfer(self._post_recv(spare, peer, lane.tag), spare))
+            # PyTorch's profiler crashes on a receive that ends after the session in which it began.
+            torch.autograd._enable_record_function(False)
+            try:
+                ahead.append(_Transfer(self._post_recv(spare, peer, lane.tag), spare))
+            finally:
+                torch.autograd._enable_record_function(True)
 
     def _post_recv(self, data: memoryview, peer: int, tag: int) -> int:
         key = next(self._keys)

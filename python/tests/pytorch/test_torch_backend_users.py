@@ -202,3 +202,17 @@ def test_transformers_tensor_parallelism(tmp_path):
             assert error(model(tokens).logits, want) < 1e-5
 
     split()
+
+
+@on_host_only
+@on_backend(2)
+def test_no_receive_outlives_a_profiler(rank):
+    """One that was posted ahead would later write its end into the freed events of the session that saw it start."""
+    for _ in range(30):
+        with torch.autograd.profiler.profile() as session:
+            dist.all_reduce(x := values(rank))
+        assert_went_as("rot8", x, total())
+    sends, receives = (
+        sum(event.name == name for event in session.function_events) for name in ("gloo:send", "gloo:recv")
+    )
+    assert sends > 0 and receives == 0
