@@ -12,6 +12,9 @@ string(REPLACE "," "+" sanitizers "${SLW_SANITIZE}")
 target_compile_definitions(test_support PUBLIC TEST_IS_SANITIZED=$<BOOL:${sanitizers}>)
 target_link_libraries(test_support PUBLIC slimwire_internal slw_cmocka)
 
+add_executable(on_cpu support/on_cpu.c)
+target_link_libraries(on_cpu PRIVATE slimwire_internal)
+
 # Lets mpirun start as root and with more ranks than cores, and keeps MPI's own leaks out of ASan's report.
 set(SLW_MPI_TEST_ENVIRONMENT
     OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
@@ -23,7 +26,8 @@ add_custom_target(threaded_tests)
 
 # slw_add_test(<name> SOURCES ... [LIBRARIES ...] [LABELS ...] [CPUS <SLW_CPU values>] [RANKS <counts>])
 #
-# CPUS adds the runs <name>_<cpu>. With RANKS, the runs are <name>_<count>, under mpiexec.
+# CPUS adds the runs <name>_<cpu>, each skipped on a CPU that lacks it. With RANKS, the runs are <name>_<count>,
+# under mpiexec.
 function(slw_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES;LABELS;CPUS;RANKS")
   add_executable(test_${name} ${arg_SOURCES})
@@ -37,8 +41,7 @@ function(slw_add_test name)
     list(APPEND runs ${name})
   endif()
   foreach(cpu ${arg_CPUS})
-    add_test(NAME ${name}_${cpu} COMMAND test_${name})
-    set_tests_properties(${name}_${cpu} PROPERTIES ENVIRONMENT SLW_CPU=${cpu})
+    add_test(NAME ${name}_${cpu} COMMAND on_cpu ${cpu} $<TARGET_FILE:test_${name}>)
     list(APPEND runs ${name}_${cpu})
   endforeach()
   foreach(ranks ${arg_RANKS})

@@ -1,9 +1,8 @@
 #!/usr/bin/env bash
-# Every instruction set gives the same frames, decoded values, residuals and tokens.
+# An instruction set gives the same frames, decoded values, residuals and tokens as scalar code.
 set -euo pipefail
+on_cpu=$1 cpu=$2 digests=$3
 
-want=$(SLW_CPU=scalar "$1")
-for cpu in avx2 avx512; do
-    got=$(SLW_CPU=$cpu "$1")
-    diff <(echo "$want") <(echo "$got")
-done
+got=$("$on_cpu" "$cpu" "$digests")
+want=$("$on_cpu" scalar "$digests")
+diff <(echo "$want") <(echo "$got")

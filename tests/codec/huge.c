@@ -1,4 +1,5 @@
 /* Frames of 2^31 + 5 values. The tensors are untouched pages, which take no memory. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -11,8 +12,10 @@ static void *map_zeros(size_t size)
 {
     void *zeros =
         mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (zeros == MAP_FAILED)
-        skip();
+    if (zeros == MAP_FAILED) {
+        puts("Skipped: this machine cannot map that much memory.");
+        exit(77);
+    }
     madvise(zeros, size, MADV_HUGEPAGE);
     return zeros;
 }

@@ -230,30 +230,30 @@ static void check_helpers(void)
 
 int main(void)
 {
-    slw_cpu best = slw_cpu_level();
     tables[0] = slw_kernels_for(SLW_CPU_SCALAR);
     expect(tables[0].crc32c(0, "123456789", 9) == 0xe3069283, "the scalar crc32c", 0);
-    for (slw_cpu cpu = best == SLW_CPU_NEON ? SLW_CPU_NEON : SLW_CPU_AVX2; cpu <= best; cpu++) {
-        tables[1] = slw_kernels_for(cpu);
-        expect(tables[1].largest != tables[0].largest, "the table, being scalar,", 0);
-        for (trial = 0; trial < TRIALS; trial++) {
-            count = trial % 8 ? next() % 300 : next() % (MOST + 1);
-            shift = next() % 64;
-            for (const slw_codec_ops *ops = slw_codecs; ops < slw_codecs + SLW_CODEC_ID_COUNT; ops++) {
-                if (ops->family == SLW_FAMILY_CAST || ops->family == SLW_FAMILY_SCALED)
-                    check_codec(ops);
-                if (ops->family == SLW_FAMILY_CAST)
-                    check_cast_stream(ops);
-                if (ops->family == SLW_FAMILY_SCALED)
-                    check_blocks(ops);
-                if (ops->family == SLW_FAMILY_ROTATED)
-                    check_rotated(ops);
-            }
-            check_helpers();
-        }
-        expect(quick_values > 0, "the block encoder, which never ran,", 0);
-        quick_values = 0;
+    if (slw_cpu_level() == SLW_CPU_SCALAR) {
+        puts("Skipped: there are no vector kernels to compare.");
+        return failures ? 1 : 77;
     }
-    printf("Kernels up to %s: %d failures.\n", slw_cpu_name(), failures);
+    tables[1] = slw_kernels_for(slw_cpu_level());
+    expect(tables[1].largest != tables[0].largest, "the table, being scalar,", 0);
+    for (trial = 0; trial < TRIALS; trial++) {
+        count = trial % 8 ? next() % 300 : next() % (MOST + 1);
+        shift = next() % 64;
+        for (const slw_codec_ops *ops = slw_codecs; ops < slw_codecs + SLW_CODEC_ID_COUNT; ops++) {
+            if (ops->family == SLW_FAMILY_CAST || ops->family == SLW_FAMILY_SCALED)
+                check_codec(ops);
+            if (ops->family == SLW_FAMILY_CAST)
+                check_cast_stream(ops);
+            if (ops->family == SLW_FAMILY_SCALED)
+                check_blocks(ops);
+            if (ops->family == SLW_FAMILY_ROTATED)
+                check_rotated(ops);
+        }
+        check_helpers();
+    }
+    expect(quick_values > 0, "the block encoder, which never ran,", 0);
+    printf("Kernels of %s: %d failures.\n", slw_cpu_name(), failures);
     return failures > 0;
 }

@@ -42,7 +42,7 @@ expect 1 '*cannot open absent.json*' slimwire explain allreduce --size 1M --prof
 { echo first && slimwire import ../link/data/osu-5-bw.txt --link inter_node -o /dev/stdout; } >"$scratch/log"
 expect 0 'first*inter_node*' cat "$scratch/log"
 
-[[ -n $MPIEXEC ]] && command -v slimwire-mpi >/dev/null || exit 0
+[[ $MPIEXEC && $(command -v slimwire-mpi) ]] || skip "the probe needs MPI"
 saved=$scratch/cluster.json
 expect 0 '*2 ranks of 1 node*intra_node: *bandwidth from * burst*latency *from * round trips*pays from*bfloat16*topk_int8*' \
     "$MPIEXEC" -n 2 slimwire probe --seconds 0.05 --name Desk -o "$saved"

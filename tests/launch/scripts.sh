@@ -39,9 +39,8 @@ job=(env -C "$scratch" "PATH=$scratch:$PATH" bash "$PWD/launch/job.sbatch")
 expect 0 $'slimwire probe -o /*/cluster.json \\[]\ntrain 1 \\[/*/cluster.json]' "${job[@]}" train 1
 expect 0 'train 2 \[/*/cluster.json]' "${job[@]}" train 2
 
-if command -v mpirun >/dev/null; then
-    shown=$(slimwire bind --dry-run --per-node 2 | cut -d ' ' -f 5 | sed 's/$/ a b int8/' | sort)
-    report='echo "$(sed -n "s/^Cpus_allowed_list:\t//p" /proc/self/status) $1 $SLW_CODEC"'
-    expect 0 "$shown" sort <(SLW_CODEC=int8 launch/slimwire-run -n 2 sh -c "$report" sh 'a b')
-    expect 9 '*' launch/slimwire-run -n 1 sh -c 'exit 9'
-fi
+command -v mpirun >/dev/null || skip "slimwire-run needs mpirun"
+shown=$(slimwire bind --dry-run --per-node 2 | cut -d ' ' -f 5 | sed 's/$/ a b int8/' | sort)
+report='echo "$(sed -n "s/^Cpus_allowed_list:\t//p" /proc/self/status) $1 $SLW_CODEC"'
+expect 0 "$shown" sort <(SLW_CODEC=int8 launch/slimwire-run -n 2 sh -c "$report" sh 'a b')
+expect 9 '*' launch/slimwire-run -n 1 sh -c 'exit 9'

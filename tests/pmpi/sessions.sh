@@ -5,7 +5,7 @@ program=$2
 source "$(dirname "$0")/common.sh"
 
 nm -D "$program" >symbols.txt
-grep -q MPI_Session_init symbols.txt || exit 77
+grep -q MPI_Session_init symbols.txt || skip "this MPI has no sessions"
 
 # compresses CALLS [WAY]
 compresses() {
@@ -18,6 +18,5 @@ compresses 3
 compresses 4 with_world
 [[ $(grep -c 'rank 0 compressed' log.txt) == 1 ]] || fail "only MPI_Finalize should report: $(cat log.txt)"
 
-# MPICH 4.0 itself crashes when it starts again.
-"$MPIEXEC" -n 2 "$program" again >log.txt 2>&1 || exit 0
+"$MPIEXEC" -n 2 "$program" again >log.txt 2>&1 || skip "this MPI itself crashes in a second session, as MPICH 4.0 does"
 compresses 4 again

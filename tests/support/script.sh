@@ -13,6 +13,12 @@ fail() {
     exit 1
 }
 
+# skip REASON: ends a test that cannot run all of its subject.
+skip() {
+    echo "Skipped: $*" >&2
+    exit 77
+}
+
 # has FILE REGEX
 has() {
     grep -qE -- "$2" "$1" || fail "nothing matches '$2' in: $(cat "$1")"
