@@ -47,3 +47,5 @@ if(SLW_HAVE_CUDA_LIBRARY)
   set_target_properties(slimwire-bench-sampler PROPERTIES LINKER_LANGUAGE C)
   install(TARGETS slimwire-bench-sampler)
 endif()
+
+add_subdirectory(gpu_call)

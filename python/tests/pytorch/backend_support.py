@@ -1,16 +1,13 @@
-"""What the tests of the torch.distributed back end share. SLW_TEST_DEVICE=cuda gives each rank a GPU."""
+"""What the tests of the torch.distributed back end share. SLW_TEST_DEVICE=cuda puts their tensors on GPUs."""
 
 import functools
-import os
 
 import pytest
 import torch
 import torch.distributed as dist
-from torch_ranks import SLOW, on_ranks
+from torch_ranks import DEVICE, SLOW, on_ranks, take_device
 
 from slimwire.torch import BackendOptions
-
-DEVICE = os.environ.get("SLW_TEST_DEVICE", "cpu")
 
 # Above the least count that is compressed, and a multiple of 2 and 3 but not of a block.
 LARGE = 16392 * 3
@@ -24,13 +21,10 @@ def on_backend(ranks, codec="rot8", **options):
     def decorate(test):
         @functools.wraps(test)
         def on_device(rank, **arguments):
-            if DEVICE == "cuda":
-                torch.cuda.set_device(rank)
+            take_device(rank)
             test(rank, **arguments)
 
-        launch = on_ranks(ranks, "slimwire", BackendOptions(codec, profile=SLOW, **options))(on_device)
-        has_devices = DEVICE == "cpu" or torch.cuda.device_count() >= ranks
-        return pytest.mark.skipif(not has_devices, reason=f"it needs {ranks} GPUs")(launch)
+        return on_ranks(ranks, "slimwire", BackendOptions(codec, profile=SLOW, **options))(on_device)
 
     return decorate
 

@@ -3,11 +3,12 @@
 import os
 
 import torch
+import torch_ranks
 from torch_ranks import SLOW, assert_same_on_all_ranks, noise
 
 from slimwire.torch import LocalSteps, connect
 
-DEVICE = torch.device(os.environ.get("SLW_TEST_DEVICE", "cpu"))
+DEVICE = torch.device(torch_ranks.DEVICE)
 
 
 def wrap(model, optimizer, *arguments, comm=None, **options):

@@ -21,6 +21,7 @@ from torch_ranks import (
     mlp,
     noise,
     on_ranks,
+    take_device,
     top,
 )
 
@@ -33,7 +34,7 @@ TOPK = dict(codec="topk:ratio=0.1", algorithm="gather", profile=SLOW)
 KEPT = 500
 DEVICES = [
     "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")),
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a GPU")),
 ]
 
 
@@ -72,7 +73,7 @@ class Oracle:
 @pytest.mark.parametrize("device", DEVICES)
 @on_ranks(2)
 def test_residuals_stay_with_their_parameters_when_buckets_are_rebuilt(rank, as_view, device):
-    ddp = DDP(Weights(SHAPES).to(f"{device}:{rank}"), bucket_cap_mb=0.03, gradient_as_bucket_view=as_view)
+    ddp = DDP(Weights(SHAPES).to(take_device(rank, device)), bucket_cap_mb=0.03, gradient_as_bucket_view=as_view)
     state, oracle, layouts = compress(ddp, **TOPK), Oracle(), []
     for step in range(4):
         got = backward(ddp, gradients(rank, step))
@@ -168,7 +169,7 @@ def test_a_bucket_travels_while_the_backward_pass_goes_on(rank):
 @pytest.mark.parametrize("device", DEVICES)
 @on_ranks(2)
 def test_residuals_follow_a_grad_scaler(rank, device, is_passed):
-    ddp = DDP(Weights(SHAPES).to(f"{device}:{rank}"), bucket_cap_mb=0.03)
+    ddp = DDP(Weights(SHAPES).to(take_device(rank, device)), bucket_cap_mb=0.03)
     scaler = torch.amp.GradScaler(device, init_scale=1024, growth_interval=3)
     optimizer = torch.optim.SGD(ddp.parameters(), lr=1)
     state, oracle, scales = compress(ddp, scaler=scaler if is_passed else None, **TOPK), Oracle(), []

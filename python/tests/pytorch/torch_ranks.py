@@ -17,6 +17,19 @@ import slimwire
 SLOW = slimwire.Profile({"intra_node": slimwire.Link(1e6), "inter_node": slimwire.Link(1e6)})
 FAST = slimwire.Profile({"intra_node": slimwire.Link(1e13), "inter_node": slimwire.Link(1e13)})
 DEADLINE = 200
+DEVICE = os.environ.get("SLW_TEST_DEVICE", "cpu")
+"""./dev gpu-check sets it to "cuda"."""
+
+
+def take_device(rank, kind=DEVICE):
+    """With too few GPUs, ranks share them, which NCCL allows only if it takes the ranks for different hosts."""
+    if kind == "cpu":
+        return torch.device(kind)
+    gpus = torch.cuda.device_count()
+    if gpus < dist.get_world_size():
+        os.environ.update(NCCL_HOSTID=f"rank-{rank}", NCCL_SOCKET_IFNAME="lo")
+    torch.cuda.set_device(rank % gpus)
+    return torch.device(kind, rank % gpus)
 
 
 def on_ranks(ranks, backend="gloo", pg_options=None):

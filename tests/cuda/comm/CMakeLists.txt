@@ -32,6 +32,10 @@ target_link_options(test_cuda_machines PRIVATE LINKER:--wrap=dlopen)
 set_tests_properties(cuda_machines PROPERTIES ENVIRONMENT HWLOC_PLUGINS_PATH=/nonexistent)
 target_link_options(test_cuda_planted PRIVATE LINKER:--wrap=cudaStreamWaitEvent,--wrap=slw_nccl_launch)
 
+slw_add_call_bench(emulated-bench-call emulated_free_link slimwire_cuda_emulated cuda_emulator)
+slw_add_script_test(cuda_call_bench bench.sh $<TARGET_FILE:emulated-bench-call>)
+set_tests_properties(cuda_call_bench PROPERTIES LABELS cuda)
+
 # The command and the example, built again for the emulator.
 if(TARGET slimwire_cli_mpi)
   get_target_property(sources slimwire_cli_mpi SOURCES)
