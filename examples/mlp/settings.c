@@ -34,9 +34,16 @@ static int parse_number(const char *option, int limit)
 
 settings parse_settings(int argc, char **argv, int speaks)
 {
-    static const char usage[] = "usage: mpirun train_mlp [--data FOLDER] [--codec CODEC]... [--epochs 2 | "
-                                "--steps N] [--hidden 1024] [--seed 1]\n"
-                                "                        [--history FILE.csv] [--gradient FILE.npy]";
+    static const char usage[] =
+        "usage: mpirun train_mlp [OPTION]...\n\n"
+        "  --codec CODEC        a codec, a list or auto; may be repeated. Speed-ups are over the first\n"
+        "  --epochs N           how long to train (2); or --steps N\n"
+        "  --hidden N           the width of both hidden layers (1024)\n"
+        "  --seed N             for the weights and the order of the images (1)\n"
+        "  --data FOLDER        with Fashion-MNIST's four IDX files, gzipped or not (Debian's copy)\n"
+        "  --history FILE.csv   write codec,step,seconds,accuracy 24 times a run; the clock stops for that\n"
+        "  --gradient FILE.npy  write one batch's gradient, flat, for `slimwire bench --data`\n\n"
+        "In the closing table, \"in exchange\" is the time in the all-reduce, and MB/step what rank 0 sends.";
     static const struct option options[] = {{"data", 1, NULL, 'd'},    {"codec", 1, NULL, 'c'},
                                             {"epochs", 1, NULL, 'e'},  {"steps", 1, NULL, 'n'},
                                             {"hidden", 1, NULL, 'w'},  {"seed", 1, NULL, 's'},

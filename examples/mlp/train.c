@@ -1,4 +1,9 @@
-/* Data-parallel training on Fashion-MNIST, once for each codec, from the same start. See docs/training.md. */
+/* Data-parallel training of a perceptron, once for each codec, from the same weights. All that concerns
+ * slimwire is average().
+ *
+ * It uses SGD with momentum, on batches of 128 a rank, with a learning rate that falls to 0. The exchange
+ * follows the backward pass and does not overlap it. Fashion-MNIST is by Han Xiao, Kashif Rasul and Roland
+ * Vollgraf of Zalando Research. */
 #include <cblas.h>
 #include <stdarg.h>
 #include <stdlib.h>
