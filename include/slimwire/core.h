@@ -17,7 +17,7 @@
 #include <stdint.h>
 
 #define SLW_VERSION_MAJOR 0
-#define SLW_VERSION_MINOR 1
+#define SLW_VERSION_MINOR 2
 #define SLW_VERSION_PATCH 0
 
 #define SLW_API __attribute__((visibility("default")))
