@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import torch.distributed as dist
+from torch._C._autograd import _enable_record_function
 from torch._C._distributed_c10d import PrefixStore, Store
 
 from .._signals import pass_interrupt
@@ -104,11 +105,11 @@ class GlooTransport(Transport[_Transfer]):
         while len(ahead) < min(lane.most_ahead, 4 * lane.most_ahead // self.ranks + 1):
             spare = spares.pop() if spares else np.empty(lane.capacity, np.uint8).data
             # PyTorch's profiler crashes on a receive that ends after the session in which it began.
-            torch.autograd._enable_record_function(False)
+            _enable_record_function(False)
             try:
                 ahead.append(_Transfer(self._post_recv(spare, peer, lane.tag), spare))
             finally:
-                torch.autograd._enable_record_function(True)
+                _enable_record_function(True)
 
     def _post_recv(self, data: memoryview, peer: int, tag: int) -> int:
         key = next(self._keys)

@@ -134,7 +134,8 @@ def read(
 
 def _options(arguments: Sequence[Any]) -> tuple[str | None, bool, timedelta | None]:
     """They come as one object or, in the short signatures, each by itself."""
-    op, is_async, timeout = dist.ReduceOp.SUM, True, None
+    op: Any = dist.ReduceOp.SUM
+    is_async, timeout = True, None
     for argument in arguments:
         if isinstance(argument, timedelta):
             timeout = argument

@@ -178,7 +178,7 @@ class Group(dist.ProcessGroup):
 
     name = _get_backend_name = getBackendName
 
-    def _set_group_name(self, name: str) -> None:
+    def _set_group_name(self, name: Any) -> None:
         super()._set_group_name(name)
         self._inner._set_group_name(name)
 

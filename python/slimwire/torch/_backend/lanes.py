@@ -104,7 +104,7 @@ class _GpuWork(Work):
         self._synchronize()
 
     def is_completed(self) -> bool:
-        return bool(self._end.query())
+        return bool(self._end.query())  # type: ignore[no-untyped-call]
 
 
 class GpuLane:
