@@ -1,10 +1,10 @@
-/* The end of a call. Every rank reads the same envelopes, and so comes to the same verdict without a word to
- * its host. Each kernel is one thread block. */
+/* The last kernels of a call, each one thread block. Every rank reads the same envelopes, so all reach the
+ * same verdict without involving their hosts. */
 #include "cuda/decode/step.cuh"
 
 constexpr uint32_t NO_RANK = UINT32_MAX;
 
-/* For any one thread. */
+/* Only one thread may call it. */
 static __device__ __forceinline__ void seal(const slw_gpu_step &step)
 {
     slw_envelope &envelope = *envelope_of(step.results, step.rank);
@@ -21,7 +21,8 @@ static __global__ void __launch_bounds__(STEP_THREADS) seal_step(const slw_gpu_s
         seal(step);
 }
 
-/* The first rank of which each is true, or NO_RANK. */
+/* The lowest rank that refused the call, that differs from rank 0, and that claims the results. NO_RANK if
+ * there is none. */
 struct Findings {
     uint32_t refuses, differs, claims;
 };
@@ -86,7 +87,7 @@ static __global__ void __launch_bounds__(STEP_THREADS) close_step(const slw_gpu_
 
     uint32_t decider = first.claims == NO_RANK ? step.rank : first.claims;
     slw_verdict verdict = judge(step, first, decider);
-    /* A bad row fails the call, but the other rows stand. */
+    /* A bad row fails the call, but the results of the other rows are still valid. */
     bool stands = verdict.kind == SLW_ALL_WELL || verdict.kind == SLW_BAD_ROWS;
     const uint32_t *results = words_of(step.results, decider);
     write_output(step.batch.outputs[0], stands ? results : nullptr);

@@ -1,8 +1,9 @@
-/* The start of a call. Settings and drafts are in the GPU's memory, so only a kernel can sum them up for the
- * ranks to compare. A digest is a sum of hashes, which threads can add in any order. */
+/* The first kernel of a call. It hashes the settings and drafts so that ranks can compare them, which the
+ * host cannot do because they are in GPU memory. A digest is a sum of hashes, so threads can add to it in any
+ * order. */
 #include "cuda/decode/step.cuh"
 
-/* Every thread calls it, and gets the total. */
+/* Every thread of the block must call it, and each gets the total. */
 static __device__ __forceinline__ uint64_t block_sum(uint64_t own)
 {
     __shared__ unsigned long long total;
@@ -26,8 +27,8 @@ static __device__ __forceinline__ uint64_t digest_words(uint64_t array, const vo
     return sum;
 }
 
-/* The caller's array is laid out by the caller's headers, which may be older or newer. The sampler reports a
- * row that cannot be read. */
+/* The caller's slw_sampling may be of an older or newer version, so the array's stride is its `struct_size`.
+ * An unreadable row gets the defaults here, and the sampler reports it. */
 static __device__ __forceinline__ slw_sampling read_settings(const slw_gpu_step &step, uint32_t row)
 {
     constexpr size_t WORDS = sizeof(slw_sampling) / sizeof(uint64_t);
@@ -85,7 +86,8 @@ static __device__ __forceinline__ uint64_t digest_tokens(const slw_gpu_step &ste
     uint64_t own = 0;
     for (size_t request = threadIdx.x; request < drafts.requests; request += STEP_THREADS)
         own += (uint32_t)drafts.lengths[request];
-    /* Lengths that do not fit the rows say nothing of how many tokens there are. The sampler reports them. */
+    /* If the lengths do not add up to the rows, the size of `tokens` is unknown, so it is not read. The
+     * sampler reports the error. */
     uint64_t drafted = block_sum(own);
     return block_sum(digest_words(1, drafts.lengths, drafts.requests) +
                      digest_words(2, drafts.tokens, drafted + drafts.requests == rows ? drafted : 0));

@@ -1,10 +1,10 @@
 /* Copies logits into a message, and from all ranks' messages into whole rows. */
 #include "cuda/decode/step.cuh"
 
-/* What one thread block copies of a row. */
+/* The bytes of a row that one thread block copies. */
 constexpr uint32_t SLICE_BYTES = 16384;
 
-/* By the widest unit at which both addresses are aligned. */
+/* Copies in units of `Unit`, or returns false if either address is not aligned for that. */
 template <typename Unit>
 static __device__ __forceinline__ bool copy_as(char *to, const char *from, uint32_t size)
 {

@@ -13,12 +13,13 @@ struct call {
     slw_worker *worker;
     slw_gpu_step step;
     const slw_sampling *settings; /* For the sampler: the caller's, or the defaults. */
-    size_t room;                  /* The largest top-k that candidates serve, or 0 if logits travel. */
-    size_t pitch;                 /* Of a row in a message of shards. */
+    /* Candidates sent for each row (the top-k limit), or 0 if whole logits are sent. */
+    size_t room;
+    size_t pitch; /* The bytes from one row to the next in a message of shards. */
     char refusal[SLW_ERROR_CAPACITY];
 };
 
-/* Notes this rank's first failure. It goes on to the exchanges all the same. */
+/* Records this rank's first failure. The rank still joins the all-gathers, so that its peers do not hang. */
 static void note(struct call *call, slw_status status)
 {
     if (status == SLW_OK || call->step.status != SLW_OK)
@@ -37,7 +38,7 @@ static slw_status check_reach(const struct call *call, const char *what, const v
     return slw_cuda_check_reach(call->gpu->device, "worker", what, pointer);
 }
 
-/* An output that the GPU cannot reach is left as it is. */
+/* An output that the GPU cannot access fails the call, and is dropped so that no kernel writes to it. */
 static void check_outputs(struct call *call)
 {
     for (size_t i = 0; i < SLW_WORKER_OUTPUTS; i++) {
@@ -49,7 +50,7 @@ static void check_outputs(struct call *call)
     }
 }
 
-/* The sampler checks its arguments too, but sharded ones are read before it runs. */
+/* The sampler checks its own arguments, but with sharded logits other kernels read them before it runs. */
 static slw_status check_sharded_inputs(struct call *call)
 {
     const slw_worker_batch *batch = &call->step.batch;
@@ -84,7 +85,8 @@ static void plan_shards(struct call *call)
     step->shards = (slw_messages){call->gpu->shards, slw_shards_stride(logits->rows, call->pitch), true};
     uint64_t digest = slw_digest_word(slw_digest_word(step->results_digest, logits->dtype), limit);
     step->shards_digest = slw_digest_word(digest, step->drafts.extend_history != 0);
-    /* No host knows whether another rank has the drafts' probabilities. */
+    /* Any one rank may hold the drafts' probabilities, and the other hosts cannot tell, so a verification
+     * from whole rows always exchanges its results. */
     step->results.travels = step->batch.drafts && limit == 0;
     step->claims = step->drafts.probs != NULL;
 }
@@ -233,7 +235,8 @@ slw_status slw_gpu_step_enqueue(slw_gpu_worker *gpu, slw_status status, const sl
     status = enqueue(&call);
     if (call.step.status == SLW_OK)
         return status;
-    /* A rank that fails may not know the size of the call, so its own failure explains the communicator's. */
+    /* A rank that refused the call may have exchanged messages of the wrong size. So if the communicator
+     * failed too, the refusal is the likely cause, and is reported first. */
     return status == SLW_OK ? slw_fail(call.step.status, "%s", call.refusal)
                             : slw_fail(status, "%s; and then: %s", call.refusal, slw_last_error());
 }

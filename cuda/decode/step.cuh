@@ -23,7 +23,8 @@ static __device__ __forceinline__ slw_envelope *envelope_of(const slw_messages &
     return reinterpret_cast<slw_envelope *>(messages.data + rank * messages.stride);
 }
 
-/* The rows' digests, or the outputs. */
+/* What follows a rank's envelope: the rows' digests in a message of shards, or the outputs in one of
+ * results. */
 static __device__ __forceinline__ uint32_t *words_of(const slw_messages &messages, uint32_t rank)
 {
     return reinterpret_cast<uint32_t *>(envelope_of(messages, rank) + 1);

@@ -13,7 +13,7 @@ static void *take(char *base, size_t *size, size_t bytes)
     return base ? base + offset : NULL;
 }
 
-/* Points the arrays into the allocation, if there is one yet, and gives their size. */
+/* Returns the arrays' total size, and sets their pointers if the allocation exists yet. */
 static size_t lay_out(slw_gpu_worker *gpu)
 {
     const slw_worker *worker = gpu->worker;

@@ -1,4 +1,5 @@
-/* A decode worker's GPU. All its memory is allocated when it is made, for the largest call that it takes. */
+/* The GPU side of a decode worker. All its memory is allocated at creation, for the largest call it
+ * accepts. */
 #ifndef SLW_CUDA_DECODE_WORKER_H
 #define SLW_CUDA_DECODE_WORKER_H
 
@@ -16,7 +17,7 @@ struct slw_gpu_worker {
 
     void *allocation; /* Holds all that follows. */
     uint64_t *draw_count;
-    size_t *starts; /* As the worker's. */
+    size_t *starts; /* A copy of the worker's: each shard's first token. */
     slw_sampling *default_settings;
     char *shards, *results;
     char *whole_rows;

@@ -1,4 +1,5 @@
-/* SLW_CHECK: ranks exchange the host executor's greetings over NCCL, before any data can go astray. */
+/* SLW_CHECK=1: before a call sends any data, ranks exchange the host executor's greetings over NCCL and
+ * compare them. */
 #include <string.h>
 
 #include "comm/host/greeting.h"
@@ -13,8 +14,9 @@ static int peer_of(const slw_job *job, int self)
     return job->shape.root == self ? job->shape.target : job->shape.root;
 }
 
-/* Describes the jobs that concern `peer`. The two ways between a pair of ranks have no order between them, so
- * the way up comes first. Leaves a size of 0 if there are no such jobs. */
+/* Makes the greeting for the jobs that involve `peer`, or one of size 0 if there are none. Two ranks may
+ * interleave their sends and receives differently, so both list the transfers from the lower rank to the
+ * higher first. */
 static slw_status greet(slw_executor *executor, const slw_job *jobs, size_t count, int peer,
                         uint32_t sequence, slw_greeting *greeting)
 {

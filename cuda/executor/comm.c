@@ -1,4 +1,4 @@
-/* The three ways to a communicator with a GPU, and the ways to wait for it and to end it. */
+/* The three ways to create a communicator with a GPU, and the functions that wait for it and close it. */
 #include <slimwire/cuda.h>
 
 #include <math.h>
@@ -10,7 +10,7 @@
 #include "core/options.h"
 #include "cuda/executor/executor.h"
 
-/* Until the communicator has read its own. */
+/* In seconds. It applies until the communicator's own timeout has been read from its options. */
 static const double first_timeout = 600;
 
 static slw_status require_nccl(void)
@@ -20,7 +20,7 @@ static slw_status require_nccl(void)
     return slw_nccl_load();
 }
 
-/* If one rank checks, all must. */
+/* All ranks use the strictest SLW_CHECK that any of them has, since checks add messages. */
 static slw_status agree_on_checks(slw_comm *comm, slw_checks *checks)
 {
     const char *text = getenv("SLW_CHECK");
@@ -36,14 +36,14 @@ static slw_status agree_on_checks(slw_comm *comm, slw_checks *checks)
     return SLW_OK;
 }
 
-/* Follows the opening of `executor->nccl`. */
+/* Call this once `executor->nccl` is open. */
 static slw_status start_watching(slw_executor *executor)
 {
     slw_order_join(&executor->tracker.order, executor->device);
     return slw_watchdog_start(&executor->watchdog, &executor->tracker);
 }
 
-/* A communicator of the caller's, or else the rank and the id to make one with. */
+/* Either a borrowed NCCL communicator, or the rank and unique id from which to create one. */
 struct way_in {
     slw_nccl nccl;
     const slw_unique_id *id;
@@ -120,7 +120,7 @@ static slw_status take_gpu(const slw_host *host, const slw_cuda_options *theirs,
     gethostname(name, sizeof name - 1);
     SLW_TRY_CUDA(cudaGetDevice(&device), "tell the current device");
     SLW_TRY_CUDA(cudaDeviceGetPCIBusId(bus_id, sizeof bus_id, device), "tell where a GPU is");
-    /* NCCL_HOSTID replaces the host in NCCL's own test for a shared GPU. */
+    /* When NCCL tests whether ranks share a GPU, it identifies the host by NCCL_HOSTID if that is set. */
     offer->gpu = slw_hash_text(slw_hash_text(slw_hash_text(0, name), getenv("NCCL_HOSTID")), bus_id);
     offer->transport = (int32_t)options.transport;
     offer->has_nccl = options.transport != SLW_CUDA_STAGED && slw_nccl_load() == SLW_OK;
@@ -226,7 +226,7 @@ slw_status slw_comm_synchronize(slw_comm *comm, void *stream)
     SLW_RETURN_ON_DEVICE(executor->device, synchronize(executor, stream));
 }
 
-/* False in a forked child too, and after a failure that has been reported. */
+/* False for a staged communicator, in a forked child, and once a failure has been reported. */
 static bool has_calls_to_end(const slw_executor *executor)
 {
     return executor->memory == SLW_MEMORY_DEVICE && slw_services.check(executor->host->queue) == SLW_OK;

@@ -10,7 +10,7 @@ typedef struct piece {
     size_t size;
 } piece;
 
-/* Graphs may use the residual on any stream, so only the whole device's being idle makes it safe to touch. */
+/* Graphs may use the residual on any stream, so this waits for the whole device before it copies. */
 static slw_status transfer(const slw_device_residual *residual, const piece *pieces, size_t count,
                            bool to_device)
 {

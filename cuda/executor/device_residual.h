@@ -1,4 +1,5 @@
-/* A residual on a GPU. All of its state is there, so that a replayed graph does what a call would. */
+/* A residual on a GPU. All of its state is in device memory, so that a replayed graph updates it just as a
+ * fresh call would. */
 #ifndef SLW_CUDA_EXECUTOR_DEVICE_RESIDUAL_H
 #define SLW_CUDA_EXECUTOR_DEVICE_RESIDUAL_H
 
@@ -8,11 +9,12 @@
 /* Its addresses never change. `previous` equals `values` whenever there is nothing to roll back. */
 typedef struct slw_device_residual {
     int device;
-    size_t size; /* Of each array, padded to 16 bytes. */
+    size_t size; /* In bytes, of each array, padded to a multiple of 16. */
     float *values, *previous, *keep;
-    float *
-        spare; /* Or NULL. Without `previous`, a staged call that may be undone late saves the values here. */
-    bool is_captured; /* A graph uses it, so a call may have run that the host never saw. */
+    /* May be NULL. If there is no `previous`, a staged call saves the values here when it may have to be
+     * undone after it has succeeded. */
+    float *spare;
+    bool is_captured; /* A graph uses it, so replays may have changed it without the host's knowledge. */
 } slw_device_residual;
 
 /* NULL if the residual is on the host. */
@@ -24,7 +26,7 @@ static inline slw_device_residual *slw_device_residual_of(const slw_feedback *fe
 /* Refuses a residual that is on another GPU. */
 slw_status slw_device_residual_check(const slw_feedback *feedback, int device);
 
-/* Moves the residual to `device`, which is current, unless it is there. */
+/* Moves the residual to `device`, which must be current, unless it is there already. */
 slw_status slw_device_residual_attach(slw_feedback *feedback, int device);
 
 #endif

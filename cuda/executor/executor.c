@@ -29,8 +29,8 @@ static slw_status find_buffers(const slw_executor *executor, const slw_job *job,
 static slw_status locate(void *context, slw_job *job)
 {
     const slw_executor *executor = context;
-    /* An empty call has no buffers to tell by.
-     * With NCCL it must not wait for the host, so it does nothing. */
+    /* An empty call has no buffers that show where it runs. With NCCL it counts as a GPU call, and does
+     * nothing, because a host call would block. */
     bool on_gpu = executor->memory == SLW_MEMORY_DEVICE;
     if (job->shape.count > 0)
         SLW_TRY(find_buffers(executor, job, &on_gpu));
@@ -40,7 +40,7 @@ static slw_status locate(void *context, slw_job *job)
     return on_gpu && job->feedback ? slw_device_residual_check(job->feedback, executor->device) : SLW_OK;
 }
 
-/* Reports on the empty jobs, releases them, and gives the number of the rest. */
+/* Removes the empty jobs, after filling in their reports and releasing them. Returns how many jobs remain. */
 static size_t drop_empty(slw_job *jobs, size_t count)
 {
     size_t kept = 0;
@@ -187,7 +187,7 @@ static slw_status open_executor(slw_executor *executor)
     SLW_TRY(slw_cuda_make_stream(&executor->captured_side_stream));
     SLW_TRY(slw_cuda_make_event(&executor->handover));
     SLW_TRY(slw_tracker_open(&executor->tracker, &executor->pool));
-    /* So that a captured call never lacks an area that it would leave empty. */
+    /* Reserving even 0 bytes allocates an area's first block, which a captured call could not do. */
     slw_area *areas[] = {&executor->work.arenas, &executor->work.scratch, &executor->work.undo,
                          &executor->realigned};
     for (size_t i = 0; i < SLW_COUNT_OF(areas); i++)

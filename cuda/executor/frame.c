@@ -1,4 +1,5 @@
-/* Frames from and to tensors on a GPU. Only the payload crosses to the host, which does the checksum. */
+/* Encodes and decodes frames for tensors on a GPU. Only the payload crosses to the host, which computes the
+ * checksum. */
 #include <pthread.h>
 
 #include <slimwire/cuda.h>
@@ -10,7 +11,7 @@
 #include "cuda/executor/machine.h"
 #include "cuda/kernels/combine.h"
 
-/* Calls hold their device's lock until their work is complete. */
+/* One workspace for each device. A call holds its lock until its work is complete. */
 enum { MOST_DEVICES = 64 };
 static struct workspace {
     pthread_mutex_t lock;
@@ -21,7 +22,7 @@ static struct workspace {
 typedef struct transfer {
     slw_combination job;
     slw_term term;
-    const void *payload_in; /* One of these two, in host memory. */
+    const void *payload_in; /* Only one of these two is set. It is in host memory. */
     void *payload_out;
     size_t payload_size;
     slw_feedback *feedback;

@@ -1,4 +1,5 @@
-/* A communicator made from NCCL alone has no other way to its peers. */
+/* Calls on host buffers, for a communicator that has no host transport. The buffers are copied to the GPU,
+ * and the call runs over NCCL. */
 #include <string.h>
 
 #include "core/util.h"
@@ -20,8 +21,7 @@ slw_status slw_executor_reserve_copies(slw_executor *executor, size_t size)
     return slw_pool_reserve(&executor->pool, &executor->pinned_copy, size, SLW_PINNED);
 }
 
-/* Between a buffer of the caller's, whose parts may lie a stride apart, and its dense copy of `size` bytes.
- */
+/* Copies between a caller's buffer, whose parts may be strided, and a contiguous copy of `size` bytes. */
 static void copy_parts(const slw_job *job, char *to, size_t to_stride, const char *from, size_t from_stride,
                        size_t size)
 {
@@ -32,7 +32,7 @@ static void copy_parts(const slw_job *job, char *to, size_t to_stride, const cha
                part);
 }
 
-/* All the inputs come first, and the outputs from `outputs` on. */
+/* Lays out the copies with all inputs first, and the outputs from offset `*outputs` to `*end`. */
 static slw_status upload(slw_executor *executor, const slw_job *jobs, size_t count, size_t *outputs,
                          size_t *end)
 {

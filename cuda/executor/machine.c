@@ -102,8 +102,8 @@ slw_status slw_cuda_is_capturing(cudaStream_t stream, bool *capturing)
     return SLW_OK;
 }
 
-/* Without `from`, writes zeros.
- * The default stream would wait for the caller's work, and so perhaps for a peer. */
+/* Without `from`, writes zeros. It uses a temporary stream, because the default stream would wait for the
+ * caller's work, which may be waiting for a peer. */
 slw_status slw_cuda_fill(void *to, const void *from, size_t size)
 {
     cudaStream_t stream;

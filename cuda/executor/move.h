@@ -14,7 +14,7 @@ typedef struct slw_move {
     size_t size;
 } slw_move;
 
-/* If there is a `condition`, on the device, the moves happen only if it is not 0 when their turn comes. */
+/* `condition` is NULL or in device memory. If it points to 0 when the kernel runs, nothing is copied. */
 slw_status slw_cuda_move(const slw_move *moves, size_t count, const int *condition, cudaStream_t stream);
 
 /* Loads its kernel on the current device. See cuda/kernels/load.cuh. */

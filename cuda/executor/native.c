@@ -2,8 +2,8 @@
 #include "cuda/executor/executor.h"
 #include "cuda/executor/rows.h"
 
-/* Whether a call is NCCL's own cannot depend on addresses, which differ between ranks. So a buffer that NCCL
- * cannot take is copied. */
+/* All ranks must agree on whether a call is native, so that cannot depend on their addresses. A buffer that
+ * NCCL cannot use is copied instead. */
 static bool is_misaligned(const slw_job *job, const void *buffer)
 {
     return slw_shape_reduces(&job->shape) && (uintptr_t)buffer % slw_dtype_size(job->shape.dtype) != 0;

@@ -18,7 +18,7 @@
 
 _Static_assert(sizeof(slw_unique_id) == sizeof(ncclUniqueId), "an slw_unique_id is an ncclUniqueId");
 
-/* Before 2.24, nccl.h gives ncclBfloat16 to C++ alone. */
+/* Before NCCL 2.24, nccl.h defines ncclBfloat16 only for C++. */
 enum { NCCL_BFLOAT16 = 9 };
 
 static const double seconds_to_abort = 1;
@@ -36,7 +36,7 @@ static struct {
 } api;
 
 static char load_error[SLW_ERROR_CAPACITY];
-static bool is_asked_to_order; /* Like NCCL, we ignore later changes to the variable. */
+static bool is_asked_to_order; /* NCCL_LAUNCH_ORDER_IMPLICIT, read once, as NCCL does. */
 
 static bool is_set(const char *variable)
 {
@@ -52,7 +52,7 @@ static void find(void *library, const char *name, void *function)
         snprintf(load_error, sizeof load_error, "libnccl.so.2 lacks %s: NCCL 2.14 or later is needed", name);
 }
 
-/* By this name, dlopen() gives the copy that the program has already loaded, if there is one. */
+/* Given this soname, dlopen() returns the copy that the program has already loaded, if there is one. */
 static void load(void)
 {
     void *library = dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
@@ -101,7 +101,8 @@ static slw_status refuse_closed(void)
     return slw_fail(SLW_ERR_TRANSPORT, "the NCCL communicator has been closed");
 }
 
-/* A non-blocking communicator has done nothing until it stops saying that it is in progress. */
+/* Polls until `result` is final. A call on a non-blocking communicator has not taken effect while NCCL
+ * reports ncclInProgress. */
 static slw_status settle(slw_nccl *nccl, ncclResult_t result, const char *action)
 {
     for (double start = slw_now(); result == ncclInProgress;) {
@@ -219,10 +220,11 @@ slw_status slw_nccl_check(slw_nccl *nccl)
     return status;
 }
 
-/* Takes the handle from all other threads, and gives it if it is ours to close.
+/* Clears the handle so that no other thread can use it, and returns it if it is ours to close.
  *
- * A thread that is in NCCL comes out at its next poll. But NCCL_COMM_BLOCKING overrides our choice of a
- * non-blocking communicator, and then only the abort itself can bring that thread out. */
+ * A thread that is inside NCCL normally leaves at its next poll, so this waits for it. But NCCL_COMM_BLOCKING
+ * makes the communicator blocking, and then only the abort can release that thread, so the wait is
+ * bounded. */
 static ncclComm_t take(slw_nccl *nccl)
 {
     if (atomic_exchange(&nccl->is_closing, true))
@@ -237,8 +239,9 @@ static ncclComm_t take(slw_nccl *nccl)
     return nccl->is_ours ? comm : NULL;
 }
 
-/* ncclCommAbort() and ncclCommDestroy() block while a graph holds the communicator, or another communicator
- * is stuck, so each gets a thread: a closer. An abort frees the streams before it blocks. */
+/* ncclCommAbort() and ncclCommDestroy() block while a graph holds the communicator, or while another
+ * communicator is stuck, so each runs on a thread of its own: a *closer*. An abort releases the stuck kernels
+ * before it blocks. */
 struct closer {
     ncclResult_t (*close)(ncclComm_t comm);
     ncclComm_t comm;

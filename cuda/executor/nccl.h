@@ -1,6 +1,6 @@
-/* All that the library asks of NCCL, which it opens at run time.
+/* A wrapper for every NCCL function that the library uses. NCCL is loaded at run time.
  *
- * NCCL allows one thread at a time on a communicator. Once one is open, these functions see to that. */
+ * Only one thread at a time may use an NCCL communicator. Once it is open, these functions enforce that. */
 #ifndef SLW_CUDA_EXECUTOR_NCCL_H
 #define SLW_CUDA_EXECUTOR_NCCL_H
 
@@ -14,7 +14,7 @@
 typedef struct slw_nccl {
     struct ncclComm *_Atomic handle; /* NULL once closed. */
     bool is_ours;
-    bool is_blocking; /* It cannot time out or be aborted, so this is for baselines alone. */
+    bool is_blocking; /* Only for benchmark baselines: it cannot time out or be aborted. */
     int rank, ranks, device;
     double timeout;
     atomic_bool is_in_use; /* A thread is calling NCCL on `handle`. */
@@ -56,27 +56,27 @@ slw_status slw_nccl_load(void);
 
 slw_status slw_nccl_make_id(slw_unique_id *id);
 
-/* On the current device, with the rank, ranks and timeout that `nccl` holds. Collective. */
+/* Creates a communicator on the current device, from the rank, ranks and timeout in `nccl`. Collective. */
 slw_status slw_nccl_create(slw_nccl *nccl, const slw_unique_id *id);
 slw_status slw_nccl_borrow(slw_nccl *nccl, struct ncclComm *theirs, double timeout);
 
-/* One NCCL group, which is on the stream by the time that this returns. */
+/* Launches `calls` as one NCCL group, and returns once NCCL has enqueued it on the stream. */
 slw_status slw_nccl_launch(slw_nccl *nccl, const slw_nccl_call *calls, size_t count, cudaStream_t stream);
 
-/* Reports an asynchronous error, without waiting. Takes a communicator that is not open. */
+/* Returns NCCL's asynchronous error, if any, without waiting. `nccl` need not be open. */
 slw_status slw_nccl_check(slw_nccl *nccl);
 
 /* Whether NCCL itself starts the kernels of all communicators in the order of their calls. */
 bool slw_nccl_orders_launches(void);
 
-/* These two close a communicator, and leave NCCL's alone unless it is ours. They may be repeated.
- *
- * The first makes its kernels give up. */
+/* slw_nccl_abort() and slw_nccl_destroy() both close `nccl`, and may be repeated. Neither touches a borrowed
+ * NCCL communicator. Aborting stops the kernels that are waiting for peers. */
 void slw_nccl_abort(slw_nccl *nccl);
 
-/* The second is for one whose kernels have ended. NCCL may still hold bytes that they sent, which are lost if
- * the process ends too soon. It gives whether NCCL was done within `seconds`. If not, NCCL goes on in the
- * background, and slw_nccl_await_closing() waits for it until `most_seconds` from now. */
+/* Destroying is for a communicator whose kernels have finished. NCCL may still be buffering bytes that they
+ * sent, which are lost if the process exits too soon. Returns whether NCCL finished within `seconds`. If not,
+ * it continues in the background, and slw_nccl_await_closing() waits for it until `most_seconds` after this
+ * call. */
 bool slw_nccl_destroy(slw_nccl *nccl, double seconds, double most_seconds);
 void slw_nccl_await_closing(void);
 

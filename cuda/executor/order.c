@@ -7,7 +7,7 @@
  * another thread of this process. */
 static struct slw_gpu_order {
     pthread_mutex_t lock;
-    slw_order *latest[2]; /* Who made the latest call that was not captured, and the latest that was. */
+    slw_order *latest[2]; /* The communicator that made the latest call: [0] uncaptured, [1] captured. */
 } gpus[SLW_MOST_GPUS];
 
 static void make_locks(void)
@@ -16,7 +16,8 @@ static void make_locks(void)
         pthread_mutex_init(&gpus[device].lock, NULL);
 }
 
-/* NCCL's own order is better where it is on: it lets a kernel start as soon as the one before has started. */
+/* With NCCL_LAUNCH_ORDER_IMPLICIT, ordering is left to NCCL, which does it better: a kernel waits only for
+ * the previous one to start, not to finish. */
 void slw_order_join(slw_order *order, int device)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;

@@ -12,20 +12,21 @@
 
 #include <slimwire/core.h>
 
-/* The end of a call. A stream can wait only for work in its own capture, or else in none. */
+/* An event recorded after a call, and the graph capture that it belongs to, or 0. A stream can wait for the
+ * event only if it is in the same capture, or if neither is in one. */
 typedef struct slw_order_mark {
     cudaEvent_t event;
     unsigned long long capture;
 } slw_order_mark;
 
-/* One communicator's place. Starts zeroed. */
+/* One communicator's part of the order. Starts zeroed. */
 typedef struct slw_order {
-    slw_order_mark latest[2];  /* Its latest call that was not captured, and its latest that was. */
-    struct slw_gpu_order *gpu; /* NULL if it need not take turns with other communicators. */
+    slw_order_mark latest[2];  /* The end of its latest call: [0] uncaptured, [1] captured. */
+    struct slw_gpu_order *gpu; /* NULL if it need not be ordered against other communicators. */
     atomic_bool is_abandoned;  /* Its calls may never end, so other communicators do not wait for them. */
 } slw_order;
 
-/* For a communicator over NCCL. It leaves before its events are destroyed. */
+/* Adds a communicator over NCCL to its GPU's order. It must leave before its events are destroyed. */
 void slw_order_join(slw_order *order, int device);
 void slw_order_leave(slw_order *order);
 

@@ -1,5 +1,5 @@
-/* Memory that only grows. An outgrown block stays until the end, since queued work or a graph may use it, and
- * freeing it would wait for the whole device. */
+/* Device and pinned memory that only grows. An outgrown block is kept until the pool is freed, since queued
+ * work or a graph may still use it, and freeing it would synchronise the whole device. */
 #ifndef SLW_CUDA_EXECUTOR_POOL_H
 #define SLW_CUDA_EXECUTOR_POOL_H
 
@@ -9,7 +9,7 @@
 
 typedef enum slw_place { SLW_ON_DEVICE = 1, SLW_PINNED = 2 } slw_place;
 
-/* Both start zeroed. */
+/* An area is a buffer that grows within a pool. Areas and pools start zeroed. */
 typedef struct slw_area {
     char *data;
     size_t capacity;
@@ -17,7 +17,7 @@ typedef struct slw_area {
 
 typedef struct slw_pool {
     slw_array blocks;
-    bool is_frozen; /* A stream is being captured. */
+    bool is_frozen; /* A graph is being captured, so nothing may be allocated. */
 } slw_pool;
 
 /* Refuses while the pool is frozen. */
@@ -26,7 +26,7 @@ slw_status slw_pool_check(const slw_pool *pool);
 /* If the area has to grow, its contents are lost. */
 slw_status slw_pool_reserve(slw_pool *pool, slw_area *area, size_t size, slw_place place);
 
-/* Blocks in the places `abandoned` may still be in use, and are never freed. */
+/* `abandoned` is a mask of slw_place. Blocks in those places may still be in use, so they are leaked. */
 void slw_pool_free(slw_pool *pool, unsigned abandoned);
 
 #endif

@@ -8,7 +8,7 @@
 #include "cuda/kernels/combine.h"
 #include "link/units.h"
 
-/* The largest size outgrows a GPU's cache. */
+/* LARGEST is more than a GPU's cache holds. */
 enum { TINY = 64, SMALLEST = 16 << 10, LARGEST = 64 << 20, PATTERN = 256 << 10 };
 
 struct probe {
@@ -16,11 +16,11 @@ struct probe {
     slw_pool pool;
     slw_area input, output, payload, scratch, pinned;
     size_t size;        /* In bytes. */
-    int next, previous; /* In the ring that is being timed, or -1. */
+    int next, previous; /* Neighbours in the ring being timed, or -1. */
     slw_codec codec;
     slw_probe_kind kind;
     const char *call_codec;
-    double enqueue; /* The least time that the host has taken to enqueue one piece of work. */
+    double enqueue; /* The shortest host time seen for enqueuing one piece of work. */
 };
 
 typedef slw_status enqueuer(struct probe *probe, cudaStream_t stream);
@@ -55,7 +55,7 @@ static slw_status allreduce(struct probe *probe, cudaStream_t stream)
                          SLW_CALL(.codec = probe->call_codec, .stream = stream));
 }
 
-/* The slowest rank's time for `repeats` in a row. */
+/* Measures the slowest rank's time for `repeats` runs in a row. */
 static slw_status time_repeats(struct probe *probe, enqueuer *enqueue, size_t repeats, double *seconds)
 {
     slw_executor *executor = probe->executor;
@@ -93,7 +93,8 @@ static slw_status reserve_here(struct probe *probe, bool pinned)
     return slw_pool_reserve(&probe->pool, &probe->pinned, pinned ? probe->size : PATTERN, SLW_PINNED);
 }
 
-/* Gives the time of the least work, and leaves `size` where one run takes a fair part of `budget`. */
+/* Sets `*least` to the time of a TINY run, which is all latency. Then grows `probe->size` until a run takes a
+ * 16th of `budget` longer than that. */
 static slw_status find_size(struct probe *probe, enqueuer *enqueue, double budget, double *least)
 {
     probe->enqueue = INFINITY;
@@ -222,8 +223,8 @@ static slw_status time_size(struct probe *probe, double budget, slw_timing *timi
     return SLW_OK;
 }
 
-/* The last timing stands for all larger calls. So however long they take, sizes grow until the bytes and not
- * the latency set the time of one of the two calls. */
+/* The last timing is extrapolated to all larger calls. So sizes keep growing, even past the time budget,
+ * until at least one of the two calls is limited by bandwidth rather than latency. */
 static slw_status time_sizes(struct probe *probe, double seconds, slw_nccl_costs *costs)
 {
     enum { SIZES = 7, GROWTH = 8 };
@@ -243,8 +244,9 @@ static slw_status time_sizes(struct probe *probe, double seconds, slw_nccl_costs
     return SLW_OK;
 }
 
-/* The calls take their arenas from the probe's pool, so that a communicator that only ever makes small calls
- * does not keep those of large ones. They go without SLW_CHECK, which would make each wait for its peers. */
+/* The timed calls take their arenas from a temporary pool, so that a communicator that makes only small calls
+ * does not keep the memory of large ones. They run unchecked, since SLW_CHECK=1 would make each wait for its
+ * peers. */
 slw_status slw_executor_time_calls(slw_executor *executor, double seconds, slw_profile *profile)
 {
     struct probe probe = {.executor = executor};

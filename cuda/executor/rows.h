@@ -1,4 +1,4 @@
-/* Copies between parts that lie a stride apart and parts that lie side by side, many in one launch. */
+/* Copies between strided and contiguous buffers, many in one launch. */
 #ifndef SLW_CUDA_EXECUTOR_ROWS_H
 #define SLW_CUDA_EXECUTOR_ROWS_H
 
@@ -15,7 +15,7 @@ typedef struct slw_rows {
     size_t size, to_stride, from_stride;
 } slw_rows;
 
-/* Starts zeroed. It is a kernel's parameter, and so stays under 4 KB. */
+/* Starts zeroed. It is passed as a kernel parameter, so it must stay under 4 KB. */
 typedef struct slw_row_copies {
     slw_rows items[96];
     size_t count;

@@ -1,28 +1,33 @@
 /* Runs plans over NCCL. Messages go on the caller's stream, one NCCL group for each stage of each batch. With
  * several batches the kernels go on a side stream, so that one batch is encoded while another travels.
  *
- * The first call of a shape is planned and recorded as a script, which it and every later one then play.
- * All memory is reserved before anything is enqueued, so a refused call leaves no trace. */
+ * The first call of a shape is planned and recorded as a script (script.h). That call and all later ones then
+ * run from the script. All memory is reserved before anything is enqueued, so a refused call leaves no
+ * trace. */
 #include "core/util.h"
 #include "cuda/executor/executor.h"
 #include "cuda/executor/move.h"
 
-/* The parts of a call, in the order in which they start. */
+/* A call's jobs fall into three parts, which start in this order: collectives that go to NCCL whole,
+ * collectives that run plans and are fused into batches, and sends and receives. */
 enum part { NATIVE, FUSED, PAIRWISE, PARTS };
 
-/* A script starts with the scenes of the sends and receives, if the call has any that are not NCCL's own. */
+/* If a call has sends or receives that are not native, its script starts with their two scenes: encoding
+ * before the transfer, and decoding after it. */
 enum { BEFORE_PAIRS, AFTER_PAIRS, PAIR_SCENES };
 
-/* With more batches than this, or more steps, operands and messages, a call is recorded one round at a time
- * and not kept. Its script would take megabytes, and the GPU has enough to do while the host plans. */
+/* A call with more batches than this, or more steps, operands and messages in all, is recorded one round at a
+ * time and not cached. Its script would take megabytes, and it is long enough for the GPU's work to hide the
+ * planning. */
 enum { MOST_KEPT_BATCHES = 256, LONGEST_SCRIPT = 1 << 14 };
 
-/* The one message of a send starts its arena, and its header goes just before that. See seals.h. */
+/* A send has one message, at the start of its arena. Its header (seals.h) goes just before the arena. */
 enum { HEADER_ROOM = SLW_CUDA_ALIGNMENT, HEADER_SIZE = sizeof(((slw_seal *)0)->own) };
 
 struct call {
     slw_executor *executor;
-    cudaStream_t callers, stream, kernels; /* Often all the same. */
+    /* The caller's stream, NCCL's, and the kernels'. Often all the same. */
+    cudaStream_t callers, stream, kernels;
     slw_job *starts[PARTS + 1];
     slw_pipeline pipeline; /* Of the fused jobs. */
     slw_script *script;
@@ -39,7 +44,7 @@ static size_t count_of(const struct call *call, enum part part)
     return (size_t)(call->starts[part + 1] - call->starts[part]);
 }
 
-/* Leaves out the empty jobs. */
+/* Copies the jobs, ordered by part, and leaves out the empty ones. */
 static slw_status sort_jobs(struct call *call, const slw_job *jobs, size_t count)
 {
     slw_buffer *sorted = &call->executor->jobs;
@@ -91,7 +96,7 @@ static size_t room_of(const slw_plan *plan)
     return HEADER_ROOM + slw_round_up(plan->arena_size, SLW_CUDA_ALIGNMENT);
 }
 
-/* Each has a plan of its own, since the peer may group them otherwise. */
+/* Each send or receive has a plan of its own, since the peer may group its calls differently. */
 static slw_status plan_pairwise(struct call *call)
 {
     slw_executor *executor = call->executor;
@@ -117,7 +122,8 @@ static slw_status plan_pairwise(struct call *call)
     return SLW_OK;
 }
 
-/* The arenas of the sends and receives lie side by side, in the memory that the collectives have used. */
+/* The arenas of the sends and receives are contiguous. They reuse the memory of the collectives, which run
+ * before them. */
 static slw_status record_pairs(const struct call *call, int stage)
 {
     slw_script *script = call->script;
@@ -244,7 +250,7 @@ static slw_status hand_over(const struct call *call, cudaStream_t from, cudaStre
     return slw_cuda_wait(to, call->executor->handover);
 }
 
-/* An arena is free again once its last stage has run, which comes earlier on the kernels' stream. */
+/* Reusing an arena needs no wait: the last stage of its previous batch is earlier on the kernels' stream. */
 static slw_status run_round(const struct call *call, slw_round round, size_t scene)
 {
     slw_executor *executor = call->executor;
@@ -286,7 +292,8 @@ static bool is_sealed(const struct call *call)
     return call->executor->tracker.signals.seal_count > 0;
 }
 
-/* The seal and NCCL's own collectives share the group of the first messages. */
+/* The seal's all-reduce and the native collectives join the NCCL group of the first round, if there is
+ * one. */
 static slw_status run_collectives(const struct call *call)
 {
     slw_executor *executor = call->executor;
@@ -312,7 +319,7 @@ static slw_nccl_call with_header(slw_nccl_call message)
                : slw_nccl_recv((char *)message.recv - HEADER_SIZE, size, message.peer);
 }
 
-/* Copies the headers of the sends from their seals, or those of the receives to theirs. */
+/* Copies each send's signature from its seal into its header, or each received header into its seal. */
 static slw_status copy_headers(const struct call *call, slw_nccl_kind kind)
 {
     if (!is_sealed(call) || call->planned_pairs == 0)
@@ -333,8 +340,8 @@ static slw_status copy_headers(const struct call *call, slw_nccl_kind kind)
     return slw_cuda_move(moves, copied, NULL, call->stream);
 }
 
-/* Messages to one peer match in order, so NCCL's own sends and receives keep their places among the others.
- */
+/* NCCL matches the messages to one peer in order, so native and encoded ones are posted in the caller's
+ * order. */
 static slw_status run_pairwise(const struct call *call)
 {
     slw_executor *executor = call->executor;
@@ -358,8 +365,8 @@ static slw_status run_pairwise(const struct call *call)
     return call->planned_pairs > 0 ? launch(call, AFTER_PAIRS, call->stream) : SLW_OK;
 }
 
-/* The host may learn of a failure long after it has enqueued the call,
- * so the device decides on the undoing. */
+/* The host may learn of a failure long after it has enqueued the call, so the undo is always enqueued, and
+ * the device decides whether to run it. */
 static slw_status undo_if_failed(const struct call *call)
 {
     slw_executor *executor = call->executor;
@@ -390,7 +397,8 @@ slw_status slw_executor_run(slw_executor *executor, slw_job *jobs, size_t job_co
                             unsigned long long capture)
 {
     struct call call = {.executor = executor, .callers = stream};
-    /* NCCL may launch from a thread of its own, to which that handle means another stream. */
+    /* A non-blocking NCCL communicator may launch from its own thread, where cudaStreamPerThread would name a
+     * different stream. */
     call.stream = call.kernels = stream == cudaStreamPerThread ? executor->own_stream : stream;
     executor->pool.is_frozen = capture != 0;
     slw_status status = sort_jobs(&call, jobs, job_count);

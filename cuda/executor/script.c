@@ -10,10 +10,11 @@
 
 #define UNUSED SIZE_MAX
 
-/* Of host memory, for all of a communicator's scripts. */
+/* The most host memory that one communicator's cached scripts take. */
 enum { MOST_KEPT_BYTES = 16 << 20 };
 
-/* Where one step reads and writes its job's buffers: offsets in bytes, but in values for the residual. */
+/* Where one step reads and writes its job's buffers, or UNUSED. The input and output offsets are in bytes,
+ * and the residual's is in values. */
 struct binding {
     size_t job, count;
     size_t input, output, residual;
@@ -142,7 +143,7 @@ slw_status slw_script_launch(slw_script *script, size_t index, const slw_job *jo
     struct extent start = start_of(script, index);
     size_t count = scene->end.bindings - start.bindings, copies = scene->end.copies - start.copies;
     if (count > 0) {
-        /* Noting a change must not fail once it is made. */
+        /* Reserve first: once the kernel has changed a residual, recording that for undo must not fail. */
         size_t noted = work->changes.count;
         SLW_TRY(slw_buffer_reserve(&work->changes.buffer, (noted + count) * sizeof(slw_change),
                                    noted * sizeof(slw_change)));
@@ -179,7 +180,7 @@ uint64_t slw_script_key(const slw_job *jobs, size_t count)
     return key ? key : 1;
 }
 
-/* The script's memory, which it gives up if `frees`. */
+/* Returns the script's size in bytes, and frees it if `frees`. */
 static size_t weigh(slw_script *script, bool frees)
 {
     slw_array *lists[] = {&script->jobs,   &script->scenes,   &script->bindings,
@@ -201,8 +202,8 @@ slw_script *slw_scripts_find(slw_scripts *scripts, uint64_t key)
     return NULL;
 }
 
-/* Training repeats its calls in a cycle, in which the least recently used script is the next one needed. So
- * those that make room are picked at random. */
+/* Eviction is random. Training repeats its calls in a cycle, so the least recently used script would be the
+ * one that is needed next. */
 slw_script *slw_scripts_keep_draft(slw_scripts *scripts, uint64_t key)
 {
     size_t bytes = weigh(&scripts->draft, false);

@@ -1,7 +1,9 @@
-/* A script is a call's plans, turned into the tables of its kernels and the arguments of its NCCL calls. A
- * later call of the same shape plays it again, with only the addresses of the caller's buffers written anew.
+/* A *script* caches a call's plans as kernel tables and NCCL arguments, so that a later call of the same
+ * shape skips planning, and only patches in the addresses of the caller's buffers. It is a list of *scenes*,
+ * each of which is some kernel launches followed by the messages of one NCCL group.
  *
- * It keeps the arenas and scratch memory that it was recorded with, which a pool never takes back. */
+ * A script points into the arenas and scratch memory that it was recorded with. That stays valid when the
+ * workspace grows, because a pool never frees an outgrown block. */
 #ifndef SLW_CUDA_EXECUTOR_SCRIPT_H
 #define SLW_CUDA_EXECUTOR_SCRIPT_H
 
@@ -12,17 +14,18 @@
 /* What a script knows of one of its jobs. */
 typedef struct slw_script_job {
     size_t wire_bytes;
-    size_t message_count; /* Of a send or receive. */
+    size_t message_count; /* Set only for a send or receive. */
 } slw_script_job;
 
-/* Starts zeroed. It is a list of scenes: some kernels, and then the messages of one NCCL group. */
+/* Starts zeroed. */
 typedef struct slw_script {
-    slw_pipeline pipeline; /* The order of the collectives' scenes. Its `jobs` are gone. */
+    slw_pipeline pipeline; /* Gives the order of the collectives' scenes. Its `jobs` pointer is stale. */
     slw_array jobs;        /* Of slw_script_job. */
     slw_array scenes, bindings, copies, messages, tables;
 } slw_script;
 
-/* Scenes are recorded at the end. `jobs` are the call's, to which the plan's steps point. */
+/* These append to the scene being recorded, and end it. `jobs` is the array that the plan's steps point
+ * into. */
 slw_status slw_script_add_steps(slw_script *script, slw_workspace *work, const slw_job *jobs,
                                 const slw_plan *plan, int stage, char *arena);
 slw_status slw_script_add_messages(slw_script *script, const slw_plan *plan, int stage, char *arena);
@@ -31,7 +34,7 @@ slw_status slw_script_end_scene(slw_script *script, slw_workspace *work);
 /* Forgets all but the first `scenes`. */
 void slw_script_cut(slw_script *script, size_t scenes);
 
-/* Launches a scene's kernels on the buffers of `jobs`, which have the key that the script was kept under. */
+/* Launches a scene's kernels on the buffers of `jobs`, whose slw_script_key() must be the script's. */
 slw_status slw_script_launch(slw_script *script, size_t scene, const slw_job *jobs, slw_workspace *work,
                              cudaStream_t stream);
 
@@ -42,7 +45,7 @@ uint64_t slw_script_key(const slw_job *jobs, size_t count);
 
 enum { SLW_KEPT_SCRIPTS = 256 };
 
-/* Starts zeroed. */
+/* A cache of scripts. Starts zeroed. */
 typedef struct slw_scripts {
     uint64_t keys[SLW_KEPT_SCRIPTS]; /* 0 marks a free place. */
     slw_script kept[SLW_KEPT_SCRIPTS];
@@ -51,13 +54,13 @@ typedef struct slw_scripts {
     uint64_t random;
 } slw_scripts;
 
-/* NULL if none is kept under this key. */
+/* Returns NULL if no script is cached under this key. */
 slw_script *slw_scripts_find(slw_scripts *scripts, uint64_t key);
 
-/* Keeps the draft, in place of others if there are too many. Gives its new address. */
+/* Moves the draft into the cache, evicting other scripts if it is full. Returns the draft's new address. */
 slw_script *slw_scripts_keep_draft(slw_scripts *scripts, uint64_t key);
 
-/* Leaves them as they start. */
+/* Empties the cache, which can then be used again. */
 void slw_scripts_free(slw_scripts *scripts);
 
 #endif

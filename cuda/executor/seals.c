@@ -54,7 +54,8 @@ void slw_seals_free(slw_seal_ring *ring)
     slw_buffer_free(&ring->notes);
 }
 
-/* A maximum leaves both a word and its complement unchanged only if every rank has that word. */
+/* The seal holds the signature and its complement. An all-reduce by maximum leaves both unchanged only if
+ * every rank has the same signature. */
 static void add(slw_seal_ring *ring, const slw_job *jobs, size_t count, uint64_t signature, uint64_t owner)
 {
     for (size_t i = 0; i < count; i++)

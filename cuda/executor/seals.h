@@ -1,8 +1,9 @@
-/* How ranks learn over NCCL that they have made different calls, without waiting for each other.
+/* Detects that ranks have made different calls over NCCL, without making them wait for each other.
  *
- * A call's signature is a hash of all that ranks must agree on. It lies in pinned memory, in a *seal*, half
- * of which the peers overwrite with theirs: by a small all-reduce in the call's first NCCL group, or from the
- * header of an encoded send. While all agree, a seal never changes, so anyone may look at it at any time. */
+ * A call's *signature* is a hash of everything that the ranks must agree on. A *seal*, in pinned memory,
+ * holds two copies of it: `own` and `heard`. The peers' signatures overwrite `heard`, through a small
+ * all-reduce in the call's first NCCL group or from the header of an encoded send. The seal is *broken* if
+ * the copies then differ. While ranks agree its value never changes, so the host may read it at any time. */
 #ifndef SLW_CUDA_EXECUTOR_SEALS_H
 #define SLW_CUDA_EXECUTOR_SEALS_H
 
@@ -10,8 +11,8 @@
 #include "cuda/executor/pool.h"
 #include "cuda/executor/signals.h"
 
-/* Seals, and what each stands for. Starts zeroed. Those from `first` to `end` are in use, and both count on
- * past the end of the ring. */
+/* A ring buffer of seals, each with a note that describes its call for error messages. Starts zeroed.
+ * Positions from `first` up to `end` are in use. Both only increase, and are taken modulo `capacity`. */
 typedef struct slw_seal_ring {
     slw_area seals;
     slw_buffer notes;
@@ -19,15 +20,17 @@ typedef struct slw_seal_ring {
     uint64_t first, end;
 } slw_seal_ring;
 
-/* A call's jobs, with the collectives first. They share one seal, and each with a header has one. */
+/* A call's jobs, with the collectives first. The collectives share one seal, and each send or receive that
+ * has a header gets its own. */
 typedef struct slw_sealed_call {
     const slw_job *jobs;
     size_t job_count;
     uint32_t sequence;
 } slw_sealed_call;
 
-/* NCCL's own send has no room for a header. A second message would not do: NCCL sends it only once the
- * group's receives have ended too, which deadlocks with a peer that replies to what it receives. */
+/* A native send goes straight from the caller's buffer, so it has no room for a header. The header cannot be
+ * a message of its own either: NCCL sends a second message to a peer only after the group's receives have
+ * finished, which deadlocks if that peer receives before it replies. */
 static inline bool slw_job_has_header(const slw_job *job)
 {
     return job->shape.collective == SLW_SENDRECV && !job->choice.is_native &&
@@ -36,20 +39,22 @@ static inline bool slw_job_has_header(const slw_job *job)
 
 size_t slw_seals_needed(const slw_sealed_call *call);
 
-/* For a ring that has none in use. */
+/* Resizes the ring. None of its seals may be in use. */
 slw_status slw_seals_reserve(slw_seal_ring *ring, slw_pool *pool, size_t capacity);
 void slw_seals_free(slw_seal_ring *ring);
 
-/* Gives the call's seals, side by side, or NULL if there is no room. `owner` is for the next two. */
+/* Returns the call's seals, which are contiguous, or NULL if the ring is full. `owner` identifies them to
+ * slw_seals_find() and slw_seals_check(). */
 slw_seal *slw_seals_add(slw_seal_ring *ring, const slw_sealed_call *call, uint64_t owner);
 
-/* For a ring from which nothing is released. NULL if `owner` has no seals. */
+/* Returns `owner`'s seals, or NULL. Only for a ring whose seals are never released. */
 slw_seal *slw_seals_find(const slw_seal_ring *ring, uint64_t owner);
 
-/* Gives SLW_ERR_MISMATCH if the oldest seals are `owner`'s and one is broken. Otherwise may release them. */
+/* Checks the oldest seals in the ring, if they are `owner`'s. Returns SLW_ERR_MISMATCH if one is broken, and
+ * otherwise releases them if `releases`. */
 slw_status slw_seals_check(slw_seal_ring *ring, uint64_t owner, bool releases, int self);
 
-/* The error for one of the ring's seals that is broken. */
+/* Returns SLW_ERR_MISMATCH, with a message that describes the call whose `seal` is broken. */
 slw_status slw_seals_blame(const slw_seal_ring *ring, const slw_seal *seal, int self);
 
 #endif

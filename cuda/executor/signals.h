@@ -1,4 +1,4 @@
-/* What a communicator's queued work and the host tell each other, through pinned memory. */
+/* Flags in pinned memory, through which the host and a communicator's queued kernels signal each other. */
 #ifndef SLW_CUDA_EXECUTOR_SIGNALS_H
 #define SLW_CUDA_EXECUTOR_SIGNALS_H
 
@@ -22,24 +22,28 @@ SLW_PORTABLE bool slw_seal_is_broken(const slw_seal *seal)
     return ((seal->heard[0] ^ seal->own[0]) | (seal->heard[1] ^ seal->own[1])) != 0;
 }
 
-/* There is one of these in pinned memory, and the device keeps its own. */
+/* One copy is in pinned memory, and another in device memory. */
 typedef struct slw_signals {
-    int alarm;              /* Not 0 once the communicator has failed. */
-    unsigned pulse;         /* Changes as each replayed call begins and ends, and is odd in between. */
-    const slw_seal *broken; /* The first that a replay has broken. The next replay may mend it. */
+    int alarm; /* Not 0 once the communicator has failed. */
+    /* A heartbeat. It changes when a replayed call begins or ends, and is odd while one is running. */
+    unsigned pulse;
+    /* The first seal that a replay broke. It is kept here, since the next replay may overwrite the
+     * evidence. */
+    const slw_seal *broken;
 } slw_signals;
 
 /* What the kernels below work on. */
 typedef struct slw_signalling {
     slw_signals *pinned, *on_device;
-    slw_seal *seals; /* Of the call that is being enqueued. */
+    slw_seal *seals; /* The seals of the call being enqueued. */
     size_t seal_count;
 } slw_signalling;
 
 slw_status slw_signals_pulse(slw_signalling signalling, bool begins, cudaStream_t stream);
 
-/* Raises the alarm if a seal is broken. Then copies it to the device, since the blocks of one kernel could
- * otherwise see it differently. */
+/* Enqueues a kernel that raises the alarm if a seal is broken, and copies the alarm to device memory. Later
+ * kernels read that copy: the host can set the pinned one at any moment, so the thread blocks of one kernel
+ * could disagree about it. */
 slw_status slw_signals_judge(slw_signalling signalling, cudaStream_t stream);
 
 /* Loads the kernels on the current device. See cuda/kernels/load.cuh. */

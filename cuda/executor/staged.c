@@ -1,5 +1,5 @@
-/* The GPU's part in calls over the host's transport. Each arena has a twin on the device, and only messages
- * are copied between the two. */
+/* The GPU's part of a staged call, whose messages cross the host's transport. Each arena in pinned memory has
+ * a *twin* of the same layout on the device, and only the messages are copied between the two. */
 #include <stdlib.h>
 
 #include "core/util.h"
@@ -41,7 +41,8 @@ static slw_status reserve(void *context, slw_staging **staging, size_t size, cha
     SLW_RETURN_ON_DEVICE((*staging)->work.device, reserve_twins(*staging, size, arenas));
 }
 
-/* The workspace's room to save residuals goes to its next run, which may belong to the same request. */
+/* The workspace's next run, which may belong to the same request, overwrites its undo area. So a job that may
+ * be undone later than that saves its residual in a buffer of its own. */
 static slw_status save_apart(slw_job *job)
 {
     slw_device_residual *residual = slw_device_residual_of(job->feedback);
@@ -79,7 +80,7 @@ static void end(slw_staging *staging, bool succeeded)
     slw_cuda_leave(staging->work.device, previous);
 }
 
-/* The job's work has ended, and the caller may have destroyed its stream. */
+/* Uses the executor's stream: the job has finished, so the caller may have destroyed the job's. */
 static void undo(void *context, const slw_job *job)
 {
     const slw_executor *executor = context;
@@ -91,7 +92,7 @@ static void undo(void *context, const slw_job *job)
     slw_cuda_leave(executor->device, previous);
 }
 
-/* Messages that touch go in one copy, and one that goes to many peers is copied once. */
+/* Adjacent messages are merged into one copy, and a message that goes to several peers is copied once. */
 static slw_status copy_messages(const slw_plan *plan, int stage, bool is_send, char *to, const char *from,
                                 cudaStream_t stream)
 {

@@ -11,7 +11,7 @@
 /* Memory cannot be allocated during a capture, so captured calls have a fixed number of seals. */
 enum { FIRST_SEALS = 2 * SLW_TRACKER_MARKS, CAPTURED_SEALS = 8192 };
 
-/* Once NCCL is aborted, what is left of the calls needs no peer. */
+/* How long to wait for aborted calls to leave the stream. They no longer depend on any peer. */
 static const double seconds_to_drain = 1;
 
 /* NCCL does not close while a graph holds its communicator, so waiting longer would not help. */
@@ -53,7 +53,7 @@ static slw_seal *add_seals(slw_tracker *tracker, slw_seal_ring *ring, const slw_
     return seals;
 }
 
-/* A graph is replayed between any calls, so the number of its collective means nothing. */
+/* A graph can be replayed at any point, so a captured call's signature leaves out the sequence number. */
 static slw_status seal_captured(slw_tracker *tracker, slw_sealed_call call, slw_seal **seals)
 {
     uint64_t key = call.sequence = 0;
@@ -101,7 +101,7 @@ slw_status slw_tracker_begin(slw_tracker *tracker, cudaStream_t stream, unsigned
         SLW_TRY(slw_tracker_poll(tracker, tracker->issued - SLW_TRACKER_MARKS + 1, true, &(bool){false}));
     tracker->is_enqueuing = !capture;
     SLW_TRY(slw_order_wait(&tracker->order, stream, capture));
-    /* The host hears nothing of a replay, so the replay itself must say that it is waiting. */
+    /* The host is not told when a graph is replayed, so the graph itself signals that a call has begun. */
     return capture ? slw_signals_pulse(tracker->signals, true, stream) : SLW_OK;
 }
 
@@ -126,7 +126,8 @@ slw_status slw_tracker_judge(slw_tracker *tracker, cudaStream_t stream, const in
     return slw_signals_judge(tracker->signals, stream);
 }
 
-/* The alarm comes first, since the abort lets the queued work go on, with garbage for messages. */
+/* The alarm must be raised before the abort, which lets the queued kernels run on with garbage for
+ * messages. */
 bool slw_tracker_abandon(slw_tracker *tracker, slw_status status)
 {
     pthread_mutex_lock(&tracker->lock);
@@ -170,8 +171,8 @@ static slw_status check_replays(const slw_tracker *tracker)
     return broken ? slw_seals_blame(&tracker->captured_seals, broken, tracker->nccl->rank) : SLW_OK;
 }
 
-/* Under the lock. Notes the calls that have ended well, up to `ticket`. Calls that differ may never end, so
- * the seals of the first unfinished one count too. */
+/* Advances `finished` over the calls that have completed, up to `ticket`. Mismatched calls may hang, so the
+ * seals of the first unfinished call are checked too. The lock must be held. */
 static slw_status advance(slw_tracker *tracker, uint64_t ticket)
 {
     while (tracker->finished < ticket) {
@@ -193,7 +194,7 @@ static slw_status advance(slw_tracker *tracker, uint64_t ticket)
     return SLW_OK;
 }
 
-/* Under the lock, while some work is waiting. */
+/* Checks for an NCCL error or a timeout while some work is pending. The lock must be held. */
 static slw_status check_stall(slw_tracker *tracker, bool asks_nccl)
 {
     if (asks_nccl)
@@ -210,8 +211,10 @@ static slw_status check_stall(slw_tracker *tracker, bool asks_nccl)
         slw_comm_rank(tracker->host->comm), timeout);
 }
 
-/* The watchdog also minds the calls that have no ticket. It leaves an NCCL communicator of the caller's
- * alone, since the caller may be using that. Gives a failure only if it is the first. */
+/* Polls once, and returns a failure only if this thread is the first to find it.
+ *
+ * The watchdog also times work that has no ticket: a call that is still being enqueued, and a replayed graph.
+ * It never queries a borrowed NCCL communicator, which its owner may be using on another thread. */
 static slw_status look(slw_tracker *tracker, uint64_t ticket, bool is_watchdog)
 {
     pthread_mutex_lock(&tracker->lock);
@@ -260,7 +263,7 @@ slw_status slw_tracker_drain(slw_tracker *tracker)
     if (tracker->is_finished)
         return SLW_OK;
     SLW_TRY(wait_for(tracker, tracker->issued, true, &(bool){false}));
-    /* Replays may be queued on any stream. If one stalls, the watchdog's abort ends this wait. */
+    /* Graphs may have been launched on any stream. If one stalls, the watchdog's abort ends this wait. */
     if (tracker->has_captured && tracker->nccl->is_ours && !tracker->has_failed)
         SLW_TRY_CUDA(cudaDeviceSynchronize(), "finish the graphs that hold calls");
     look(tracker, 0, false);

@@ -7,8 +7,9 @@
 
 enum { PERIOD_NS = 100000000 };
 
-/* NCCL may wait for the node's other ranks to close, and a garbage collector destroys a communicator at a
- * different time on each. The rest of that wait is left to the exit. */
+/* How long slw_comm_destroy() waits for NCCL. ncclCommDestroy() may wait for the node's other ranks, and a
+ * garbage collector destroys the communicator at a different time on each. The exit handler waits for any
+ * that are still closing. */
 static const double seconds_to_destroy = 10;
 
 static struct {
@@ -17,7 +18,8 @@ static struct {
     bool is_inherited;
 } running = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-/* For a failure that no function can return now. The program may well use the garbage before it asks. */
+/* Prints a failure that there is no caller to return to. The program may use the invalid results before it
+ * next checks for errors. */
 static void announce(slw_status status)
 {
     if (status != SLW_OK)
@@ -53,13 +55,14 @@ static void stop(slw_watchdog *watchdog)
         pthread_join(watchdog->thread, NULL);
 }
 
-/* It sets no message, since the caller may be about to read the one that made it close. */
+/* Leaves slw_last_error() alone: the caller may be closing because of an error that it has yet to read. */
 static void give_up(slw_tracker *tracker)
 {
     slw_tracker_abandon(tracker, SLW_ERR_TRANSPORT);
 }
 
-/* A program that fails must not keep its launcher waiting for calls that its peers may never join. */
+/* A non-zero exit abandons the calls: the peers may never join them, and waiting would hold up the
+ * launcher. */
 static void finish_at_exit(int exit_status, void *unused)
 {
     (void)unused;
@@ -75,7 +78,8 @@ static void finish_at_exit(int exit_status, void *unused)
             announce(slw_tracker_finish(tracker, 0));
         }
     }
-    /* Not before, since a call may be waiting behind another communicator's. */
+    /* The threads stop only now, because one communicator's call may be queued behind another's stuck call,
+     * which only that one's watchdog can abort. */
     for (slw_watchdog *watchdog = running.first; watchdog; watchdog = watchdog->next)
         stop(watchdog);
     pthread_mutex_unlock(&running.lock);
@@ -88,7 +92,8 @@ static void inherit(void)
     running.is_inherited = true;
 }
 
-/* Handlers run in reverse order, so this comes after CUDA and NCCL have registered theirs. */
+/* Exit handlers run in reverse order of registration. CUDA and NCCL have registered theirs by now, so ours
+ * runs while both still work. */
 static void watch_process(void)
 {
     pthread_atfork(NULL, NULL, inherit);

@@ -1,5 +1,5 @@
-/* Looks after a communicator over NCCL where its caller cannot: while that is blocked in CUDA, and when the
- * program exits without closing it. */
+/* The watchdog thread detects NCCL errors and timeouts while the caller cannot, such as when it is blocked in
+ * CUDA. An exit handler finishes the calls of communicators that the program has left open. */
 #ifndef SLW_CUDA_EXECUTOR_WATCHDOG_H
 #define SLW_CUDA_EXECUTOR_WATCHDOG_H
 
@@ -7,7 +7,7 @@
 
 /* Starts zeroed. */
 typedef struct slw_watchdog {
-    slw_tracker *tracker; /* NULL unless it has started. */
+    slw_tracker *tracker; /* NULL until slw_watchdog_start(). */
     struct slw_watchdog *next;
     pthread_t thread;
     pthread_mutex_t lock;

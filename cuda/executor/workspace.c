@@ -65,7 +65,7 @@ slw_status slw_workspace_launch(slw_workspace *work, cudaStream_t stream)
     const slw_combination *batch = SLW_ITEMS(work->combinations, slw_combination);
     SLW_TRY(slw_pool_reserve(work->pool, &work->scratch, slw_cuda_combine_scratch_size(batch, count),
                              SLW_ON_DEVICE));
-    /* Noting a change must not fail once it is made. */
+    /* Reserve first: once the kernel has changed a residual, recording that for undo must not fail. */
     size_t noted = work->changes.count * sizeof(slw_change);
     SLW_TRY(slw_buffer_reserve(&work->changes.buffer, noted + count * sizeof(slw_change), noted));
     SLW_TRY(slw_cuda_combine(batch, count, work->scratch.data, work->scratch.capacity, stream));
@@ -84,7 +84,7 @@ static size_t undo_size(const slw_job *job)
 slw_status slw_workspace_adopt_residuals(slw_workspace *work, slw_job *jobs, size_t job_count)
 {
     size_t size = 0;
-    /* A call that failed while it was being planned may have left some. */
+    /* A call that failed during planning may have left items in these lists. */
     work->combinations.count = work->terms.count = work->copies.count = 0;
     work->changes.count = work->restores.count = work->resets.count = work->skips.count = 0;
     for (slw_job *job = jobs; job < jobs + job_count; job++) {

@@ -1,4 +1,4 @@
-/* Turns the stages of plans into launches, and keeps residuals safe meanwhile. */
+/* Turns the stages of plans into kernel launches, and saves residuals so that a failed call can be undone. */
 #ifndef SLW_CUDA_EXECUTOR_WORKSPACE_H
 #define SLW_CUDA_EXECUTOR_WORKSPACE_H
 
@@ -15,24 +15,27 @@ typedef struct slw_workspace {
     slw_array combinations, terms, copies; /* What has been added since the last launch. */
     slw_array changes;  /* The parts of residuals that this call's launches have saved and changed. */
     slw_array restores; /* For each residual, the move that undoes the whole call. */
-    slw_array resets;   /* For each that has a `previous`, the move that leaves nothing to roll back. */
-    slw_array skips;    /* Those of the exact jobs, which save nothing. */
+    slw_array resets;   /* For each that has a `previous`, the move that sets that to the current values. */
+    slw_array skips;    /* The same moves for exact jobs, whose kernels do not write `previous`. */
 } slw_workspace;
 
 /* Adds a stage's steps and copies to the next launch. */
 slw_status slw_workspace_add(slw_workspace *work, const slw_plan *plan, int stage, char *arena);
 
-/* Empties the lists of what has been added, whose items stay valid, and gives the number of combinations. */
+/* Resets the lists of added work, and returns the number of combinations. The items stay valid until the next
+ * slw_workspace_add(). */
 size_t slw_workspace_take(slw_workspace *work);
 
-/* Each takes all that has been added. The first only gives the scratch memory that the second would need. */
+/* Both consume everything that has been added. Rehearsing launches nothing, and returns the size of the
+ * scratch memory that launching would need. */
 size_t slw_workspace_rehearse(slw_workspace *work);
 slw_status slw_workspace_launch(slw_workspace *work, cudaStream_t stream);
 
-/* Moves the jobs' residuals to the device, makes room to undo the call, and lends them to the jobs. */
+/* Moves the jobs' residuals to the device, reserves room to undo the call, and sets each job's `residual`,
+ * `saved` and `keep`. */
 slw_status slw_workspace_adopt_residuals(slw_workspace *work, slw_job *jobs, size_t job_count);
 
-/* Comes before the call's first launch. */
+/* Enqueues the `skips`. It must come before the call's first launch. */
 slw_status slw_workspace_begin(const slw_workspace *work, cudaStream_t stream);
 
 /* Undoes a call that failed before all of its work was launched. */
