@@ -1,4 +1,4 @@
-/* Numbers at any address, and the bits of floats. */
+/* Unaligned number types, and helpers for the bit patterns of floats. */
 #ifndef SLW_CODEC_BITS_H
 #define SLW_CODEC_BITS_H
 
@@ -22,7 +22,7 @@ typedef int64_t slw_i64 SLW_UNALIGNED;
 
 enum { SLW_MAGNITUDE_MASK = 0x7fffffff, SLW_INFINITY_BITS = 0x7f800000, SLW_NAN_BITS = 0x7fc00000 };
 
-/* Orders as the magnitude does, with the NaNs last. */
+/* The bits of |value|. Compared as integers, they sort by magnitude, with NaNs above infinity. */
 SLW_PORTABLE uint32_t slw_magnitude_bits(float value)
 {
     return slw_float_bits(value) & SLW_MAGNITUDE_MASK;
@@ -38,13 +38,13 @@ SLW_PORTABLE float slw_canonical(float value)
     return value == value ? value : slw_bits_float(SLW_NAN_BITS);
 }
 
-/* Whether a product by 1 / value is the same as a division by it. */
+/* Whether multiplying by 1 / value always gives the same result as dividing by value. */
 SLW_PORTABLE bool slw_has_exact_reciprocal(float value)
 {
     return (slw_float_bits(value) & 0x7fffff) == 0 && value >= 0x1p-126f && value <= 0x1p126f;
 }
 
-/* The gap from a finite magnitude to the next float up. */
+/* One unit in the last place (ulp): the gap from a finite magnitude to the next float up. */
 SLW_PORTABLE float slw_last_place(float magnitude)
 {
     uint32_t exponent = slw_float_bits(magnitude) >> 23;

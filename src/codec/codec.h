@@ -1,4 +1,17 @@
-/* A codec is a pure function whose output size depends on the count alone. */
+/* A codec is a pure function from values to bytes, whose output size depends only on the number of values.
+ *
+ * Terms used throughout this folder:
+ *
+ *     payload   the bytes that a codec makes of some values
+ *     code      the stored bits of one value
+ *     block     consecutive values that share a scale
+ *     peak      the largest magnitude in a block
+ *     dense     a codec that stores every value: a cast, scaled or rotated codec (see list.h)
+ *     span      consecutive values from which top-k, the sparse codec, selects its k
+ *     key       a parameter in a codec's text, such as "block" in "int8:block=64"
+ *     residual  the error that encoding has made so far, which error feedback adds to the next input
+ *     tile      up to SLW_TILE values that are processed together while they are in the L1 cache
+ *     stream    to write with non-temporal stores, which bypass the cache */
 #ifndef SLW_CODEC_CODEC_H
 #define SLW_CODEC_CODEC_H
 
@@ -27,7 +40,7 @@ slw_status slw_codec_fold(const char *what, const char *text, size_t length, cha
 /* Reads a number in (0, 1] from `length` bytes of folded text, in any locale. */
 bool slw_parse_fraction(const char *text, size_t length, double *ratio);
 
-/* The canonical spelling, without defaults. It parses back to the same codec. */
+/* The canonical spelling, which omits keys at their default values. It parses back to the same codec. */
 void slw_codec_format(const slw_codec *codec, char text[SLW_CODEC_TEXT_CAPACITY]);
 
 slw_codec slw_codec_none(void);
@@ -43,7 +56,7 @@ bool slw_codec_is_sparse(const slw_codec *codec);
 /* A tensor may be cut at multiples of this without changing a decoded value. 0 if it may not be cut. */
 size_t slw_codec_granule(const slw_codec *codec);
 
-/* Changes the codec's block, if need be, so that none spans two tokens of `width` values. */
+/* Changes the codec's block size, if necessary, so that no block straddles two tokens of `width` values. */
 void slw_codec_fit_to_tokens(slw_codec *codec, size_t width);
 
 /* `dtype` matters only to "none". A count of 0 has an empty payload. */

@@ -11,17 +11,19 @@
 #include "core/float_mode.h"
 #include "core/util.h"
 
-/* Enough for the CRC to reach its speed, and little enough to be still in cache. */
+/* Bytes to checksum at a time: enough for the CRC to reach full speed, but few enough to be still in
+ * cache. */
 enum { CRC_STEP = 12 * 1024 };
 
-/* Kept values lie a cache line or more apart, where the hardware sees no pattern to fetch by. */
+/* The prefetch distance for top-k's residual updates. Kept values are scattered a cache line or more apart,
+ * in no pattern that the hardware prefetcher can follow. */
 enum { ENTRIES_AHEAD = 32 };
 
 typedef struct writer {
     const slw_combination *job;
     const slw_kernels *kernels;
     uint8_t *output;
-    size_t checksummed; /* Bytes of the output. */
+    size_t checksummed; /* Bytes of the output that the CRC covers so far. */
     slw_sum *sum;
 } writer;
 
@@ -32,14 +34,15 @@ static void checksum_to(writer *w, size_t end)
     w->checksummed = end;
 }
 
-/* The output is final up to `end`. */
+/* Notes that the output is final up to byte `end`, so that the CRC can advance. */
 static void wrote(writer *w, size_t end)
 {
     if (w->job->crc && end - w->checksummed >= CRC_STEP)
         checksum_to(w, end - (end - w->checksummed) % CRC_STEP);
 }
 
-/* An output that is also read is in cache anyway. */
+/* Whether to write the output with non-temporal stores. They do not help if the output is also a term,
+ * because reading it brings it into cache anyway. */
 static bool streams(const writer *w)
 {
     const slw_combination *job = w->job;
@@ -78,7 +81,7 @@ static void keep_dense_error(writer *w, const slw_dense_layout *layout, size_t s
     w->kernels->keep_error(sums, w->sum->value, count, w->sum->divisor, residual + start);
 }
 
-/* Whether reading the sum gives no NaN but the canonical one. */
+/* Whether every NaN that slw_sum_read() returns is already canonical. */
 static bool is_canonical(const slw_sum *sum)
 {
     const slw_source *first = sum->sources;
@@ -86,8 +89,8 @@ static bool is_canonical(const slw_sum *sum)
            (first->dense.ops->family != SLW_FAMILY_CAST && first->term.weight == 1);
 }
 
-/* Decodes one dense term, or two of one cast, straight past the cache, as far as a kernel can. Gives the
- * values done. */
+/* The fast path for one dense term, or two terms of the same cast: decodes them straight to the output with
+ * non-temporal stores. Returns the number of values written, which may be 0. */
 static size_t stream_terms(const writer *w)
 {
     const slw_sum *sum = w->sum;
@@ -215,7 +218,7 @@ static void write_dense(writer *w)
     slw_dense_pad(&layout, w->output);
 }
 
-/* The residual takes the span's whole sum, and then gives up what was sent. */
+/* Stores the span's whole sum in the residual, and then subtracts the decoded values of the kept entries. */
 static void keep_sparse_error(slw_sum *sum, size_t start, const slw_span_layout *span, slw_selection kept,
                               const uint8_t *payload)
 {

@@ -21,14 +21,15 @@ static inline void slw_dense_decode(const slw_kernels *kernels, const slw_dense_
     layout->ops->decode(kernels, layout, payload, start, count, base, out);
 }
 
-/* Decodes a payload past the cache, as far as a block kernel can go, and gives the values done. With an
- * `other` payload of the same cast, it writes their sum over `divisor`, a power of two. A fence must follow.
- */
+/* Decodes as much of a payload as a block kernel can handle, with non-temporal stores, and returns the number
+ * of values written. If `other` is a second payload of the same cast, it writes their sum divided by
+ * `divisor`, a power of two. The caller must then issue a store fence. */
 size_t slw_dense_stream(const slw_kernels *kernels, const slw_dense_layout *layout, const uint8_t *payload,
                         const uint8_t *other, float divisor, slw_f32 *out);
 
-/* Encodes sums / divisor under a scaled codec, as far as a block kernel can go. Gives the values
- * done. If there is a `residual`, which starts where the payload does, theirs is written. */
+/* Encodes sums / divisor with a scaled codec, for as many leading blocks as a block kernel can handle, and
+ * returns the number of values encoded. If `residual` is not NULL, it also writes those values' residuals,
+ * from residual[start] on. */
 size_t slw_dense_encode_quickly(const slw_kernels *kernels, const slw_dense_layout *layout, uint8_t *payload,
                                 size_t start, size_t count, const slw_f32 *sums, float divisor,
                                 slw_f32 *residual);
@@ -40,7 +41,7 @@ void slw_dense_encode_codes(const slw_kernels *kernels, const slw_codec_ops *ops
 /* Zeroes the padding after the codes. */
 void slw_dense_pad(const slw_dense_layout *layout, uint8_t *payload);
 
-/* Refuses a scale that no encoder writes. */
+/* Fails if a scale is negative or infinite, which no encoder produces. */
 slw_status slw_dense_check(const slw_dense_layout *layout, const uint8_t *payload);
 
 #endif

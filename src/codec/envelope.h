@@ -26,7 +26,7 @@ slw_status slw_envelope_check_size(const slw_envelope *envelope, size_t size, si
 /* Checks the size and the CRC. */
 slw_status slw_envelope_check(const slw_envelope *envelope, const void *data, size_t size, size_t body_size);
 
-/* Ends the `size` bytes with the CRC of those before it. */
+/* Stores `crc`, the CRC of the preceding bytes, in the last four of the `size` bytes. */
 void slw_envelope_seal(void *data, size_t size, uint32_t crc);
 
 /* Refuses a caller's output buffer that is too small, or NULL though it is needed. */

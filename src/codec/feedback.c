@@ -71,7 +71,8 @@ static slw_status upload(slw_feedback *feedback)
     return feedback->keeper.context ? feedback->keeper.upload(feedback) : SLW_OK;
 }
 
-/* `previous` is made equal too, because a keeper may not know of `can_roll_back`. */
+/* Makes a rollback do nothing, and uploads the residual. A keeper may not track `can_roll_back`, so
+ * `previous` is also set to the current values. */
 static slw_status forget_last_call(slw_feedback *feedback)
 {
     feedback->can_roll_back = false;

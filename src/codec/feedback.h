@@ -1,4 +1,4 @@
-/* The inside of an slw_feedback, and how a call borrows its residual. */
+/* The definition of slw_feedback, and the functions by which a call acquires and releases its residual. */
 #ifndef SLW_CODEC_FEEDBACK_H
 #define SLW_CODEC_FEEDBACK_H
 
@@ -6,8 +6,9 @@
 
 #include <slimwire/core.h>
 
-/* While a keeper is attached, it holds the true residual. Each public function downloads before it looks, and
- * uploads after it changes anything. Both move `values`, and `previous` if there is one. */
+/* A keeper holds the residual somewhere else, such as on a GPU. While one is attached, its copy is the
+ * authoritative one: each public function downloads before it reads the residual, and uploads after it
+ * changes it. Both transfers cover `values`, and `previous` if there is one. */
 typedef struct slw_residual_keeper {
     void *context;
     slw_status (*download)(slw_feedback *feedback); /* May set `can_roll_back`. */
@@ -19,9 +20,9 @@ typedef struct slw_residual_keeper {
 struct slw_feedback {
     size_t count;
     float *values;
-    float *previous;            /* The values before the last call. NULL without the option `rollback`. */
-    bool can_roll_back;         /* Whether `previous` holds them. Each call clears it first, and sets it if it
-                                   succeeds. */
+    float *previous; /* The values before the last call. NULL without the option `rollback`. */
+    /* Whether `previous` is valid. Each call clears this first, and sets it on success. */
+    bool can_roll_back;
     bool in_use;                /* Set by slw_feedback_acquire(), and cleared by the call as it ends. */
     float keep;                 /* 1 - decay. Each call first multiplies the residual by it. */
     slw_residual_keeper keeper; /* Attached if it has a context. */
@@ -30,13 +31,13 @@ struct slw_feedback {
 /* Fails if the feedback is in use, does not hold `count` values, or is on a GPU and wanted `on_host`. */
 slw_status slw_feedback_acquire(slw_feedback *feedback, size_t count, bool on_host);
 
-/* Lets a rollback undo the call that has saved the residual in `previous`. */
+/* Marks the call as undoable by a rollback. The call must have saved the old residual in `previous`. */
 static inline void slw_feedback_commit(slw_feedback *feedback)
 {
     feedback->can_roll_back = feedback->previous != NULL;
 }
 
-/* Takes NULL. */
+/* `feedback` may be NULL. */
 static inline void slw_feedback_release(slw_feedback *feedback)
 {
     if (feedback)

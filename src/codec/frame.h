@@ -1,4 +1,5 @@
-/* Frames whose payloads another back end writes and reads. The checks stay here. */
+/* Lets another back end, such as CUDA, write and read a frame's payload, while the host code here checks the
+ * arguments and the frame. */
 #ifndef SLW_CODEC_FRAME_H
 #define SLW_CODEC_FRAME_H
 

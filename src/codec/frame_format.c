@@ -13,7 +13,7 @@
 typedef struct frame_header {
     char magic[4];
     uint8_t version, dtype, codec, values;
-    uint64_t count; /* Its top byte is 0, or 1 more than the dimensions of the shape after the payload. */
+    uint64_t count; /* The top byte is 0 if no shape follows the payload, and else its dimensions plus 1. */
     uint64_t block;
     double ratio;
 } frame_header;

@@ -1,4 +1,5 @@
-/* The bytes of a frame around its payload: the header, any shape, and the checks on them all. */
+/* The parts of a frame around its payload (the header and the optional shape), and validation of whole
+ * frames. */
 #ifndef SLW_CODEC_FRAME_FORMAT_H
 #define SLW_CODEC_FRAME_FORMAT_H
 

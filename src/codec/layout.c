@@ -13,7 +13,8 @@ static size_t word_bytes(size_t bits)
 size_t slw_topk_count(size_t count, double ratio)
 {
     SLW_DEFAULT_FLOAT_MODE();
-    volatile double factor = ratio; /* Keeps the product within the mode. */
+    /* Volatile, so that the compiler cannot move the product to where the caller's rounding mode applies. */
+    volatile double factor = ratio;
     volatile size_t k = (size_t)llrint((double)count * factor);
     return slw_min(slw_max(k, 1), count);
 }

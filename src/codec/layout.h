@@ -23,7 +23,7 @@ typedef struct slw_span_layout {
     size_t size;
 } slw_span_layout;
 
-/* `count` is the span's, from 1 up. */
+/* `count` is the number of values in the span, at least 1. */
 slw_span_layout slw_span_layout_of(const slw_codec *codec, size_t count);
 
 /* The values in each span but the last, for a tensor of `count`. */
@@ -31,7 +31,7 @@ size_t slw_span_length(const slw_codec *codec, size_t count);
 
 size_t slw_topk_count(size_t count, double ratio);
 
-/* The `size` of each kind of codec. */
+/* The implementations of slw_codec_ops.size. */
 size_t slw_tensor_size(const slw_codec *codec, size_t count, slw_dtype dtype);
 size_t slw_dense_size(const slw_codec *codec, size_t count, slw_dtype dtype);
 size_t slw_sparse_size(const slw_codec *codec, size_t count, slw_dtype dtype);

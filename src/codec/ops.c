@@ -20,7 +20,7 @@
         .block_key = "block", .default_block = SLW_DEFAULT_BLOCK, .scale = slw_##codec##_scale,              \
         .needs_units = units, __VA_ARGS__)
 
-/* The transform takes most of their time, so their speeds are alike. */
+/* The transform takes most of a rotated codec's time, so they all have the same typical speeds. */
 #define ROTATED(codec, ID, width, ...)                                                                       \
     ROW(codec, ID, DENSE(rotated, SLW_FAMILY_ROTATED, width), .block_key = "row", .keeps_budget = true,      \
         .cpu = {1, 2, 2}, .gpu = {150, 150, 120}, __VA_ARGS__)
@@ -36,7 +36,7 @@ const slw_codec_ops *slw_ops_of_id(unsigned id)
 
 const slw_codec_ops *slw_ops_of_dtype(slw_dtype dtype)
 {
-    /* An integer type has "none", which has no kernels. */
+    /* Integer types map to id 0, "none", which has no kernels. */
     static const slw_codec_id casts[SLW_UINT8 + 1] = {[SLW_FLOAT32] = SLW_CODEC_FLOAT32,
                                                       [SLW_FLOAT16] = SLW_CODEC_FLOAT16,
                                                       [SLW_BFLOAT16] = SLW_CODEC_BFLOAT16,

@@ -12,26 +12,26 @@ enum { SLW_DEFAULT_BLOCK = 256 };
 typedef struct slw_kernels slw_kernels;
 
 /* Where the parts of a dense payload lie. The codes start at offset 0. A cast is laid out as one block that
- * has no scale. For a rotated codec, a "block" here is a row, or one block of 64 if no row ends within a
- * block. */
+ * has no scale. For a rotated codec, `block` is the row length if rows need padding to a multiple of 64
+ * values, and is otherwise 64. */
 typedef struct slw_dense_layout {
     const slw_codec_ops *ops;
     size_t count;
-    size_t block;       /* From 1 up, even where the codec's is 0. */
-    size_t block_bytes; /* The codes of a whole block. */
-    size_t code_bytes;  /* All the codes, without padding. */
-    size_t scales;      /* Their offset. */
+    size_t block;       /* At least 1, even if slw_codec.block is 0. */
+    size_t block_bytes; /* The size of a whole block's codes. */
+    size_t code_bytes;  /* The size of all the codes, without padding. */
+    size_t scales;      /* The offset of the scales. */
     size_t size;
 } slw_dense_layout;
 
 typedef slw_dense_layout slw_dense_arranger(const slw_codec_ops *ops, size_t block, size_t count);
 
-/* Encodes `count` values from `start`. If the codec has blocks, these are whole ones. */
+/* Encodes `count` values from position `start`. If the codec has blocks, the range must be whole blocks. */
 typedef void slw_dense_encoder(const slw_kernels *kernels, const slw_dense_layout *layout, uint8_t *payload,
                                size_t start, size_t count, const slw_f32 *x);
 
-/* Decodes any `count` values from `start`, and adds them to `base` if there is one, as a decode kernel does.
- * Without a base, a codec with blocks gives only the canonical NaN. */
+/* Decodes any range of `count` values from position `start`, and adds them to `base` unless that is NULL, as
+ * slw_decode_kernel does. A codec with blocks makes NaNs canonical even without a base. */
 typedef void slw_dense_decoder(const slw_kernels *kernels, const slw_dense_layout *layout,
                                const uint8_t *payload, size_t start, size_t count, const slw_f32 *base,
                                slw_f32 *out);
@@ -43,16 +43,18 @@ typedef struct slw_typical_speed {
 
 struct slw_codec_ops {
     const char *name, *alias;
-    const char *sparse_name; /* Of top-k with these values. NULL if they cannot be top-k's. */
+    /* The name of top-k with its values in this codec, or NULL if that is unsupported. */
+    const char *sparse_name;
     slw_codec_id id;
     slw_family family;
-    unsigned bits; /* In one code. 0 unless the codec is dense. */
+    unsigned bits; /* Bits per code. 0 unless the codec is dense. */
 
     /* The key that sets slw_codec.block, or NULL. A sparse codec also takes "ratio". */
     const char *block_key;
     size_t default_block;
 
-    /* The format. `count` is from 1 up. Only dense codecs have the rest. */
+    /* `size` gives the payload's bytes for a `count` of at least 1. Only dense codecs have the functions
+     * after it. */
     size_t (*size)(const slw_codec *codec, size_t count, slw_dtype dtype);
     slw_dense_arranger *arrange;
     slw_dense_encoder *encode;
@@ -65,7 +67,7 @@ struct slw_codec_ops {
         double factor;
     } bound;
     double expected_error; /* At the default block. */
-    double overflows_from; /* 0 if no finite fp32 value does. */
+    double overflows_from; /* The smallest magnitude that overflows, or 0 if no finite fp32 value does. */
     bool needs_feedback;
     bool needs_units;  /* See slw_block_stats. */
     bool follows_peak; /* Its error grows with the ratio of a block's peak to its other values. */
@@ -82,10 +84,11 @@ extern const slw_codec_ops slw_codecs[SLW_CODEC_ID_COUNT];
 /* NULL unless frames may store `id`. */
 const slw_codec_ops *slw_ops_of_id(unsigned id);
 
-/* The cast that has the same bytes as a tensor of this float type. */
+/* The cast whose payload has the same bytes as a tensor of this float type. */
 const slw_codec_ops *slw_ops_of_dtype(slw_dtype dtype);
 
-/* What reads and writes a codec that is not top-k. For "none", that is the cast of the float type `dtype`. */
+/* The ops that read and write the payload of any codec but top-k. For "none", that is the cast to the float
+ * type `dtype`. */
 const slw_codec_ops *slw_codec_dense_ops(const slw_codec *codec, slw_dtype dtype);
 
 /* The codec with its keys at their defaults. */

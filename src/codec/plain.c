@@ -1,4 +1,4 @@
-/* The five untagged payloads that Python compressors exchange. */
+/* Plain payloads: five layouts that Python compressors exchange, with no header to identify them. */
 #include <math.h>
 
 #include <slimwire/codec.h>

@@ -8,7 +8,7 @@ slw_dense_arranger slw_rotated_arrange;
 slw_dense_encoder slw_rotated_encode;
 slw_dense_decoder slw_rotated_decode;
 
-/* How far into its block a position is. */
+/* The offset of `position` within its block of 64 values. */
 static inline size_t slw_rotated_offset(const slw_dense_layout *layout, size_t position)
 {
     return position % layout->block % SLW_ROT_BLOCK;

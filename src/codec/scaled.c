@@ -25,7 +25,7 @@ static const slw_block_kernels *short_cuts(const slw_kernels *kernels, const slw
                                                                                                       : NULL;
 }
 
-/* Where there are short cuts, these two need no division. */
+/* These two require a block size that is a power of two, as it is whenever short_cuts() is not NULL. */
 static size_t block_at(const slw_dense_layout *layout, size_t position)
 {
     return position >> __builtin_ctzll(layout->block);
@@ -36,7 +36,8 @@ static size_t in_whole_blocks(const slw_dense_layout *layout, size_t count)
     return count & -layout->block;
 }
 
-/* Kernels start on a byte, so a run that starts `skip` codes into one is decoded aside. */
+/* Kernels must start on a byte boundary, so a run that starts `skip` codes into a byte is decoded through a
+ * temporary buffer. */
 static void decode_within_byte(slw_decode_kernel *decode, const uint8_t *byte, size_t skip, size_t count,
                                float scale, const slw_f32 *base, slw_f32 *out)
 {
@@ -96,9 +97,9 @@ size_t slw_dense_stream(const slw_kernels *kernels, const slw_dense_layout *layo
         return count;
     }
 
-    /* A core has separate limits on its non-temporal and its ordinary stores in flight, so it writes faster
-     * with both. The end of a large output, as much as a core's share of the cache holds, is stored in turns
-     * with its start. */
+    /* A core has separate limits on its outstanding non-temporal and ordinary stores, so it writes faster
+     * with both. The tail of a large output, up to about a core's share of the cache, is therefore written
+     * with ordinary stores, alternating with non-temporal stores to its start. */
     bool uses_both = fast->decode && count * sizeof(float) >= SLW_SMALLEST_STREAM;
     size_t cached = uses_both ? slw_min(count / 2, SLW_SMALLEST_STREAM / sizeof(float)) / TURN * TURN : 0;
     const slw_f32 *scales = (const slw_f32 *)(payload + layout->scales);
@@ -155,7 +156,8 @@ void slw_scaled_encode(const slw_kernels *kernels, const slw_dense_layout *layou
     size_t block = layout->block, first = (start + done) / block;
     slw_f32 *scales = (slw_f32 *)(payload + layout->scales) + first;
     uint8_t *codes = payload + first * layout->block_bytes;
-    /* The scales run a block ahead, so that no block waits for its own. */
+    /* Each scale is computed one block early, so that its latency overlaps with encoding the previous
+     * block. */
     *scales = measure(kernels, ops, x + done, slw_min(block, count - done));
     for (; done < count; done += block, codes += layout->block_bytes, scales++) {
         size_t run = slw_min(block, count - done), left = count - done - run;

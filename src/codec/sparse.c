@@ -4,11 +4,12 @@
 #include "core/error.h"
 #include "core/util.h"
 
-/* Stands for the entries that a malformed payload lacks. It is past every tensor, even after shifts. */
+/* The index given to entries that a malformed payload lacks. It is beyond the end of any tensor, and stays so
+ * through the shifts that decode an index. */
 #define MISSING ((size_t)1 << 62)
 
-/* Eight fields are as many whole bytes as one has bits. While they fit in a word, they need no carry from the
- * eight before. */
+/* Eight fields of `bits` bits fill exactly `bits` bytes. So if `bits` is at most 8, each eight fields can be
+ * read or written as one 64-bit word that starts on a byte boundary. */
 enum { OCTET = 8 };
 
 static void write_low_bits(const size_t *indices, size_t k, unsigned bits, uint8_t *low, const uint8_t *end)
@@ -30,7 +31,8 @@ static void write_low_bits(const size_t *indices, size_t k, unsigned bits, uint8
     }
 }
 
-/* Each word is built in a register: reading it back from memory would chain the entries together. */
+/* Each word is built in a register: a read-modify-write in memory would make each entry wait for the previous
+ * one's store. */
 static void write_high_bits(const size_t *indices, size_t k, unsigned low_bits, size_t step, slw_u32 *words)
 {
     size_t last = 0;
@@ -71,8 +73,8 @@ static const slw_span_layout *span_at(const slw_sparse_reader *reader, const slw
     return reader->count - cursor->start > reader->whole.count ? &reader->whole : &reader->last;
 }
 
-/* Lists the next `count` set bits of the high part or bitmap from `bit` on, and gives the bit after them.
- * `found` has room for SLW_SPARSE_SLACK more. */
+/* Lists the positions of the next `count` set bits of the high part or bitmap, from `bit` on, and returns the
+ * position just after the last. `found` must have room for count + SLW_SPARSE_SLACK entries. */
 static size_t find_bits(const slw_span_layout *span, const uint8_t *payload, size_t bit, size_t count,
                         size_t *found)
 {
@@ -111,7 +113,8 @@ static bool read_batch(slw_sparse_reader *reader)
             indices[i] += at.start;
         return true;
     }
-    /* Elias-Fano is chosen only where both parts have a word, so there are eight bytes to load. */
+    /* Elias-Fano is chosen only if its low and high parts each have at least one 32-bit word, so an
+     * eight-byte load always fits. */
     const uint8_t *low = at.span + span->low;
     size_t bits = span->low_bits, last_load = span->size - span->low - 8, mask = ((size_t)1 << bits) - 1;
     size_t i = 0, j = at.entry;

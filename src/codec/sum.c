@@ -29,7 +29,8 @@ void slw_sum_open(slw_sum *sum, const slw_combination *combination)
     sum->prepared = sum->stored = 0;
     sum->divisor = (float)combination->divisor;
     sum->source_count = combination->term_count;
-    /* The first two terms commute, and a plain one in front saves a pass. */
+    /* Swapping the first two terms does not change the sum, and putting an fp32 term first saves a pass,
+     * because it can be read in place. */
     bool swaps =
         sum->source_count > 1 && is_plain(combination, &terms[1]) && !is_plain(combination, &terms[0]);
     for (size_t i = 0; i < combination->term_count; i++) {
@@ -45,7 +46,8 @@ void slw_sum_open(slw_sum *sum, const slw_combination *combination)
     }
 }
 
-/* out = weight * values, added to `base` if there is one. Gives `values` itself where that is the result. */
+/* out = weight * values, plus `base` unless that is NULL. Returns `out`, or `values` itself if there is
+ * nothing to compute. */
 static const slw_f32 *add_weighted(const slw_sum *sum, const slw_f32 *values, size_t count, float weight,
                                    const slw_f32 *base, slw_f32 *out)
 {
@@ -55,11 +57,13 @@ static const slw_f32 *add_weighted(const slw_sum *sum, const slw_f32 *values, si
     return out;
 }
 
-/* Adds the residual. The first pass over it saves and decays each part, while that is in cache. */
+/* out = values + residual. The first pass over the residual also saves and decays each part, while that part
+ * is in cache. */
 static void add_residual(slw_sum *sum, const slw_f32 *values, size_t start, size_t count, slw_f32 *out)
 {
     size_t from = sum->prepared, end = start + count;
-    /* Only top-k's sample reads ahead of that pass, and it decides no result. */
+    /* Only top-k's sampling reads ahead of the first pass. It affects speed but not results, so the decay is
+     * applied on the fly and nothing is saved. */
     if (start > from) {
         add_weighted(sum, sum->residual + start, count, sum->keep, values, out);
         return;
@@ -99,7 +103,8 @@ static const slw_f32 *add_dense(slw_sum *sum, const slw_source *source, size_t s
     return add_weighted(sum, values, count, term->weight, base, out);
 }
 
-/* Only the kept positions are visited. That is exact because, after its "0 +", a sum is never -0. */
+/* Visits only the kept positions. Skipping the additions of +0 elsewhere is exact, because they would only
+ * turn -0 into +0, and a sum that starts with "0 +" is never -0. */
 static const slw_f32 *add_sparse(slw_sum *sum, slw_source *source, size_t start, size_t count,
                                  const slw_f32 *base, slw_f32 *out)
 {
@@ -117,7 +122,7 @@ const slw_f32 *slw_sum_read(slw_sum *sum, size_t start, size_t count, slw_f32 *o
 {
     if (start < sum->stored)
         return sum->residual + start;
-    /* Once no dense term is left to read, `out` is free to be written. */
+    /* `out` may alias a dense term, so partial sums go to `partial` until the last dense term is read. */
     size_t dense_count = sum->source_count;
     while (dense_count > 0 && sum->sources[dense_count - 1].is_sparse)
         dense_count--;

@@ -21,7 +21,7 @@ typedef struct slw_sum {
     const slw_kernels *kernels;
     slw_f32 *residual;
     float *saved, keep;
-    bool streams_saved; /* The copy is seldom read, so a large one goes past the cache. */
+    bool streams_saved; /* `saved` is seldom read, so a large one is written with non-temporal stores. */
     size_t prepared;    /* Before this position, the residual is saved and decayed. */
     size_t stored;      /* Before this position, the residual holds the sum. */
     float divisor;
@@ -32,31 +32,32 @@ typedef struct slw_sum {
 /* The bytes of an slw_sum, a multiple of 64. */
 size_t slw_sum_size(size_t term_count);
 
-/* The combination's count is from 1 up. */
+/* The combination's count must be at least 1. */
 void slw_sum_open(slw_sum *sum, const slw_combination *combination);
 
-/* Gives up to SLW_TILE values of the sum: in `out`, or where they already lie. Between rewinds, ranges only
- * go forward. `out` is written last, so it may be the same range of a term. */
+/* Returns `count` values of the sum, at most SLW_TILE. The result points to `out`, or to a term or the
+ * residual if that already holds them. Between rewinds, reads must only move forward. `out` is written last,
+ * so it may alias the same range of a term. */
 const slw_f32 *slw_sum_read(slw_sum *sum, size_t start, size_t count, slw_f32 *out);
 
-/* A hint that these few values will be read soon. */
+/* Prefetches a few values that will be read soon. */
 void slw_sum_fetch(const slw_sum *sum, size_t start, size_t count);
 
-/* Reads a tile, and also stores it in the residual if there is one, all earlier tiles were stored, and it is
- * finite. Later reads find it there. */
+/* Reads a tile of the sum. It also caches the tile in the residual, for later reads, provided that there is a
+ * residual, all earlier tiles were cached, and the tile is finite. */
 const slw_f32 *slw_sum_read_and_store(slw_sum *sum, size_t start, size_t count);
 
 /* Stores the sum up to `end` in the residual, which keeps its old value where the sum is not finite. Nothing
  * before `end` may be read again. */
 void slw_sum_store(slw_sum *sum, size_t end);
 
-/* Divides what was read by the divisor. The result lasts until the next call. */
+/* Divides values of the sum by the divisor. The result is valid until the next call. */
 const slw_f32 *slw_sum_divide(slw_sum *sum, const slw_f32 *values, size_t count);
 
-/* Reads and divides. */
+/* slw_sum_read(), then slw_sum_divide(). */
 const slw_f32 *slw_sum_read_quotient(slw_sum *sum, size_t start, size_t count);
 
-/* After a rewind, whatever could be read at the time of the mark can be read again. */
+/* Mark saves the read position, and rewind returns to it. */
 void slw_sum_mark(slw_sum *sum);
 void slw_sum_rewind(slw_sum *sum);
 

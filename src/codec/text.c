@@ -68,7 +68,8 @@ static bool parse_block(const char *text, size_t length, size_t *block)
     return length > 0 && strspn(text, DIGITS) == length && value <= SLW_MAX_COUNT;
 }
 
-/* strtod() wants the locale's decimal point, so it is given none: 0.25 becomes 025e-2. */
+/* strtod() expects the locale's decimal point, so the number is rewritten without one: 0.25 becomes
+ * 025e-2. */
 bool slw_parse_fraction(const char *text, size_t length, double *ratio)
 {
     SLW_DEFAULT_FLOAT_MODE();
@@ -140,7 +141,7 @@ slw_status slw_codec_parse(const char *text, size_t length, slw_codec *codec)
     return SLW_OK;
 }
 
-/* The fewest digits that read back as `ratio`, with a point whatever the locale. */
+/* Prints the fewest digits that parse back to `ratio`, with "." as the decimal point in any locale. */
 static void format_ratio(double ratio, char *text, size_t capacity)
 {
     SLW_DEFAULT_FLOAT_MODE();

@@ -1,6 +1,9 @@
-/* One pass keeps the values above a threshold, which a sample puts a little too low, and a radix selection
- * then cuts those to k. The sample affects only the time: too many candidates are cut along the way, and too
- * few cause a second pass with no threshold. */
+/* A sample of the input estimates a threshold that slightly more than k values should reach. One pass
+ * collects the candidates that reach it, and a radix selection cuts them down to k. Values are compared by
+ * "key": the bits of the magnitude, with all NaNs equal.
+ *
+ * The sample affects only speed, not the result. If there are too many candidates, they are pruned during the
+ * pass; if too few, a second pass runs with no threshold. */
 #include "codec/topk.h"
 
 #include <math.h>
@@ -15,10 +18,10 @@ typedef struct candidates {
     size_t count, capacity;
     size_t *indices;
     float *values;
-    uint32_t *keys; /* Room for a selection to work in. */
+    uint32_t *keys; /* Scratch space for find_cut(). */
 } candidates;
 
-/* The k-th largest key, and how many of its equals are among the k. */
+/* The k-th largest key, and how many of the values with exactly that key are in the top k. */
 typedef struct cut {
     uint32_t key;
     size_t ties;
@@ -52,7 +55,8 @@ static void count_buckets(const uint32_t *keys, size_t count, uint32_t base, uns
         histogram[(keys[i] - base) >> shift]++;
 }
 
-/* Keeps the keys from `low` to below `low + width`. They are few, so vector code passes over most strides. */
+/* Compacts `keys` to those in [low, low + width), and returns their number. Few match, so a vectorized count
+ * lets most strides be skipped. */
 static size_t keep_bucket(uint32_t *keys, size_t count, uint32_t low, uint32_t width)
 {
     size_t kept = 0;
@@ -117,15 +121,16 @@ static uint32_t keep_best(candidates *found, size_t k)
     return at.key;
 }
 
-/* A larger sample allows a smaller margin. At this size the two cost about the same time. */
+/* The number of runs of SAMPLE_RUN consecutive values to sample. A larger sample takes longer, but lets the
+ * threshold be tighter, so there are fewer surplus candidates. At this size the two costs are about equal. */
 static size_t sample_runs(size_t count)
 {
     double root = cbrt((double)count);
     return slw_min((size_t)(root * root / 24), MOST_RUNS);
 }
 
-/* The variance of how many sampled keys are above `least`. Large gradients come in clusters, so it is taken
- * over runs, not over values. */
+/* The variance of the number of sampled keys above `least`. Large gradients come in clusters, so each run
+ * counts as one observation, not each value. */
 static double variance_of_count(const uint32_t *keys, size_t runs, uint32_t least)
 {
     uint32_t squares = 0, total = 0;
@@ -139,7 +144,7 @@ static double variance_of_count(const uint32_t *keys, size_t runs, uint32_t leas
     return squares - (double)total * total / (double)runs;
 }
 
-/* A key that somewhat more than k values should reach. `keys` has room for two samples. */
+/* Estimates a key that somewhat more than k values reach. `keys` must have room for twice the sample. */
 static uint32_t estimate_threshold(slw_sum *sum, size_t start, size_t count, size_t k, uint32_t *keys)
 {
     size_t runs = sample_runs(count), size = runs * SAMPLE_RUN;
@@ -150,7 +155,7 @@ static uint32_t estimate_threshold(slw_sum *sum, size_t start, size_t count, siz
     size_t places[MOST_RUNS];
     uint32_t random = 0;
     for (size_t run = 0; run < runs; run++) {
-        /* At a fixed stride, the sample could be one column of a matrix. */
+        /* The offset is random because a fixed stride could sample just one column of a matrix. */
         random = random * 1664525 + 1013904223;
         places[run] = start + run * stride + (random * slots >> 32) * SAMPLE_RUN;
     }
@@ -169,8 +174,8 @@ static uint32_t estimate_threshold(slw_sum *sum, size_t start, size_t count, siz
     return rank < size ? find_cut(keys, size, rank).key : 0;
 }
 
-/* One core reads memory faster in several distant streams than in one. So while a window of a tensor is
- * filtered in order, the quarters of the next are fetched side by side. */
+/* One core reads memory faster from several distant places at once than sequentially. So while one WINDOW of
+ * a tensor is filtered in order, the four quarters of the next are prefetched in parallel. */
 static slw_fetch fetch_for(const slw_sum *sum, const slw_f32 *tile, size_t done, size_t count)
 {
     size_t within = done % WINDOW;
@@ -187,7 +192,8 @@ static void collect(slw_sum *sum, size_t start, size_t count, size_t k, uint32_t
         size_t tile = slw_min(count - done, SLW_TILE);
         if (found->count + tile > found->capacity)
             threshold = keep_best(found, k);
-        /* With k in hand, a later tie cannot win. This is what keeps mostly-zero input fast. */
+        /* Once there are k candidates, a later value that only equals the threshold loses the tie, so it is
+         * skipped. This is what keeps mostly-zero input fast. */
         uint32_t least = threshold + (found->count >= k);
         const slw_f32 *values = slw_sum_divide(sum, slw_sum_read_and_store(sum, start + done, tile), tile);
         slw_fetch fetch = fetch_for(sum, values, done, count);
@@ -202,7 +208,8 @@ static void collect(slw_sum *sum, size_t start, size_t count, size_t k, uint32_t
     }
 }
 
-/* The spare room is a fixed share of k or more, which keeps the time linear on any input. */
+/* The room for candidates beyond k is at least a fixed fraction of k, so pruning is rare enough to keep the
+ * time linear on any input. */
 static size_t capacity_for(size_t count, size_t k)
 {
     size_t spare = slw_min(k, k / 8 + (1 << 20)) + 2 * SAMPLE_RUN * MOST_RUNS;

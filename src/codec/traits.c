@@ -1,4 +1,4 @@
-/* What a codec costs and promises, given its keys. */
+/* A codec's size and error figures, which depend on its block size and ratio. */
 #include <string.h>
 
 #include "codec/layout.h"
@@ -7,7 +7,8 @@
 #include "core/options.h"
 #include "core/util.h"
 
-/* Top-k that keeps everything errs as its values do. */
+/* The ops whose error bound applies. Top-k with a ratio of 1 drops nothing, so it has the bound of its
+ * values' codec. */
 static const slw_codec_ops *bounding_ops(const slw_codec *codec)
 {
     return slw_codec_is_sparse(codec) && codec->ratio == 1 ? codec->values : codec->ops;
@@ -23,12 +24,14 @@ double slw_codec_error_bound(const slw_codec *codec, slw_dtype dtype)
     const slw_codec_ops *ops = bounding_ops(codec);
     if (is_exact(ops, dtype))
         return 0;
-    /* A block's whole error may fall on one value, and its length is at most this many times its peak. */
+    /* SLW_BOUND_BLOCK is relative to the block's L2 norm, which is at most sqrt(64) times its peak, and the
+     * whole error may fall on one value. */
     double bound = ops->bound.factor * (ops->bound.kind == SLW_BOUND_BLOCK ? sqrt(SLW_ROT_BLOCK) : 1);
     return bound + (dtype == SLW_FLOAT64 ? 0x1p-24 * (1 + bound) : 0);
 }
 
-/* The share of a Gaussian's energy that is outside the `ratio` of its values with the largest magnitudes. */
+/* The fraction of the sum of squares of Gaussian values that is lost by keeping only the `ratio` of them with
+ * the largest magnitudes. */
 static double energy_dropped(double ratio)
 {
     double low = 0, high = 40;
@@ -41,7 +44,8 @@ static double dense_error(const slw_codec_ops *ops, size_t block, slw_dtype dtyp
 {
     if (is_exact(ops, dtype))
         return 0;
-    /* The peak of a block of Student's t with 3 degrees of freedom grows as the cube root of its length. */
+    /* The data is modelled as Student's t with 3 degrees of freedom, for which a block's peak grows as the
+     * cube root of the block size. */
     double growth = ops->follows_peak ? cbrt((double)block / SLW_DEFAULT_BLOCK) : 1;
     return fmax(fmin(ops->expected_error * growth, 1), dtype == SLW_FLOAT64 ? 0x1p-25 : 0);
 }

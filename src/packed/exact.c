@@ -13,7 +13,8 @@
 #include "core/float_mode.h"
 #include "core/util.h"
 
-/* Wider than the normalisation layers of any common model. */
+/* The longest vector that is assumed to hold variances. It is wider than the normalisation layers of any
+ * common model. */
 enum { MAX_VARIANCES = 16384 };
 
 static bool is_over_one_percent(size_t part, size_t whole)
@@ -56,8 +57,9 @@ slw_status exact_rule_of(const tensor_file *model, const char *codec, exact_rule
         if (tensor_is_float(array))
             counts[floats++] = array->count;
     }
-    /* The smallest matrices are cheap to keep, and are often the first layers, whose errors the later ones
-     * amplify. A codec of few bits gets a smaller allowance, or these would be most of its output. */
+    /* The smallest matrices are cheap to keep exact, and are often the first layers, whose errors the later
+     * ones amplify. Together they may hold 1% of the model's values. That allowance shrinks for codecs of
+     * under 8 bits, or the exact tensors would make up most of the output. */
     size_t allowance = (size_t)((double)all / 100 * fmin(info.bits / 8, 1));
     qsort(counts, floats, sizeof *counts, compare_sizes);
     for (size_t i = 0; i < floats && (kept += counts[i]) <= allowance; i++)
@@ -67,7 +69,8 @@ slw_status exact_rule_of(const tensor_file *model, const char *codec, exact_rule
     return SLW_OK;
 }
 
-/* What a codec does to a value is found by trying it, so that a new codec needs no entry here. */
+/* Encodes and decodes `values` in place. Measuring a codec's behaviour this way means that a new codec needs
+ * no entry in this file. */
 static slw_status try_codec(const char *codec, double *values, size_t count)
 {
     uint8_t frame[1024];
@@ -92,7 +95,7 @@ static slw_status find_least(const char *codec, double *least)
 
 typedef struct survey {
     double peak;
-    size_t nonzero, faint; /* The faint values are those that are not zero, but below some magnitude. */
+    size_t nonzero, faint; /* `faint` counts the nonzero values below `faint_below` in magnitude. */
     bool has_nan;
 } survey;
 
@@ -131,7 +134,8 @@ static bool has_statistic_name(const char *name)
     return false;
 }
 
-/* Programs divide by variances, so the smallest matter most, and those are the ones that a codec loses. */
+/* Programs divide by variances, so the smallest values matter most, and those are the ones that a codec
+ * loses. */
 static slw_status looks_like_variances(const tensor *array, const char *codec, bool *result)
 {
     const double faint = 0x1p-10;
@@ -193,15 +197,16 @@ slw_status slw_packed_check_range(const void *values, size_t count, slw_dtype dt
         return slw_fail(SLW_ERR_ARG, "only floats have a range to check, not %s", slw_dtype_name(dtype));
     SLW_TRY(slw_codec_inspect(codec, &info));
 
-    /* Below 16 of the codec's least steps, a value has under 5 bits left. */
+    /* A value below 16 times the codec's smallest magnitude keeps fewer than 5 significant bits. */
     double least;
     SLW_TRY(find_least(codec, &least));
     survey found = survey_of(values, count, dtype, 16 * least);
-    /* Top-k drops all but the largest values anyway. */
+    /* Top-k drops the small values anyway, so it underflows only if every nonzero value does. */
     bool underflows = info.is_sparse ? found.faint && found.faint == found.nonzero
                                      : is_over_one_percent(found.faint, found.nonzero);
 
-    /* The error can also take a value past its own type's range, and a block's can all fall on one value. */
+    /* Quantization error can also push a value past the range of its own type. With a bound on a whole block,
+     * all the error may fall on one value, hence the factor of sqrt(64). */
     double growth = info.bound_kind == SLW_BOUND_BLOCK ? 8 * info.error_bound : info.error_bound;
     bool overflows =
         (float)found.peak >= info.overflows_from || found.peak * (1 + growth) > largest_of(dtype);

@@ -1,4 +1,4 @@
-/* Which of a model's tensors stay exact. docs/files.md states the rule. */
+/* Decides which of a model's tensors are stored without loss. docs/files.md states the rule. */
 #ifndef SLW_PACKED_EXACT_H
 #define SLW_PACKED_EXACT_H
 
@@ -14,7 +14,8 @@ typedef enum exactness {
 /* The rule for one model and one codec. */
 typedef struct exact_rule {
     const char *codec;
-    size_t small_vector, small_tensor; /* The most values that each has. */
+    /* The most values that a vector, or any tensor, may have to count as small. */
+    size_t small_vector, small_tensor;
 } exact_rule;
 
 slw_status exact_rule_of(const tensor_file *model, const char *codec, exact_rule *rule);

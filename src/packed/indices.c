@@ -1,4 +1,5 @@
-/* The index part of a top-k span, on its own. The span's values are zeros that are never stored. */
+/* Encodes and decodes a list of indices in top-k's index format. It builds a top-k span whose values are
+ * dummy zeros, and stores only the span's index part. */
 #include <stdlib.h>
 #include <string.h>
 

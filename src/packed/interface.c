@@ -1,4 +1,4 @@
-/* <slimwire/packed.h>, over the tensor files that the command uses too. */
+/* Implements <slimwire/packed.h> on top of tensor_file, which the slimwire command uses too. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -76,7 +76,7 @@ slw_status slw_packed_write(const slw_tensor *tensors, size_t count, const char 
     if (status == SLW_OK)
         status = packed_format(&file, what, data, capacity, size);
     tensor_file_free(&file);
-    /* Here it is the caller's arguments that are malformed. */
+    /* When writing, malformed data can only have come from the caller's arguments. */
     return status == SLW_ERR_FORMAT ? SLW_ERR_ARG : status;
 }
 

@@ -14,7 +14,7 @@
 static const char version_key[] = "slimwire.version", version[] = "1";
 static char manifest_name[] = "__slimwire__";
 
-/* A type that the library lacks travels as bytes. */
+/* A type that has no slw_dtype is stored as raw bytes. */
 static slw_dtype frame_dtype(const tensor *array)
 {
     return array->type->dtype < 0 ? SLW_UINT8 : (slw_dtype)array->type->dtype;
@@ -94,7 +94,8 @@ static slw_status check_contents(const named_tensor *entry, const slw_frame_info
     return SLW_OK;
 }
 
-/* Turns a tensor of the container into the one that its frame holds. `described` is NULL for the manifest. */
+/* Converts a tensor of the container, whose bytes are a frame, into the tensor that the frame holds.
+ * `described` is its entry in the manifest, or NULL for the manifest itself. */
 static slw_status open_tensor(named_tensor *entry, const json_t *described, const char *what)
 {
     slw_frame_info info = SLW_FRAME_INFO_INIT;
@@ -167,7 +168,7 @@ slw_status packed_open(tensor_file *file, const char *what)
     return status;
 }
 
-/* Adds the tensor to the manifest's list, if a reader would take it. */
+/* Adds the tensor to the manifest's list. Fails if a reader would reject it. */
 static slw_status describe(const named_tensor *entry, const char *what, json_t *tensors)
 {
     slw_frame_info info = SLW_FRAME_INFO_INIT;

@@ -14,22 +14,23 @@ typedef struct named_tensor {
     size_t frame_size;
 } named_tensor;
 
-/* Starts zeroed. */
+/* Must be zero-initialized before use. */
 typedef struct tensor_file {
     named_tensor *tensors;
     size_t count;
     json_t *metadata; /* An object of strings, or NULL. */
     bool npy;         /* The tensors came from a .npy file, or a bare frame. */
     bool packed;
-    bool borrowed; /* The data and frames belong to someone else. All the rest is always the file's. */
+    bool borrowed; /* The caller owns the data and frames. The file always owns everything else. */
 } tensor_file;
 
 /* Makes room for `count` zeroed tensors in an empty file. */
 slw_status tensor_file_reserve(tensor_file *file, size_t count);
 void tensor_file_free(tensor_file *file);
 
-/* The header may take 100 MB, as in the reference reader. Tensors keep the order of their data. Errors begin
- * with `what`. Free `file` even after a failure. */
+/* Parses a safetensors file, and copies its data. The header may be up to 100 MB, as in the reference reader.
+ * Tensors are listed in the order of their data. Errors begin with `what`. Free `file` even after a
+ * failure. */
 slw_status safetensors_parse(const void *bytes, size_t size, const char *what, tensor_file *file);
 
 /* The same, but the tensors point into `bytes`. */
@@ -44,16 +45,17 @@ tensor_file_formatter safetensors_format, packed_format;
 slw_status safetensors_parse_entry(const json_t *entry, const char *what, const char *name, tensor *array);
 json_t *safetensors_entry(const tensor *array);
 
-/* Refuses metadata that is not an object of strings, and otherwise shares it with `file`. Takes NULL. */
+/* Gives `file` a reference to `metadata`, which must be an object of strings, or NULL. */
 slw_status safetensors_keep_metadata(json_t *metadata, const char *what, tensor_file *file);
 
-/* If `file`, fresh from the safetensors reader, is a container of frames, makes it the packed file inside. */
+/* Takes a newly parsed safetensors file. If that is the container of a packed file, replaces its tensors and
+ * metadata with those that the manifest describes. Otherwise does nothing. */
 slw_status packed_open(tensor_file *file, const char *what);
 
-/* Makes a bare frame the one tensor of `file`, which has its name already. */
+/* Copies a stand-alone frame into the only tensor of `file`. That tensor must already have its name. */
 slw_status packed_open_frame(const void *frame, size_t size, const char *what, tensor_file *file);
 
-/* Sets the tensor's frame, and leaves its data. */
+/* Encodes the tensor's data into its frame, and keeps the data. */
 slw_status packed_encode(named_tensor *entry, const char *codec);
 
 /* Checks the tensor's frame as packed_decode() does. */

@@ -1,4 +1,5 @@
-/* A little-endian 64-bit length, that much JSON, then the tensors' bytes with no gap between them. */
+/* The safetensors format: a little-endian 64-bit length, that many bytes of JSON, then the tensors' bytes
+ * with no gaps between them. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>

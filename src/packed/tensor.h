@@ -1,4 +1,4 @@
-/* An array as a file holds it: of any plain type, not only those that the library computes with. */
+/* An array as a file stores it. Its type may be one that the library cannot compute with, such as bool. */
 #ifndef SLW_PACKED_TENSOR_H
 #define SLW_PACKED_TENSOR_H
 
@@ -34,7 +34,7 @@ const tensor_type *tensor_type_of_name(const char *name);
 const tensor_type *tensor_type_of_npy(const char *code);
 const tensor_type *tensor_type_of_safetensors(const char *code);
 
-/* Whether lossy codecs take the type. */
+/* Whether the type is one of the float types that lossy codecs accept. */
 bool tensor_is_float(const tensor *array);
 
 /* Sets `count` from the shape, or refuses one of more than 2^48 values. Errors begin with `what`. */

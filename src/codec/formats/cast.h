@@ -4,7 +4,7 @@
 
 #include "codec/formats/format.h"
 
-/* Only the GPU's code is C++, and it has instructions for fp16. */
+/* Only CUDA compiles this header as C++, and it converts with the GPU's fp16 instructions. */
 #ifdef __cplusplus
 #include <cuda_fp16.h>
 #endif

@@ -12,8 +12,9 @@
  *     uint32_t slw_NAME_code(float value, float quotient)     the quotient is value / scale
  *     float slw_NAME_value(uint32_t code)                     which the caller multiplies by the scale
  *
- * The code of a quotient below 2^-20 may depend only on the sign of the value. Blocks that are not finite
- * never reach these functions. The rotated codecs differ only in their bits, and share rot.h. */
+ * If a quotient is below 2^-20 in magnitude, its code must depend only on the sign of the value. Blocks with
+ * a NaN or an infinity never reach these functions. The rotated codecs differ only in their bits per code,
+ * and share rot.h. */
 #ifndef SLW_CODEC_FORMATS_FORMAT_H
 #define SLW_CODEC_FORMATS_FORMAT_H
 
@@ -26,10 +27,11 @@
 typedef struct slw_block_stats {
     uint64_t count;
     float largest;  /* The largest magnitude, which is finite. */
-    uint64_t units; /* If the codec `needs_units`: the sum of the magnitudes, in last places of `largest`. */
+    uint64_t units; /* If the codec `needs_units`: the sum of the magnitudes, in ulps of `largest`. */
 } slw_block_stats;
 
-/* The scale at which a block's largest magnitude gets the largest code, and decodes as finite. */
+/* The scale that maps a block's largest magnitude to the largest code. It is never zero, and is rounded down
+ * if that code would otherwise decode to infinity. */
 SLW_PORTABLE float slw_scale_to_peak(float largest, float largest_code)
 {
     float scale = largest / largest_code;
@@ -38,8 +40,9 @@ SLW_PORTABLE float slw_scale_to_peak(float largest, float largest_code)
     return scale * largest_code > FLT_MAX ? slw_bits_float(slw_float_bits(scale) - 1) : scale;
 }
 
-/* The two's complement number in the low `bits` of `code`. It is biased and placed in the low bits of 2^23,
- * because a GPU converts an integer at an eighth of the rate at which it subtracts. */
+/* Converts the two's complement number in the low `bits` of `code` to a float. It biases the number, places
+ * it in the low bits of the float 2^23 and subtracts, because a GPU's integer-to-float conversion has an
+ * eighth of the throughput of its subtraction. */
 SLW_PORTABLE float slw_signed_field(uint32_t code, unsigned bits)
 {
     uint32_t bias = 1u << (bits - 1);

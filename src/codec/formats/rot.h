@@ -1,6 +1,6 @@
-/* rot2 to rot8: fixed signs and a Walsh-Hadamard transform make any block of 64 values look Gaussian, so
- * evenly spaced levels suit it whatever its outliers. These are the steps; each back end runs them over a
- * block in its own way. */
+/* rot2 to rot8: fixed sign flips and a Walsh-Hadamard transform make any block of 64 values look Gaussian, so
+ * evenly spaced levels suit it whatever its outliers. This header has the individual steps, which each back
+ * end applies to a block in its own way. A block's "energy" is the sum of its squares after the transform. */
 #ifndef SLW_CODEC_FORMATS_ROT_H
 #define SLW_CODEC_FORMATS_ROT_H
 
@@ -13,8 +13,9 @@ enum {
     SLW_ROT_REBIAS = (256 - 127) << 7
 };
 
-/* A bent function: its transform is flat, so a block of equal values is stored almost exactly. Of those, this
- * one also spreads steps, ramps and short periods well. */
+/* The sign flips, one bit for each position. They form a bent function, whose transform has the same
+ * magnitude everywhere, so a block of equal values is stored almost exactly. Among bent functions, this one
+ * also spreads out steps, ramps and short periodic patterns well. */
 #define SLW_ROT_SIGNS UINT64_C(0x7e7117e7d4db42b2)
 
 SLW_PORTABLE float slw_rot_flip(float value, unsigned position)
@@ -22,8 +23,7 @@ SLW_PORTABLE float slw_rot_flip(float value, unsigned position)
     return slw_bits_float(slw_float_bits(value) ^ (uint32_t)(SLW_ROT_SIGNS >> position) << 31);
 }
 
-/* The power of two that a block is first multiplied by, so that its energy neither overflows nor underflows.
- */
+/* A block is first multiplied by 2^shift, so that its energy neither overflows nor underflows. */
 SLW_PORTABLE int slw_rot_shift(float largest)
 {
     return largest >= 0x1p56f ? -100 : largest < 0x1p-56f ? 100 : 0;
@@ -60,8 +60,9 @@ SLW_PORTABLE float slw_rot_fold(float *terms, unsigned count)
     return terms[0];
 }
 
-/* The step with the least error for Gaussian values, over the length of a block of them. From 7 bits on, no
- * block is better off clipped, and the step that reaches the peak is always below this one. */
+/* The quantization step with the least error for Gaussian values, as a fraction of the block's L2 norm (8
+ * standard deviations). From 7 bits on, clipping never helps, so this returns a step that is always larger
+ * than the one that just reaches the peak. */
 SLW_PORTABLE float slw_rot_gaussian_step(unsigned bits)
 {
     return (bits == 2   ? 0.9957f
@@ -78,8 +79,9 @@ SLW_PORTABLE float slw_rot_top_level(unsigned bits)
     return (float)(1 << (bits - 1)) - 0.5f;
 }
 
-/* From a transformed block's sum of squares and largest magnitude. One outlier transforms to equal
- * magnitudes, for which the Gaussian step alone would be far too coarse. */
+/* The reciprocal of the quantization step, from a transformed block's energy and peak. The step is the
+ * smaller of the Gaussian step and the one that just reaches the peak: a single outlier transforms to values
+ * of equal magnitude, for which the Gaussian step would be far too coarse. */
 SLW_PORTABLE float slw_rot_inverse_step(unsigned bits, float energy, float peak)
 {
     float gaussian = sqrtf(energy) * slw_rot_gaussian_step(bits), reaching = peak / slw_rot_top_level(bits);
@@ -94,22 +96,23 @@ SLW_PORTABLE uint32_t slw_rot_code(unsigned bits, float transformed, float inver
     return (uint32_t)(code < -middle ? -middle : code < middle ? code : middle - 1) & ((1u << bits) - 1);
 }
 
-/* Takes the low bits of `code`. */
+/* The level that a code stands for, in steps. Only the low `bits` of `code` are used. */
 SLW_PORTABLE float slw_rot_level(unsigned bits, uint32_t code)
 {
     return slw_signed_field(code, bits) + 0.5f;
 }
 
-/* `product` is the sum of each transformed value times its level. With this scale the decoded block reaches
- * as far along the input as the input does, where the step would shrink it. It includes the 1/64 of the two
- * transforms. */
+/* `product` is the sum of each transformed value times its level. The scale is chosen so that the decoded
+ * block's projection onto the input equals the input; using the step as the scale would shrink it. The scale
+ * includes the factor 1/64 that normalises the two transforms. */
 SLW_PORTABLE uint16_t slw_rot_scale(float energy, float product, int shift)
 {
     int rounded = (int)((slw_float_bits(energy / product) + 0x8000) >> 16);
     return (uint16_t)(energy == 0 ? 0 : rounded + SLW_ROT_REBIAS - (6 + shift) * 128);
 }
 
-/* Whether a scale is 0, or a normal float whose product with any transformed levels is finite. */
+/* A "plain" scale decodes with a single multiplication: it is 0, or a normal fp32 value whose product with
+ * any transformed levels is finite. */
 SLW_PORTABLE bool slw_rot_is_plain(uint32_t scale)
 {
     return scale == 0 || (scale >= (256 - 126) << 7 && scale < (256 + 114) << 7);
@@ -120,15 +123,17 @@ SLW_PORTABLE float slw_rot_plain_factor(uint32_t scale)
     return slw_bits_float(scale ? (scale - SLW_ROT_REBIAS) << 16 : 0);
 }
 
-/* A decoded value, from the transform of the levels with its sign flipped back. That is a whole number of at
- * most 13 bits, so the product is exact unless it is subnormal or too large. */
+/* Decodes one value. `transformed` is an element of the transform of the levels, with its sign flipped back.
+ * It is an integer of at most 13 bits, so its product with the scale is exact unless that is subnormal or
+ * overflows. */
 SLW_PORTABLE float slw_rot_value(float transformed, uint32_t scale)
 {
     if (slw_rot_is_plain(scale))
         return 0 + transformed * slw_rot_plain_factor(scale);
     if (scale == SLW_ROT_NAN)
         return slw_bits_float(SLW_NAN_BITS);
-    /* Three factors reach every exponent, and only the last product can round. */
+    /* The scale may be outside fp32's range, so it is applied as three factors. Only the last product can
+     * round. */
     int exponent = (int)(scale >> 7) - 256, last = exponent < 0 ? -126 : 127;
     exponent = exponent < -200 ? -200 : exponent > 200 ? 200 : exponent;
     float significand = slw_bits_float(slw_float_bits(1) | (scale & 127) << 16);

@@ -134,14 +134,14 @@ SLW_INLINE void write_float16(uint8_t *codes, floats values)
     _mm_storeu_si128((void *)codes, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
 }
 
-/* Each lane is below 2^16. */
+/* Each lane must be below 2^16. */
 SLW_INLINE void write_halves(uint8_t *codes, words values)
 {
     _mm_storeu_si128((void *)codes,
                      _mm_packus_epi32(half_of((__m256i)values, false), half_of((__m256i)values, true)));
 }
 
-/* In order, and with saturation. */
+/* Narrows four vectors to signed bytes with saturation, keeping the order of the lanes. */
 SLW_INLINE __m256i pack_bytes(const ints group[4])
 {
     __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32((__m256i)group[0], (__m256i)group[1]),

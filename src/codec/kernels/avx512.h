@@ -74,7 +74,7 @@ SLW_INLINE uint32_t largest_lane(ints values)
     return (uint32_t)_mm512_reduce_max_epi32((__m512i)values);
 }
 
-/* In 64 bits, because GCC's 32-bit reduction is signed and may not overflow. */
+/* Sums in 64 bits, because GCC's 32-bit reduction uses signed addition, whose overflow is undefined. */
 SLW_INLINE uint32_t sum_of_lanes(words values)
 {
     __m512i pairs = _mm512_maskz_add_epi32(0x5555, (__m512i)values, _mm512_srli_epi64((__m512i)values, 32));
@@ -137,7 +137,7 @@ SLW_INLINE void write_halves(uint8_t *codes, words values)
     _mm256_storeu_si256((void *)codes, _mm512_cvtepi32_epi16((__m512i)values));
 }
 
-/* In order, and with saturation. */
+/* Narrows four vectors to signed bytes with saturation, keeping the order of the lanes. */
 SLW_INLINE __m512i pack_bytes(const ints group[4])
 {
     __m512i bytes = _mm512_packs_epi16(_mm512_packs_epi32((__m512i)group[0], (__m512i)group[1]),

@@ -1,7 +1,8 @@
 /* Kernels for runs of short blocks, which take one pass where the general kernels take several. */
 #include "codec/kernels/vector_formats.h"
 
-/* Between these magnitudes no scale is special, and dividing by a power of two up to 2^30 changes no code. */
+/* Whether a block with this peak can take the fast path. In this range the scale needs no special case, and
+ * dividing the values by a power of two up to 2^30 does not change their codes. */
 SLW_INLINE bool is_usual(uint32_t largest)
 {
     return largest == 0 || (largest >= slw_float_bits(0x1p-64f) && largest < slw_float_bits(0x1p96f));
@@ -48,7 +49,8 @@ SLW_INLINE void quantize_block(slw_codec_id id, const slw_f32 *x, size_t block, 
 SLW_INLINE size_t encode(size_t block, slw_codec_id id, const slw_f32 *x, size_t count, float divisor,
                          uint8_t *codes, slw_f32 *scales, slw_f32 *residual)
 {
-    /* The scales run a block ahead, so that no block waits for its own. */
+    /* Each scale is computed one block early, so that its latency overlaps with quantizing the previous
+     * block. */
     float next = measure(id, x, block, divisor), reciprocal = 1 / divisor;
     size_t done = 0;
     for (; done < count && next == next; done += block, x += block, codes += block * bits_of(id) / 8) {
@@ -89,7 +91,7 @@ SLW_INLINE void stream(size_t block, slw_codec_id id, const uint8_t *codes, cons
     }
 }
 
-/* A cast has no scales, and its NaNs may be any. `other` may be NULL. */
+/* A cast has no scales, and its payload may hold NaNs that are not canonical. `other` may be NULL. */
 SLW_INLINE void stream_cast(slw_codec_id id, const uint8_t *codes, const uint8_t *other, size_t count,
                             float factor, slw_f32 *out)
 {
@@ -121,7 +123,7 @@ SLW_INLINE void stream_cast(slw_codec_id id, const uint8_t *codes, const uint8_t
 
 VECTOR_CASTS(DEFINE_CAST)
 
-/* The default size gets a copy of its own, whose loops are unrolled. */
+/* Specializes the kernel for the default block size, so that the compiler can unroll its loops. */
 #define SIZED(kernel, block, ...)                                                                            \
     ((block) == SLW_DEFAULT_BLOCK ? kernel(SLW_DEFAULT_BLOCK, __VA_ARGS__) : kernel(block, __VA_ARGS__))
 

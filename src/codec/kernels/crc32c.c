@@ -1,11 +1,11 @@
-/* CRC-32C without hardware, eight bytes at a time. */
+/* Table-driven CRC-32C (slicing-by-8), for CPUs without a CRC instruction. */
 #include <pthread.h>
 
 #include "codec/kernels/shared.h"
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-/* The CRC of a byte that is followed by from 0 to 7 zero bytes. */
+/* tables[n][b] is the CRC of the byte b followed by n zero bytes. */
 static uint32_t tables[8][256];
 
 static void fill_tables(void)

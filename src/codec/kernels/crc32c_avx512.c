@@ -1,4 +1,4 @@
-/* Carry-less products fold the data into 256 bytes that have the same CRC. */
+/* CRC-32C by carry-less multiplication, which folds the data down to 256 bytes that have the same CRC. */
 #include <immintrin.h>
 
 #include "codec/kernels/shared.h"

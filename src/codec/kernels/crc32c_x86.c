@@ -1,13 +1,12 @@
-/* The CRC instruction has a latency of three cycles, and some CPUs start two in each. So six streams run at
- * once and are then joined. */
+/* The CRC instruction has a latency of three cycles, and some CPUs issue two per cycle. To keep it busy, six
+ * independent CRCs are computed at once and then combined. */
 #include <immintrin.h>
 
 #include "codec/kernels/shared.h"
 
 enum { STREAMS = 6, STREAM = 1024, ROUND = STREAMS * STREAM };
 
-/* The CRC as it would be after n zero bytes. The factor is x^(8 * n - 33) modulo the polynomial, reflected.
- */
+/* Advances a CRC over n zero bytes. `factor` is x^(8 * n - 33) modulo the polynomial, bit-reflected. */
 static uint64_t skip(uint64_t crc, uint32_t factor)
 {
     __m128i product = _mm_clmulepi64_si128(_mm_cvtsi64_si128((long long)crc), _mm_cvtsi64_si128(factor), 0);
@@ -51,8 +50,9 @@ uint32_t slw_crc32c_x86(uint32_t crc, const void *data, size_t size)
     return ~(uint32_t)first;
 }
 
-/* The multiplier is as fast as the CRC instruction, and runs beside it. It folds every second round into a
- * few vectors that have the same CRC. */
+/* Carry-less multiplication is as fast as the CRC instruction, and the CPU can run both at once. So of each
+ * two rounds, the CRC instruction takes the first, while multiplication folds the second into a few vectors
+ * that have the same CRC. */
 __attribute__((target("vpclmulqdq"))) uint32_t slw_crc32c_vpclmul(uint32_t crc, const void *data, size_t size)
 {
     enum { VECTOR = sizeof(__m256i), STEP = STREAMS * VECTOR };

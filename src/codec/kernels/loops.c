@@ -3,7 +3,8 @@
 
 #include "codec/kernels/vector_formats.h"
 
-/* A product by 1 is skipped, here and in decode(), because with a subnormal it takes a hundred cycles. */
+/* Multiplication by 1 is skipped, here and in decode(), because it takes a hundred cycles on a subnormal
+ * value. */
 typedef enum scaling { KEEP, MULTIPLY, DIVIDE } scaling;
 
 SLW_INLINE void cast_groups(slw_codec_id id, scaling how, const slw_f32 *x, size_t count, float factor,
@@ -140,8 +141,9 @@ static void keep_error(const slw_f32 *sum, const slw_f32 *decoded, size_t count,
         NARROWER.keep_error(sum + i, decoded + i, count - i, divisor, residual + i);
 }
 
-/* Lists `first` plus the position of each set bit. They go three at a time, so that at the usual densities
- * the one branch is predictable. */
+/* Writes `first` plus the position of each set bit, and returns how many bits are set. It writes three
+ * entries per iteration, even if fewer bits remain, so that the loop's branch is predictable at typical
+ * densities. */
 SLW_INLINE size_t list_bits(uint64_t mask, uint32_t first, uint32_t *offsets)
 {
     size_t count = (size_t)__builtin_popcountll(mask);

@@ -1,4 +1,4 @@
-/* The AArch64 part of vector.h. Loads and stores are of bytes, which have any alignment. */
+/* The AArch64 part of vector.h. It loads and stores vectors of bytes, because those need no alignment. */
 #ifndef SLW_CODEC_KERNELS_NEON_H
 #define SLW_CODEC_KERNELS_NEON_H
 
@@ -124,7 +124,7 @@ SLW_INLINE void write_halves(uint8_t *codes, words values)
     vst1_u8(codes, vreinterpret_u8_u16(vmovn_u32(values)));
 }
 
-/* In order, and with saturation. */
+/* Narrows four vectors to signed bytes with saturation, keeping the order of the lanes. */
 SLW_INLINE uint8x16_t pack_bytes(const ints group[4])
 {
     int16x8_t low = vqmovn_high_s32(vqmovn_s32(group[0]), group[1]),
@@ -150,7 +150,7 @@ SLW_INLINE uint64_t sign_bits(const ints group[4])
     return vaddv_u8(vget_low_u8(bits)) | (uint64_t)vaddv_u8(vget_high_u8(bits)) << 8;
 }
 
-/* These CPUs notice by themselves when whole lines are being overwritten. */
+/* An ordinary store is enough: AArch64 CPUs detect when whole cache lines are being overwritten. */
 SLW_INLINE void stream_floats(slw_f32 *out, floats values)
 {
     vst1q_u8((uint8_t *)out, vreinterpretq_u8_f32(values));

@@ -4,8 +4,8 @@
 
 enum { BLOCK = SLW_ROT_BLOCK, VECTORS = BLOCK / LANES };
 
-/* A transform is a long chain of dependent steps. Where a block is only four vectors, a decoder takes several
- * blocks through each step together, so that the processor has enough to do meanwhile. */
+/* A transform is a long chain of dependent operations. With AVX-512 a block is only four vectors, too few to
+ * hide their latency, so the decoder interleaves the transforms of several blocks. */
 enum { TOGETHER = LANES == 16 ? 4 : 1 };
 
 typedef uint64_t longs __attribute__((vector_size(4 * LANES)));
@@ -56,7 +56,8 @@ SLW_INLINE floats fold_vectors(bool takes_larger, floats terms[VECTORS])
     return terms[0];
 }
 
-/* The other steps, for a vector from each of LANES blocks at once. Lane b gets the result of block b. */
+/* The remaining steps of slw_rot_fold(), for LANES blocks at once, given one vector from each. Lane b gets
+ * the result of block b. */
 SLW_INLINE floats fold_lanes(bool takes_larger, floats blocks[LANES])
 {
     UNROLLED
@@ -71,7 +72,7 @@ SLW_INLINE floats fold_lanes(bool takes_larger, floats blocks[LANES])
     return blocks[0];
 }
 
-/* Closes the gaps between the codes of each eight bytes, and writes what is left of them. */
+/* Takes one code per byte, packs each eight codes (an octet) into `bits` bytes, and writes those. */
 SLW_INLINE void write_narrow_codes(unsigned bits, uint8_t *codes, longs bytes[VECTORS / 4])
 {
     UNROLLED
@@ -86,7 +87,8 @@ SLW_INLINE void write_narrow_codes(unsigned bits, uint8_t *codes, longs bytes[VE
     UNROLLED
     for (size_t octet = 0; octet < BLOCK / 8; octet++) {
         uint64_t word = bytes[octet / (LANES / 2)][octet % (LANES / 2)];
-        /* A whole word is one store, and the next octet overwrites its spare bytes. */
+        /* Writing all eight bytes takes a single store, and the next octet overwrites the extra ones. Near
+         * the end of the block, only the octet's own bytes are written. */
         memcpy(codes + octet * bits, &word, octet * bits + 8 <= 8 * bits ? 8 : bits);
     }
 }
@@ -106,7 +108,8 @@ SLW_INLINE void write_codes(unsigned bits, uint8_t *codes, const ints block[VECT
         write_narrow_codes(bits, codes, bytes);
 }
 
-/* The codes from position `i` of a block. Each eight come from one word, which stays within the block. */
+/* Reads one vector of codes from position `i` of a block. Each eight codes come from one 64-bit load, which
+ * is moved back if necessary so that it does not read past the block. */
 SLW_INLINE ints read_codes(unsigned bits, const uint8_t *codes, unsigned i)
 {
     if (bits == 8)
@@ -118,7 +121,8 @@ SLW_INLINE ints read_codes(unsigned bits, const uint8_t *codes, unsigned i)
     return (ints)(pairs << (32 - bits - (bit & 7))) >> (32 - bits);
 }
 
-/* Each pass over a batch fetches half of a later batch, so that memory is never idle. */
+/* encode_batch() makes two passes, and each prefetches half of a later batch, so that memory is never
+ * idle. */
 SLW_INLINE void fetch_half(const slw_f32 *half)
 {
     UNROLLED
@@ -126,7 +130,8 @@ SLW_INLINE void fetch_half(const slw_f32 *half)
         slw_fetch_ahead(half + i);
 }
 
-/* Writes a block's transform to `y`, and its squares and magnitudes, each folded to one vector. */
+/* Writes a block's transform to `y`. `energy` gets its sum of squares and `peak` its largest magnitude, each
+ * reduced only as far as one vector. */
 SLW_INLINE void measure_block(const slw_f32 *x, floats y[VECTORS], floats *energy, floats *peak)
 {
     floats block[VECTORS], squares[VECTORS];
@@ -144,7 +149,8 @@ SLW_INLINE void measure_block(const slw_f32 *x, floats y[VECTORS], floats *energ
     *peak = fold_vectors(true, block);
 }
 
-/* Gives the products of values and levels, folded to one vector. */
+/* Writes a block's codes. Returns the sum of each value times its level, reduced only as far as one
+ * vector. */
 SLW_INLINE floats quantize_block(unsigned bits, const floats y[VECTORS], float inverse_step, uint8_t *codes)
 {
     ints block[VECTORS], half = (ints){0} + (1 << (bits - 1));
@@ -158,7 +164,8 @@ SLW_INLINE floats quantize_block(unsigned bits, const floats y[VECTORS], float i
     return fold_vectors(false, products);
 }
 
-/* Up to LANES blocks, so that the square roots and divisions of all are one vector's. */
+/* Encodes up to LANES blocks together, so that one vector operation does the square root or division for all
+ * of them. */
 SLW_INLINE void encode_batch(slw_codec_id id, unsigned bits, const slw_f32 *x, size_t count, uint8_t *codes,
                              slw_u16 *scales)
 {
@@ -204,7 +211,7 @@ SLW_INLINE void encode(slw_codec_id id, unsigned bits, const slw_f32 *x, size_t 
 
 typedef enum destination { STORE, ADD, STREAM } destination;
 
-/* Their scales are plain. */
+/* Every block's scale must satisfy slw_rot_is_plain(). */
 SLW_INLINE void decode_blocks(unsigned bits, destination how, const uint8_t *codes, const slw_u16 *scales,
                               size_t blocks, const slw_f32 *base, slw_f32 *out)
 {
@@ -215,7 +222,8 @@ SLW_INLINE void decode_blocks(unsigned bits, destination how, const uint8_t *cod
     transform(values, blocks);
     UNROLLED
     for (size_t v = 0; v < blocks * VECTORS; v++) {
-        /* Each level is its code plus 1/2, and the transform of those halves is 32 at position 0. */
+        /* Each level is its code plus 1/2. The codes were transformed without the halves, whose own transform
+         * is 32 at position 0 and zero elsewhere. */
         floats sums = v % VECTORS ? values[v] : values[v] + (floats){BLOCK / 2.0f};
         ints factor = (ints){0} + (int32_t)slw_float_bits(slw_rot_plain_factor(scales[v / VECTORS]));
         values[v] = 0.0f + sums * (floats)(factor ^ flips(v % VECTORS));

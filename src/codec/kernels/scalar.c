@@ -31,7 +31,8 @@ SLW_INLINE uint32_t code_at(const uint8_t *codes, size_t i, unsigned bits)
     }                                                                                                        \
     DEFINE_DECODER(name, slw_##name##_value(code_at(codes, i, bits)))
 
-/* Divide: the reciprocal of a subnormal scale overflows, and that of any other rounds. */
+/* Divides by the scale instead of multiplying by its reciprocal, which would overflow for a subnormal scale
+ * and add a rounding error for others. */
 #define DEFINE_SCALED(name, ID, bits, ...)                                                                   \
     _Static_assert(8 % (bits) == 0, "the codes of " #name " must fill bytes");                               \
     static void encode_##name(const slw_f32 *x, size_t count, float scale, uint8_t *codes)                   \

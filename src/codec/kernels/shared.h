@@ -5,7 +5,7 @@
 #include "codec/kernels/kernels.h"
 #include "core/util.h"
 
-/* The scalar table is whole but for its CRC. The others have only what they do faster. */
+/* The scalar table has every required kernel but the CRC. The others have only those that they speed up. */
 extern const slw_kernels slw_kernels_scalar, slw_kernels_neon, slw_kernels_avx2, slw_kernels_avx512;
 
 typedef void slw_override(slw_kernels *kernels);
@@ -20,21 +20,23 @@ uint32_t slw_crc32c_arm(uint32_t crc, const void *data, size_t size);
 
 #define SLW_INLINE static inline __attribute__((always_inline))
 
-/* A table's entries, from a file's functions of the same names. */
+/* Initializers that fill a kernel table with the including file's functions of the same names. */
 #define SLW_KERNELS_OF(name, ID)                                                                             \
     .encode[SLW_CODEC_##ID] = encode_##name, .decode[SLW_CODEC_##ID] = decode_##name,
 #define SLW_HELPERS_BY_NAME                                                                                  \
     .largest = largest, .count_units = count_units, .fill = fill, .add = add, .keep_error = keep_error,      \
     .filter = filter
 
-/* The result may be past any buffer. */
+/* The address `count` floats further on. It uses integer arithmetic because the result may be outside any
+ * buffer. */
 SLW_INLINE const void *slw_values_after(const void *address, size_t count)
 {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
     return (const void *)((uintptr_t)address + count * sizeof(float));
 }
 
-/* Kernels see a tile at a time, and the hardware does not fetch across pages. */
+/* The address to prefetch: one tile ahead. Kernels are usually called for one tile at a time, and the
+ * hardware prefetcher does not cross page boundaries. */
 SLW_INLINE const void *slw_ahead_of(const void *address)
 {
     return slw_values_after(address, SLW_TILE);

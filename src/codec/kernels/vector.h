@@ -1,30 +1,32 @@
-/* A vector of the widest kind that this file is being compiled for. loops.c, blocks.c and rotation.c are
- * written in it, and the build compiles them once for each instruction set.
+/* Portable vector types, as wide as the instruction set being compiled for allows. loops.c, blocks.c and
+ * rotation.c are written with them, and the build compiles those files once for each instruction set.
  *
- * Arithmetic uses the compiler's operators. Each instruction set's header adds what those cannot say well:
+ * Arithmetic uses the compiler's operators. Each instruction set's header adds what those cannot express
+ * well:
  *
- *     round_to_int, floor_to_int       lane by lane; the first rounds to nearest even
- *     min_int, max_int, square_root    lane by lane
- *     add_signed(a, b, signs)          a + b * signs, where each sign is 1 or -1
- *     canonical                        as slw_canonical()
- *     lane_numbers                     0, 1, 2 and so on
- *     exchange(values, stride)         lane i gets lane i ^ stride
- *     interleave(a, b, stride)         lane i comes from b if i & stride, and else from a
- *     largest_lane, sum_of_lanes       across a vector; the sum wraps
- *     read_*(codes, i)                 the codes of one vector, from position i
- *     read_bytes_as_float16            each byte's sign and other seven bits, as bits 15 and 7 to 13 of an
- * fp16 pick_bytes(first, second, at)    any of eight bytes: those at `first` for lanes 0 to 7, else at
- * `second` write_*(codes, ...)              the codes of one vector or, for bytes and nibbles, of a group
- *     sign_bits                        a bit for each lane of a group
- *     lowest_bit                       the position of a word's lowest set bit, or anything if it has none
- *     stream_floats, stream_line       stores that go past the cache; only x86 has the second
- */
+ *     round_to_int, floor_to_int     lane by lane; the first rounds to nearest even
+ *     min_int, max_int, square_root  lane by lane
+ *     add_signed(a, b, signs)        a + b * signs, where each sign is 1 or -1
+ *     canonical                      as slw_canonical()
+ *     lane_numbers                   0, 1, 2 and so on
+ *     exchange(values, stride)       lane i gets lane i ^ stride
+ *     interleave(a, b, stride)       lane i comes from b if i & stride, and otherwise from a
+ *     largest_lane, sum_of_lanes     across a vector; the sum wraps
+ *     read_*(codes, i)               reads the codes of one vector, from position i
+ *     read_bytes_as_float16          makes an fp16 of each byte: the sign goes to bit 15, and the other
+ *                                    seven bits to bits 7 to 13
+ *     pick_bytes(first, second, at)  a byte shuffle; lanes 0 to 7 pick from the eight bytes at `first`, and
+ *                                    later lanes from the eight at `second`
+ *     write_*(codes, ...)            writes the codes of one vector or, for bytes and nibbles, of a group
+ *     sign_bits                      a bit for each lane of a group
+ *     lowest_bit                     the position of a word's lowest set bit; unspecified if it has none
+ *     stream_floats, stream_line     non-temporal stores; only x86 has the second */
 #ifndef SLW_CODEC_KERNELS_VECTOR_H
 #define SLW_CODEC_KERNELS_VECTOR_H
 
 #include "codec/kernels/shared.h"
 
-/* NARROWER takes the values after the last whole group. */
+/* NARROWER is the kernel table that handles the values left over after the last whole group. */
 #if defined(SLW_VECTOR_AVX512)
 #define LANES 16
 #define LANE_BITS 4
@@ -42,7 +44,7 @@
 #define NARROWER slw_kernels_scalar
 #endif
 
-/* Four vectors make a group, whose codes are whole bytes under every codec. */
+/* A group is four vectors. Its codes fill a whole number of bytes in every codec. */
 enum { GROUP = 4 * LANES };
 
 typedef float floats __attribute__((vector_size(4 * LANES)));
@@ -71,14 +73,15 @@ SLW_INLINE void store(slw_f32 *out, floats values)
     *(unaligned_floats *)out = values;
 }
 
-/* Fetches ahead of a group that has this many bits a value. */
+/* Prefetches one group's worth of data, a tile ahead of `address`. `bits` is the size of one value. */
 SLW_INLINE void fetch_group(const void *address, size_t bits)
 {
     for (size_t offset = 0; offset < GROUP * bits / 8; offset += SLW_LINE)
         slw_fetch_ahead((const uint8_t *)address + offset);
 }
 
-/* The same for output. A peer on this node may have read it last, and has to give the lines up. */
+/* The same for output, with a prefetch for writing. Another process on this node may have read these cache
+ * lines last, and taking ownership of them takes time. */
 SLW_INLINE void claim_group(const void *address, size_t bits)
 {
     for (size_t offset = 0; offset < GROUP * bits / 8; offset += SLW_LINE)
@@ -115,7 +118,7 @@ SLW_INLINE uint32_t largest_of_groups(const slw_f32 *x, size_t count)
     return largest_of_vectors(most);
 }
 
-/* `count` is a multiple of GROUP up to 256, so that the sum has 32 bits. */
+/* `count` is a multiple of GROUP and at most 256, so that the sum fits in 32 bits. */
 SLW_INLINE uint32_t units_of_groups(const slw_f32 *x, size_t count, float reciprocal)
 {
     words units = {0};

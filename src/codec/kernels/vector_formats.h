@@ -1,9 +1,10 @@
-/* The vector form of each cast and scaled codec that has one. Any other runs its scalar kernels.
+/* The vector form of each cast and scaled codec that has one. Any other codec runs its scalar kernels.
  *
- *     read_NAME(codes, i)                      slw_NAME_value() of one vector, from position i
- *     write_NAME(codes, values)                a cast: slw_NAME_code() of one vector, whose NaNs are
- * canonical write_NAME(codes, x, scale, written)     a scaled codec: slw_NAME_code() of a group, and in
- * `written` the values of those codes. The scale is not subnormal. */
+ *     read_NAME(codes, i)                   slw_NAME_value() of one vector, from position i
+ *     write_NAME(codes, values)             for a cast: slw_NAME_code() of one vector, whose NaNs must
+ *                                           already be canonical
+ *     write_NAME(codes, x, scale, written)  for a scaled codec: slw_NAME_code() of a group. `written` gets
+ *                                           the values of those codes. The scale must not be subnormal. */
 #ifndef SLW_CODEC_KERNELS_VECTOR_FORMATS_H
 #define SLW_CODEC_KERNELS_VECTOR_FORMATS_H
 
@@ -33,7 +34,7 @@ SLW_INLINE void write_bfloat16(uint8_t *codes, floats values)
     write_halves(codes, (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
-/* Only a subnormal scale would need the codes clamped. */
+/* The codes need no clamping: only a subnormal scale could put them out of range. */
 SLW_INLINE void round_quotients(const floats x[4], float scale, ints group[4], floats written[4])
 {
     FOR_VECTORS (v) {
@@ -95,7 +96,7 @@ SLW_INLINE void write_fp8(uint8_t *codes, const floats x[4], float scale, floats
     write_bytes(codes, group);
 }
 
-/* The rest picks among those by an id that is known at compile time. */
+/* The functions below dispatch to those above by a codec id that is a compile-time constant. */
 
 SLW_INLINE size_t bits_of(slw_codec_id id)
 {
@@ -131,7 +132,7 @@ SLW_INLINE void quantize_group(slw_codec_id id, const floats x[4], float scale, 
     VECTOR_SCALED(WRITE_SCALED)
 }
 
-/* As a decode kernel, on one group. Without `scales`, the scale is 1. */
+/* Like slw_decode_kernel, for the one group at position `i`. If `scales` is false, the scale is 1. */
 SLW_INLINE void decode_group(slw_codec_id id, const uint8_t *codes, bool scales, float scale, bool adds,
                              const slw_f32 *base, slw_f32 *out, size_t i)
 {
