@@ -1,8 +1,10 @@
-/* The all-to-all with a count for each rank: a send to and a receive from every rank, which are its *parts*.
+/* The all-to-all with a count for each rank. It is composed of a send to and a receive from every rank, which
+ * are called its *parts*.
  *
- * A small all-reduce goes first. As a collective, it notices a call that some rank has refused. It also sums
- * a checksum of the parts, to which the two ends of each add opposite values, so that every rank learns of a
- * disagreement before any data has moved. Parts that are empty still greet their peer. */
+ * A small all-reduce runs first. Being a collective, it detects a call that some rank has refused. It also
+ * sums a checksum: a part's sender adds the part's hash and its receiver subtracts it, so the sum is 0 if all
+ * agree. Every rank therefore learns of a disagreement before any data has moved. Empty parts still greet
+ * their peer. */
 #include <math.h>
 #include <stdio.h>
 
@@ -20,8 +22,9 @@ struct arguments {
     slw_dtype dtype;
 };
 
-/* The words of the all-reduce. The second and third weight each part's checksum by its two ranks. A rank that
- * does not block is not there to compare parts with the others afterwards, and says so in the last. */
+/* The words of the all-reduce. BY_SENDER and BY_RECEIVER weight each part's checksum by the sending and the
+ * receiving rank, to locate a mismatch. REQUESTS counts the ranks whose call is non-blocking, since those
+ * cannot join the follow-up exchange that describes a mismatch in detail. */
 enum { CHECKSUM, BY_SENDER, BY_RECEIVER, REQUESTS, WORDS };
 _Static_assert((int)WORDS == (int)SLW_VOTE_WORDS, "the all-reduce is a vote");
 
@@ -43,7 +46,8 @@ static slw_status measure(const char *side, const void *buffer, const size_t *co
     return SLW_OK;
 }
 
-/* Checks the arguments. `place` stands for the call's buffers, and has a count if they hold anything. */
+/* Checks the arguments, and fills in `place`: a placeholder job that says where the call's buffers are. Its
+ * count is 1 if the parts must follow that location, and otherwise 0. */
 static slw_status check(slw_comm *comm, const slw_call *call, const struct arguments *given, slw_job *place)
 {
     int self = slw_comm_rank(comm), ranks = slw_comm_ranks(comm);
@@ -63,7 +67,8 @@ static slw_status check(slw_comm *comm, const slw_call *call, const struct argum
     if (sent && received && send < recv + received && recv < send + sent)
         return slw_fail(SLW_ERR_ARG, "the buffers of alltoallv overlap, but it cannot work in place");
 
-    /* A rank with nothing to move must still take the way that its peers take, so any address will do. */
+    /* A rank with no data must still take the same path, host or GPU, as its peers. So it is located by
+     * whichever buffer address it has passed. */
     *place = (slw_job){.shape = {SLW_ALLTOALL, .dtype = given->dtype},
                        .send = sent || !received ? given->send : NULL,
                        .recv = received || (!sent && !given->send) ? given->recv : NULL,
@@ -71,8 +76,8 @@ static slw_status check(slw_comm *comm, const slw_call *call, const struct argum
     place->shape.count = place->send || place->recv;
     if (comm->device.locate)
         SLW_TRY(comm->device.locate(comm->device.context, place));
-    /* Over a host transport, parts that are empty on the GPU go the same way as those that are on the host.
-     */
+    /* Over a host transport, empty parts take the same path whether the buffers are on the GPU or on the
+     * host. */
     if (!sent && !received && (place->shape.memory != SLW_MEMORY_DEVICE || place->via_device))
         place->shape.count = 0;
     return SLW_OK;
@@ -93,14 +98,14 @@ static slw_status add_part(slw_comm *comm, const slw_call *call, slw_job part, s
     return SLW_OK;
 }
 
-/* One part has both ends on this rank. */
+/* A rank's send to itself and the matching receive are a single part. */
 static size_t parts_of_a_call(const slw_comm *comm)
 {
     return 2 * (size_t)slw_comm_ranks(comm) - 1;
 }
 
-/* Made before the call runs, since a request has nowhere to add up its parts. Plans pad a payload to 16
- * bytes. */
+/* The report is computed before the call runs, since a request has nowhere to total its parts. Sizes are
+ * rounded up because plans pad each payload to 16 bytes. */
 static void report(const slw_job *parts, size_t count, int self, slw_report *result)
 {
     const slw_job *largest = NULL;
@@ -177,7 +182,8 @@ static void add_checksums(const slw_comm *comm, const slw_job *parts, size_t cou
     }
 }
 
-/* If only one part is wrong, a weighted sum is the checksum times a rank. Otherwise this gives -1. */
+/* Recovers a rank from a weighted sum, which equals the checksum times that rank if only one part is wrong.
+ * Returns -1 if no rank fits. */
 static int rank_in(uint64_t weighted, uint64_t checksum, int ranks)
 {
     int rank = ranks - 1;
@@ -215,7 +221,8 @@ static struct description describe(const slw_job *part)
     return result;
 }
 
-/* Tells each rank what this one sends it in one call, and compares what they tell. Collective. */
+/* For one alltoallv call, sends each rank a description of the part that it will get from this one, and
+ * compares the descriptions received with what this rank expects. Collective. */
 static slw_status compare(slw_comm *comm, const slw_job *parts, struct description *told)
 {
     int self = slw_comm_rank(comm);
@@ -246,7 +253,8 @@ static slw_status fail_with_culprit(slw_comm *comm, const slw_job *parts, size_t
         &comm->queue, status != SLW_OK ? status : slw_fail(SLW_ERR_MISMATCH, "the ranks' alltoallv differ"));
 }
 
-/* The all-reduce's buffers are on the host. Where they cannot join the group, it is empty and only counts. */
+/* Makes the checksum all-reduce. Its buffers are on the host, so they cannot be fused with GPU collectives or
+ * sent over NCCL. In those cases it is empty, and only counts as a collective in the sequence. */
 static slw_status make_agreement(slw_comm *comm, const uint64_t *words, slw_job *job)
 {
     slw_group *group = &comm->group;
@@ -268,8 +276,9 @@ static slw_status make_agreement(slw_comm *comm, const uint64_t *words, slw_job 
     return SLW_OK;
 }
 
-/* Puts the group's other jobs after the parts: first the sends and receives, up to `pairwise`, then the
- * collectives and `agreement`. A peer may make its sends outside the group, so the parts must come first. */
+/* Appends the group's other jobs to its parts: first the sends and receives, which end at index `*pairwise`,
+ * then the collectives, then `agreement`. The parts must come first, because a peer may make its own sends
+ * outside the group. */
 static slw_status line_up(slw_group *group, const slw_job *agreement, size_t *pairwise)
 {
     const slw_job *jobs = SLW_ITEMS(group->jobs, slw_job);
@@ -284,7 +293,8 @@ static slw_status line_up(slw_group *group, const slw_job *agreement, size_t *pa
         for (const slw_job *job = jobs; job < jobs + group->jobs.count; job++) {
             if ((job->shape.collective != SLW_SENDRECV) != collectives)
                 continue;
-            /* An empty call for NCCL does nothing, but would make the device drop the host's empty parts. */
+            /* Leave out an empty NCCL call in a host group. It does nothing, but would send the group to the
+             * device, which would drop the empty parts. */
             if (job->shape.memory != SLW_MEMORY_DEVICE || agreement->shape.memory == SLW_MEMORY_DEVICE) {
                 all[count++] = *job;
             } else {
@@ -315,7 +325,7 @@ slw_status slw_group_submit_with_parts(slw_comm *comm, slw_request **request)
     }
 
     slw_job *all = SLW_ITEMS(group->parts, slw_job);
-    /* Like any collective on host buffers over NCCL alone, it blocks. */
+    /* Without a host transport, a collective on host buffers goes through NCCL and always blocks. */
     bool blocks = !request || (group->place.via_device && pairwise == parts);
     if (!blocks || agreement.shape.count == 0)
         return slw_jobs_submit(comm, all, group->parts.count, blocks ? NULL : request);

@@ -13,7 +13,7 @@ static void append(slw_codec_list *list, slw_codec_id id)
     list->codecs[list->count++] = slw_codec_of(&slw_codecs[id]);
 }
 
-/* Appends the codecs that can keep a budget, the most exact first. */
+/* Appends the codecs that can meet the list's error budget, the most accurate first. */
 static void append_for_budget(slw_codec_list *list)
 {
     for (slw_codec_id id = 0; id < SLW_NAMED_CODECS; id++) {

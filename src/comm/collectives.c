@@ -48,7 +48,8 @@ static slw_status set_stride(slw_job *job, const slw_call *call, int ranks)
     return SLW_OK;
 }
 
-/* Whether the buffer that holds one part meets a part of the other, except as this rank's own. */
+/* For a strided call: whether the single-part buffer overlaps any part of the strided buffer. Coinciding
+ * exactly with this rank's own part is allowed, since that is the in-place form. */
 static bool meets_strided_part(const slw_job *job, int self, int ranks)
 {
     size_t width = slw_dtype_size(job->shape.dtype), part = job->shape.count * width,
@@ -103,7 +104,7 @@ slw_status slw_job_choose(slw_comm *comm, slw_job *job, const slw_call *call, bo
     return SLW_OK;
 }
 
-/* Acquires the job's feedback if it succeeds. */
+/* Checks the job and chooses its codec and algorithm. On success, its feedback has been acquired. */
 static slw_status prepare(slw_comm *comm, slw_job *job, const slw_call *call, bool is_receive)
 {
     slw_shape *shape = &job->shape;
@@ -146,7 +147,8 @@ slw_status slw_jobs_submit(slw_comm *comm, slw_job *jobs, size_t count, slw_requ
     return slw_queue_submit(&comm->queue, jobs, count, comm->sequence, request);
 }
 
-/* A rank's sends to itself pair off with its receives from itself, in order, into single jobs. */
+/* Matches a rank's sends to itself with its receives from itself, in order, and merges each pair into one
+ * job. */
 static slw_status pair_with_self(slw_group *group, slw_job *job, bool is_receive, bool *paired)
 {
     for (size_t i = 0; i < group->jobs.count && !*paired; i++) {
@@ -220,7 +222,7 @@ static slw_status run_or_record(slw_comm *comm, slw_job *job, const slw_call *th
     return status;
 }
 
-/* A group's collectives have one number. */
+/* All the collectives of a group share one sequence number. */
 static void count_collective(slw_comm *comm)
 {
     comm->sequence += !comm->group.has_collective;

@@ -1,4 +1,5 @@
-/* Makes and destroys communicators. Setting one up runs on its own collectives, under a typical profile. */
+/* Creates and destroys communicators. Set-up uses the new communicator's own collectives, planned with a
+ * default profile. */
 #include "comm/comm.h"
 
 #include <math.h>

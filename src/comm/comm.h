@@ -12,9 +12,9 @@
 typedef struct slw_group {
     int depth;
     slw_array jobs;
-    slw_array parts;               /* The jobs of its calls to slw_alltoallv(). */
-    slw_job place;                 /* Says where their buffers are. */
-    uint64_t sums[SLW_VOTE_WORDS]; /* The result of the all-reduce that goes before them. */
+    slw_array parts;               /* The sends and receives of its slw_alltoallv() calls. */
+    slw_job place;                 /* A placeholder job that holds the memory kind and stream of `parts`. */
+    uint64_t sums[SLW_VOTE_WORDS]; /* The result of the checksum all-reduce that precedes `parts`. */
     uint8_t barrier;               /* The result of a barrier, which nobody reads. */
     bool has_collective;
     slw_status refusal;
@@ -32,9 +32,9 @@ struct slw_comm {
     slw_host host;
     slw_device device; /* All NULL without a GPU. */
     uint32_t sequence;
-    uint64_t site; /* Names the set of nodes and the kind of transport. */
+    uint64_t site; /* A hash of the set of nodes and the kind of transport: the key of the profile cache. */
     bool has_given_profile;
-    bool is_silent; /* The library's own calls are not logged. */
+    bool is_silent; /* Set during the library's internal calls, so that they are not logged. */
 };
 
 /* For a communicator that is being destroyed: forgets the recorded calls, and releases their feedback. */
@@ -43,13 +43,15 @@ void slw_group_discard(slw_group *group);
 /* Gives every rank the profile of `root`. Collective. */
 slw_status slw_comm_share_profile(slw_comm *comm, const slw_profile *profile, int root);
 
-/* Takes a profile that some rank's process has measured on these nodes, or else measures. Collective. */
+/* Reuses a profile that some rank's process has already measured on these nodes, or else measures one.
+ * Collective. */
 slw_status slw_comm_probe_once(slw_comm *comm);
 
-/* For callers that need each result at once. In a group it would come later, through their stale pointers. */
+/* Fails inside a group. For callers that need each result at once: a group would defer the call, and write
+ * the result through pointers that are no longer valid. */
 slw_status slw_comm_check_ungrouped(const slw_comm *comm, const char *what);
 
-/* Refuses a communicator that is NULL, has failed or is in a group, and finishes its requests. */
+/* Waits for the communicator's outstanding requests. Fails if it is NULL, has failed or is inside a group. */
 slw_status slw_comm_settle(slw_comm *comm);
 
 #endif

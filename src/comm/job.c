@@ -86,7 +86,7 @@ void slw_choice_report(const slw_choice *choice, size_t wire_bytes, slw_report *
                        .chunk_bytes = choice->chunk_bytes,
                        .predicted_seconds = choice->seconds,
                        .expected_error = choice->expected_error};
-    /* A label may follow the codec. */
+    /* Leave out any label that slw_job_label() has appended after a space. */
     memcpy(full.codec, choice->codec_text, strcspn(choice->codec_text, " "));
     memcpy(full.algorithm, slw_choice_algorithm_name(choice), strlen(slw_choice_algorithm_name(choice)));
     slw_options_write(report, &full, sizeof full);

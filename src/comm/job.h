@@ -11,11 +11,11 @@ typedef struct slw_algorithm slw_algorithm;
 
 typedef enum slw_memory {
     SLW_MEMORY_HOST,
-    SLW_MEMORY_DEVICE, /* On GPUs that NCCL joins. */
-    SLW_MEMORY_STAGED  /* On GPUs, whose payloads cross the host's transport. */
+    SLW_MEMORY_DEVICE, /* On GPUs that communicate through NCCL. */
+    SLW_MEMORY_STAGED  /* On GPUs, with the payloads sent over the host's transport. */
 } slw_memory;
 
-/* All that ranks must agree on, but for the codec and algorithm. */
+/* Everything that ranks must agree on, except the codec and algorithm. */
 typedef struct slw_shape {
     slw_collective collective;
     slw_dtype dtype;
@@ -32,13 +32,14 @@ typedef struct slw_choice {
     slw_codec intra;   /* For terms within a node. */
     slw_codec partial; /* For partial sums: `codec`, unless that would round a sum that must be exact. */
     const slw_algorithm *algorithm;
-    bool is_native; /* NCCL's own call does the work, and `algorithm` only stands in for it in the price. */
+    /* If set, NCCL's own collective does the work, and `algorithm` is only used to estimate its time. */
+    bool is_native;
     size_t chunk_bytes; /* The size of message to aim for. */
     int lag;            /* How many chunks each stage runs ahead of the next. */
     double seconds, expected_error;
-    size_t wire_bytes; /* Of the rank that was priced. */
+    size_t wire_bytes; /* Bytes sent by the rank that the cost model simulated. */
     char codec_text[SLW_CODEC_TEXT_CAPACITY];
-    uint64_t digest; /* Of the shape, and all the above that ranks must agree on. */
+    uint64_t digest; /* A hash of the shape, and of the fields above that ranks must agree on. */
 } slw_choice;
 
 enum { SLW_VOTE_WORDS = 4 };
@@ -50,18 +51,22 @@ typedef struct slw_job {
     void *recv;
     size_t stride; /* As `part_stride` in slw_call, but always 0 if there are no gaps. */
     slw_feedback *feedback;
-    /* As in slw_combination. Set while the job runs, if it has feedback and a codec that loses anything. */
+    /* These three are as in slw_combination. They are set while the job runs, if it has feedback and a lossy
+     * codec. */
     float *residual, *saved;
     const float *keep;
     void *stream;
     bool via_device; /* Its buffers are on the host, but only the device can reach the peers. */
     slw_report *report;
-    enum { SLW_LACKS_NOTHING, SLW_LACKS_SEND, SLW_LACKS_RECV } lacks; /* Half of a send to oneself. */
-    /* Makes it a vote: an all-reduce of SLW_VOTE_WORDS, whose request holds its buffers and fails if this
-     * refuses the sums. */
+    /* A send to oneself and its receive merge into one job. This says which half is still missing. */
+    enum { SLW_LACKS_NOTHING, SLW_LACKS_SEND, SLW_LACKS_RECV } lacks;
+    /* If set, the job is a *vote*: an all-reduce of SLW_VOTE_WORDS words, whose buffers are kept in its
+     * request. This function then checks the sums, and an error from it fails the request. */
     slw_status (*judge)(const uint64_t *sums, int ranks);
 
-    /* Set by the pipeline. The tensor is cut into shards, and chunk c is piece c of every shard. */
+    /* Set by the pipeline. The tensor is cut into `shards`, and each shard into `chunks` pieces of up to
+     * `piece` values. Chunk c is piece c of every shard. Cuts fall on multiples of `granule` values, so that
+     * they split no codec block. A granule of 0 means that the codec does not allow chunking. */
     int shards;
     size_t granule, piece, chunks;
     size_t wire_bytes;
@@ -83,7 +88,7 @@ static inline bool slw_choice_is_exact(const slw_choice *choice)
     return slw_codec_is_none(&choice->codec) && slw_codec_is_none(&choice->intra);
 }
 
-/* Each is 0 unless that buffer has gaps. */
+/* The stride between the ranks' parts in the send or receive buffer, or 0 if that buffer is contiguous. */
 static inline size_t slw_job_send_stride(const slw_job *job)
 {
     return job->shape.collective == SLW_REDUCE_SCATTER ? job->stride : 0;
@@ -107,7 +112,8 @@ static inline void slw_jobs_release(const slw_job *jobs, size_t count)
 
 const char *slw_choice_algorithm_name(const slw_choice *choice);
 
-/* The job whose memory and stream stand for all: the first that has buffers, or else the last. */
+/* The job whose memory kind and stream represent the whole group: the first that is not empty, or else the
+ * last. */
 static inline const slw_job *slw_jobs_leader(const slw_job *jobs, size_t count)
 {
     while (count-- > 1 && jobs->shape.count == 0)
@@ -124,7 +130,7 @@ size_t slw_shape_recv_count(const slw_shape *shape, int ranks);
 
 uint64_t slw_shape_hash(const slw_shape *shape);
 
-/* "allreduce (sum) of 1000 float32" */
+/* Writes a description such as "allreduce (sum) of 1000 float32". */
 void slw_shape_describe(const slw_shape *shape, char *text, size_t capacity);
 
 /* Fills in the caller's report, if there is one. */

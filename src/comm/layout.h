@@ -13,9 +13,9 @@ typedef struct slw_layout {
     int ranks, nodes;
     int largest_node;
     int *node_of;  /* By rank. */
-    int *local_of; /* By rank: its place among its node's ranks. */
+    int *local_of; /* By rank: its index among its node's ranks. */
     int *members;  /* The ranks, node by node. */
-    int *first;    /* By node, and one more: where its ranks start in `members`. */
+    int *first;    /* By node: where its ranks start in `members`. A final entry marks the end. */
 } slw_layout;
 
 /* Ranks with equal ids share a node. Without ids, each `ranks_per_node` consecutive ranks do. */

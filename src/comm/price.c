@@ -1,5 +1,6 @@
-/* One rank is simulated, and its peers are taken to keep step with it: what it receives in a stage sets out
- * when it reaches that stage itself. So a price costs one rank's plan, however many ranks there are. */
+/* Only one rank is simulated, and its peers are assumed to run in lockstep with it: the messages that it
+ * receives in a stage are sent when it reaches that stage itself. So pricing a call takes one rank's plan,
+ * however many ranks there are. */
 #include "comm/price.h"
 
 #include <math.h>
@@ -20,7 +21,7 @@ enum {
 enum { WITHIN, BETWEEN, BUS, PATHS };
 enum { OUT, IN };
 
-/* What one stage of one batch asks of the processor and of each path. */
+/* The work that one stage of one batch puts on the processor and on each path. */
 struct load {
     double compute;
     int launches; /* On a GPU. */
@@ -34,11 +35,12 @@ struct simulation {
     int self;
     bool on_gpu;
     slw_link links[PATHS];
-    double sharers; /* The ranks that load this node's NIC as this one does. */
+    double sharers; /* How many ranks share this node's NIC, each with this rank's traffic. */
     slw_channel channels[PATHS][2];
-    double now;                      /* Of the processor that runs the steps. */
-    bool runs_groups;                /* It runs its own plans over NCCL. */
-    double enqueued_at, stream_free; /* If so, how far the host is, and when the last group ends. */
+    double now;       /* The simulated clock of the processor that runs the steps. */
+    bool runs_groups; /* Our own plan runs over NCCL, with one NCCL group for each stage. */
+    /* With `runs_groups`: when the host finished its last enqueue, and when the last group ends. */
+    double enqueued_at, stream_free;
 };
 
 static slw_link_class within_class(slw_memory memory)
@@ -68,7 +70,8 @@ static struct cost cost_of(const struct simulation *sim, const slw_codec *codec)
         return (struct cost){cost.encode * width, cost.decode * width, cost.accumulate * fmax(width, 1)};
     }
     if (slw_codec_is_sparse(codec)) {
-        /* Profiles give the speed at 1% kept, where these shares of the time go to the kept values. */
+        /* Profiles give the speed with 1% of the values kept. At that ratio, 25% of encoding, 15% of decoding
+         * and all of accumulating go to the kept values, so those shares scale with the ratio. */
         double kept = codec->ratio / 0.01;
         return (struct cost){cost.encode * (0.75 + 0.25 * kept), cost.decode * (0.85 + 0.15 * kept),
                              cost.accumulate * kept};
@@ -76,8 +79,9 @@ static struct cost cost_of(const struct simulation *sim, const slw_codec *codec)
     return cost;
 }
 
-/* The launches that a GPU needs beyond one, at most, to encode and to decode. Top-k selects and expands in
- * several passes, and a block that no thread block can hold is measured first. */
+/* The most kernel launches, beyond the first, that a GPU needs to encode or to decode. Top-k selects and
+ * expands in several passes. A codec block too large for one thread block needs extra passes to find its
+ * scale. */
 static int extra_launches(const slw_codec *codec, bool encodes)
 {
     if (slw_codec_is_sparse(codec))
@@ -136,7 +140,8 @@ static void add_steps(const struct simulation *sim, const slw_plan *plan, struct
                 payloads_cost = cost_of(sim, &priced);
             }
             const struct cost *cost = payload == SLW_TENSOR ? &tensors : &payloads_cost;
-            /* An encoding's speed includes reading one term, and a decoding's includes storing the result. */
+            /* The profile's encode speed includes reading one term, and its decode speed includes storing the
+             * result. */
             if (is_result)
                 each += payload == SLW_TENSOR ? 0 : cost->encode;
             else if (i == 0 && step->result == SLW_TENSOR)
@@ -148,7 +153,7 @@ static void add_steps(const struct simulation *sim, const slw_plan *plan, struct
     }
     if (!sim->on_gpu)
         return;
-    /* A GPU's launches serve all of a stage's steps. */
+    /* On a GPU, all the steps of a stage share their kernel launches. */
     count_launches(plan, loads);
     for (int stage = 0; stage < plan->stages; stage++)
         loads[stage].compute += loads[stage].launches * sim->cluster->profile->gpu.launch_seconds;
@@ -193,7 +198,7 @@ static void add_greetings(const struct simulation *sim, struct load *load)
 static void add_signature(const struct simulation *sim, struct load *load)
 {
     const slw_layout *layout = sim->cluster->layout;
-    bool crosses[] = {[WITHIN] = layout->nodes < layout->ranks, [BETWEEN] = layout->nodes > 1};
+    bool crosses[] = {[WITHIN] = layout->nodes<layout->ranks, [BETWEEN] = layout->nodes> 1};
     for (int path = WITHIN; path <= BETWEEN; path++)
         for (int way = OUT; way <= IN && crosses[path]; way++) {
             load->bytes[path][way] += GREETING_BYTES;
@@ -243,7 +248,7 @@ static double run_group(struct simulation *sim, const struct load *load)
     return sim->stream_free;
 }
 
-/* Gives the time at which all of the stage's messages have arrived. */
+/* Simulates one stage, and returns the time at which all of its messages have arrived. */
 static double run_stage(struct simulation *sim, const struct load *load)
 {
     if (sim->runs_groups)
@@ -258,7 +263,8 @@ static double run_stage(struct simulation *sim, const struct load *load)
                 continue;
             double carried = bytes * (path == BETWEEN ? sim->sharers : 1);
             double last = slw_channel_pipeline(&sim->channels[path][way], link, issue, carried);
-            /* The latency covers the handling of one message, but the last also waits for the others'. */
+            /* The latency includes the CPU overhead of one message, but the last message also waits for the
+             * overhead of all the others. */
             bool on_cpu = sim->job->shape.memory != SLW_MEMORY_DEVICE;
             if (on_cpu)
                 last = fmax(last, issue + link->latency + (messages - 1) * link->overhead);
@@ -300,8 +306,8 @@ static slw_status simulate(const slw_cluster *cluster, slw_job *job, const slw_p
         .job = job,
         .self = self,
         .on_gpu = job->shape.memory != SLW_MEMORY_HOST,
-        /* NCCL's own call is a single group, within which its chunks overlap as those of a host transport do.
-         */
+        /* NCCL's own collective is a single group, inside which chunks overlap. So it is modelled like a host
+         * transport, not as one group for each stage. */
         .runs_groups = job->shape.memory == SLW_MEMORY_DEVICE && !job->choice.is_native,
         .now = job->choice.is_native ? cluster->profile->nccl.group_enqueue : 0,
         .links = {[WITHIN] = slw_profile_link_or_default(cluster->profile, within_class(job->shape.memory)),
@@ -324,7 +330,7 @@ static slw_status simulate(const slw_cluster *cluster, slw_job *job, const slw_p
     if (job->shape.memory == SLW_MEMORY_DEVICE && job->shape.collective != SLW_SENDRECV)
         add_signature(&sim, &loads[0][0]);
 
-    /* A full pipeline takes the same time for each further batch. */
+    /* Once the pipeline is full, each further batch adds the same time, so a long call is extrapolated. */
     double seconds = run_batches(sim, *pipeline, slw_min(batches, SIMULATED_BATCHES), loads);
     if (batches > SIMULATED_BATCHES) {
         double half = seconds - run_batches(sim, *pipeline, SIMULATED_BATCHES / 2, loads);
@@ -335,7 +341,7 @@ static slw_status simulate(const slw_cluster *cluster, slw_job *job, const slw_p
     return SLW_OK;
 }
 
-/* The largest node itself, if all are alike. */
+/* Returns `largest_node` if all nodes have the same size. */
 static int smallest_node(const slw_layout *layout)
 {
     int smallest = layout->largest_node;
@@ -361,8 +367,8 @@ slw_status slw_price(const slw_cluster *cluster, slw_job *job, slw_plan *plan, s
         int busiest =
             slw_job_outline(job, layout).is_lopsided ? 0 : slw_node_member(layout, layout->largest_node, 0);
         SLW_TRY(simulate(cluster, job, pipeline, busiest, plan));
-        /* A rank of a small node is the agent for more shards, and each of its groups holds up the others'.
-         */
+        /* Also simulate a rank of the smallest node. It is the agent for more shards, and each of its NCCL
+         * groups delays the other ranks' groups. */
         if (job->shape.memory == SLW_MEMORY_DEVICE && smallest_node(layout) != layout->largest_node)
             SLW_TRY(
                 simulate(cluster, job, pipeline, slw_node_member(layout, smallest_node(layout), 0), plan));

@@ -1,4 +1,5 @@
-/* The simulated executor: it runs a job's plans on modelled channels, and gives the time. */
+/* The cost model, or simulated executor. It runs a job's plans on modelled channels to predict its time,
+ * which is called its *price*. */
 #ifndef SLW_COMM_PRICE_H
 #define SLW_COMM_PRICE_H
 

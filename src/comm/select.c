@@ -13,25 +13,29 @@
 /* A more exact codec wins unless it is this much slower than the fastest. */
 static const double exactness_is_worth = 1.10;
 
-/* A later algorithm or a smaller chunk must gain this much, so that noise in a profile does not pick it. */
+/* A more complex algorithm or a smaller chunk must be faster by this factor, so that noise in a profile does
+ * not decide the choice. */
 static const double change_must_gain = 1.02;
 
-/* Selecting twice slows training, which only a real saving on the wire makes up for. */
+/* A plan that applies top-k twice drops more values and slows the convergence of training, so it must be
+ * faster by this factor. */
 static const double second_selection_must_gain = 1.25;
 
 enum { SMALLEST_CHUNK = 4096, DEVICE_CHUNK = 4 << 20, NCCL_CHUNK = 16 << 20 };
 
-/* Over NCCL, a batch holds at least this much of a tensor. The price is of a call on an idle machine, and
- * leaves out that each launch also takes the host and the GPU away from the program. */
+/* Over NCCL, a batch holds at least this many bytes of a tensor. Prices alone would favour small batches too
+ * much: they assume an idle machine, and ignore that each launch takes host and GPU time from the
+ * application. */
 enum { LEAST_NCCL_BATCH = 4 << 20 };
 
-/* Bytes on their way to each peer: enough for 200 Mbit/s at 80 ms. */
+/* The minimum bytes in flight to each peer: the bandwidth-delay product of 200 Mbit/s at 80 ms. */
 enum { LEAST_IN_FLIGHT = 2 << 20 };
 
-/* Above 4 Gbit/s the CPU sets the pace, and batches that it does not need only crowd its cache. */
+/* Above 4 Gbit/s the CPU is the bottleneck, and extra batches in flight only pollute its cache, so
+ * LEAST_IN_FLIGHT does not apply. */
 static const double fast_link = 5e8;
 
-/* A call's text, parsed. */
+/* A call's codec and algorithm strings, parsed. */
 struct terms {
     slw_codec_list list;
     slw_codec intra;
@@ -49,7 +53,8 @@ static slw_status parse_intra(const slw_call_spec *spec, slw_codec *intra)
     return SLW_OK;
 }
 
-/* A second selection drops values that the first kept, and only a residual brings them back. */
+/* Whether the plan applies top-k more than once. The second selection drops values that the first kept, and
+ * only error feedback recovers them. */
 static bool selects_twice(const slw_algorithm *algorithm, slw_collective collective, const slw_codec *codec,
                           const slw_layout *layout)
 {
@@ -119,8 +124,8 @@ static slw_status try_pipeline(const slw_cluster *cluster, slw_job *job, size_t 
     return SLW_OK;
 }
 
-/* How many batches keep the link busy. Between nodes it errs on the high side, so that a profile which has
- * missed the link's latency or bandwidth costs little. */
+/* The lag, in batches, that keeps the link busy. Between nodes it errs on the high side, so that little is
+ * lost if the profile underestimates the link's latency or bandwidth. */
 static int lag_for(const slw_cluster *cluster, const slw_job *job, slw_link_class link_class, size_t chunk)
 {
     slw_link link = slw_profile_link_or_default(cluster->profile, link_class);
@@ -141,7 +146,7 @@ static size_t tensor_bytes(const slw_shape *shape, const slw_layout *layout)
     return count * slw_dtype_size(shape->dtype);
 }
 
-/* Groups run in turn, so a longer lag than 1 would hide nothing more. */
+/* NCCL groups run one after another on a stream, so a lag above 1 would overlap nothing more. */
 static slw_status tune_for_nccl(const slw_cluster *cluster, slw_job *job, size_t largest, slw_plan *plan,
                                 slw_choice *best)
 {
@@ -150,7 +155,7 @@ static slw_status tune_for_nccl(const slw_cluster *cluster, slw_job *job, size_t
     job->choice.chunk_bytes = largest;
     job->choice.lag = 1;
     slw_pipeline_init(&pipeline, job, 1, cluster->layout);
-    /* Without a lag, one batch has all of the memory. */
+    /* With a lag of 0, a single batch gets the whole arena budget. */
     if (pipeline.is_cramped) {
         SLW_TRY(try_pipeline(cluster, job, largest, 0, plan, &pipeline, best));
         if (pipeline.batches == 1 && most_batches == 1)
@@ -209,7 +214,8 @@ static void seal(const slw_shape *shape, slw_choice *choice)
     choice->digest = slw_hash_text(digest, slw_choice_algorithm_name(choice));
 }
 
-/* Appends a candidate for each algorithm that suits the codec and the budget. Gives the best, or SIZE_MAX. */
+/* Appends a candidate for each algorithm that suits the codec and the error budget. Sets `*best` to the index
+ * of the best, or to SIZE_MAX if there is none. */
 static slw_status price_codec(const slw_cluster *cluster, const slw_call_spec *spec, const slw_codec *codec,
                               const struct terms *terms, slw_plan *plan, slw_candidates *candidates,
                               size_t *best)
@@ -243,13 +249,14 @@ static slw_status price_codec(const slw_cluster *cluster, const slw_call_spec *s
     return SLW_OK;
 }
 
-/* What the probe's timings of whole calls say about the model's prices, at the size of one call. */
+/* Corrections to the model's prices at one call's size, from the probe's timings of whole calls. */
 struct correction {
-    double nccl, planned; /* Factors. */
+    double nccl, planned; /* Multiply the prices of NCCL's own call and of our plans. */
     bool nccl_won;
 };
 
-/* Any collective that crosses the links of an all-reduce is corrected as one of its size would be. */
+/* The probe times only all-reduces. Any call that crosses the same class of link gets the correction of an
+ * all-reduce of the same size. */
 static slw_status find_correction(const slw_cluster *cluster, const slw_shape *shape, slw_plan *plan,
                                   slw_candidates *scratch, struct correction *correction)
 {
@@ -271,7 +278,8 @@ static slw_status find_correction(const slw_cluster *cluster, const slw_shape *s
     for (size_t i = 0; i < SLW_COUNT_OF(best); i++)
         SLW_TRY(price_codec(cluster, &timed, &terms.list.codecs[i], &terms, plan, scratch, &best[i]));
     correction->nccl = timing.nccl / scratch->choices[best[0]].seconds;
-    /* A timing never brings a plan's price below what its groups take on the profile's links. */
+    /* A timing may raise a plan's price, but never lowers it below the modelled time on the profile's
+     * links. */
     correction->planned = fmax(timing.compressed / scratch->choices[best[1]].seconds, 1);
     correction->nccl_won = slw_nccl_wins(&timing);
     return SLW_OK;
@@ -287,7 +295,8 @@ static void correct(const struct correction *correction, slw_choice *choice)
     choice->seconds *= choice->is_native ? correction->nccl : correction->planned;
 }
 
-/* A transport that takes this long to start a message has larger ones than the default. */
+/* The chunk size at which candidates are compared. If a message's fixed overhead is at least half the wire
+ * time of the `usual` chunk, the transport is assumed to prefer larger messages. */
 static size_t standard_chunk(const slw_profile *profile, slw_link_class link_class, size_t usual)
 {
     slw_link link = slw_profile_link_or_default(profile, link_class);
@@ -303,8 +312,8 @@ slw_status slw_select(const slw_cluster *cluster, const slw_call_spec *spec, slw
     SLW_TRY(parse_intra(spec, &terms.intra));
     SLW_TRY(slw_algorithm_find(spec->algorithm, spec->shape.collective, &terms.named));
 
-    /* Codecs and plans are compared at chunk sizes that follow from the profile alone, so that neither the
-     * caller's nor the transport's can change a result. */
+    /* Codecs and plans are compared at chunk sizes that depend only on the profile, so that a chunk size set
+     * by the caller or the transport cannot change a call's numerical result. */
     slw_cluster standard = {cluster->profile, cluster->layout,
                             standard_chunk(cluster->profile, SLW_LINK_INTER_NODE, SLW_DEFAULT_CHUNK),
                             standard_chunk(cluster->profile, SLW_LINK_INTRA_NODE, SLW_DEFAULT_INTRA_CHUNK),

@@ -21,24 +21,26 @@ typedef struct slw_call_spec {
 typedef struct slw_candidates {
     slw_choice choices[SLW_MAX_CANDIDATES];
     size_t count, chosen, fastest;
-    bool follows_timing; /* NCCL's own call is chosen whatever its price, because slw_nccl_wins() at this
-                            size. */
+    /* Set if measured timings overrode the prices: NCCL's own call was chosen because slw_nccl_wins() at this
+     * size. */
+    bool follows_timing;
 } slw_candidates;
 
-/* Whether the timed compressed call gained too little on NCCL's own to be worth its error. */
+/* Whether to prefer NCCL's own call: the probe's compressed call did not save enough time to justify its loss
+ * of accuracy. */
 bool slw_nccl_wins(const slw_timing *timing);
 
 /* `plan` is scratch. The cluster's chunk sizes change only the chosen candidate's chunk size and price. */
 slw_status slw_select(const slw_cluster *cluster, const slw_call_spec *spec, slw_plan *plan,
                       slw_candidates *candidates);
 
-/* Remembers choices, until the profile changes. Starts zeroed. */
+/* A cache of choices, valid until the profile changes. Starts zeroed. */
 typedef struct slw_selector {
     slw_buffer cache;
     slw_plan plan;
 } slw_selector;
 
-/* If `logs`, a new choice is printed with its reason, where SLW_LOG asks for that. */
+/* If `logs` is set and SLW_LOG is enabled, a choice that was not in the cache is printed with its reason. */
 slw_status slw_selector_choose(slw_selector *selector, const slw_cluster *cluster, const slw_call_spec *spec,
                                bool logs, slw_choice *choice);
 void slw_selector_forget(slw_selector *selector);

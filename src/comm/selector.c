@@ -24,7 +24,7 @@ static void log_choice(const slw_cluster *cluster, const slw_call_spec *spec,
                      *rival = &candidates->choices[candidates->fastest];
     const char *reason = "it is more exact, and within 10% of";
     if (rival == chosen) {
-        /* The rival to name is the quickest with another codec, or else with another algorithm. */
+        /* Compare with the fastest candidate that has another codec, or failing that, another algorithm. */
         reason = "it is faster than";
         for (int other_codec = 1; other_codec >= 0 && rival == chosen; other_codec--)
             for (const slw_choice *other = candidates->choices;
@@ -51,7 +51,7 @@ static void log_choice(const slw_cluster *cluster, const slw_call_spec *spec,
             because);
 }
 
-/* Apart from the caller, to keep the candidates off the stack of a call that is answered from the cache. */
+/* Not inlined, so that a cache hit does not need stack space for the large `candidates`. */
 __attribute__((noinline)) static slw_status choose_afresh(slw_selector *selector, const slw_cluster *cluster,
                                                           const slw_call_spec *spec, bool logs,
                                                           slw_choice *choice)

@@ -7,7 +7,8 @@
 #include "core/hash.h"
 #include "core/util.h"
 
-/* Rises whenever plans or messages change, since ranks of two such releases cannot work together. */
+/* Increment this whenever plans or messages change, since ranks on either side of such a change cannot work
+ * together. */
 enum { PROTOCOL = 3 };
 
 _Static_assert(sizeof(slw_greeting) == SLW_GREETING_CAPACITY, "a greeting has no padding");

@@ -1,11 +1,12 @@
-/* The header of a call's first message to each peer, by which ranks notice that they disagree. */
+/* A *greeting* is the header of a call's first message to each peer. Ranks compare greetings to detect that
+ * they are making different calls. */
 #ifndef SLW_COMM_HOST_GREETING_H
 #define SLW_COMM_HOST_GREETING_H
 
 #include "comm/job.h"
 
-/* A greeting is received into room for the largest that any call can send, since MPI overruns a receive that
- * is too small. It is the header, its text up to a multiple of 16 bytes,
+/* A greeting is always received into a buffer large enough for any call's, since MPI can overrun a receive
+ * buffer that is too small. On the wire it is the fixed fields, the text padded to a multiple of 16 bytes,
  * and then any data that it carries. */
 enum { SLW_GREETING_CAPACITY = 512 };
 
@@ -26,7 +27,8 @@ typedef struct slw_greeting {
 void slw_greeting_make(slw_greeting *greeting, const slw_job *jobs, size_t job_count, uint32_t sequence);
 void slw_greeting_make_notice(slw_greeting *greeting, slw_status failure, const char *text);
 
-/* Gives SLW_ERR_MISMATCH with both sides' values, or the failure in a notice. */
+/* Returns SLW_ERR_MISMATCH, describing both calls, if they differ. If the peer sent a notice, returns the
+ * failure that it reports. */
 slw_status slw_greeting_check(const slw_greeting *ours, int self, const void *received, int peer);
 
 #endif

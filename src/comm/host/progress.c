@@ -6,18 +6,19 @@
 #include "comm/host/queue.h"
 #include "core/util.h"
 
-/* While transfers are on their way, the progress thread polls ever less often, so that the program has the
- * core. */
+/* While transfers are in flight, the progress thread polls with exponential back-off, to leave the core to
+ * the application. */
 enum { SHORTEST_NAP_NS = 20000, LONGEST_NAP_NS = 500000 };
 
-/* The queues that have a `serial`, the newest first. Its lock comes before a queue's. */
+/* The queues that have had a non-blocking request, newest first. Lock order: this lock, then a queue's. */
 static struct {
     pthread_mutex_t lock;
     slw_queue *first;
     uint64_t serials;
 } listed = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-/* Whether this thread may have requests to help along. It spares blocking calls the search. */
+/* Whether this thread may have unfinished non-blocking requests. If not, its blocking calls skip the search
+ * of `listed`. */
 static _Thread_local bool has_started_requests;
 
 void slw_progress_init(slw_progress *progress)
@@ -86,7 +87,7 @@ void slw_progress_let_go(slw_queue *queue)
     queue->dispose(queue);
 }
 
-/* Gives whether the queue is an orphan, which may be gone by the time that this returns. */
+/* Returns whether the queue is an orphan. If so, it may already have been freed. */
 static bool leave(slw_queue *queue)
 {
     slw_progress *progress = &queue->progress;
@@ -132,7 +133,7 @@ static void *run_thread(void *context)
     return NULL;
 }
 
-/* Signals stay with the program's own threads. */
+/* The thread starts with all signals blocked, so that they go to the application's own threads. */
 static int start_thread(slw_queue *queue)
 {
     sigset_t all, callers;
@@ -144,7 +145,7 @@ static int start_thread(slw_queue *queue)
     return error;
 }
 
-/* A child has none of its parent's threads, and must leave its parent's queues alone. */
+/* A forked child has none of its parent's threads, and must leave its parent's queues alone. */
 static void forget_listed(void)
 {
     pthread_mutex_init(&listed.lock, NULL);
@@ -180,8 +181,8 @@ slw_status slw_progress_hand_over(slw_queue *queue, bool *is_taken)
     return error ? slw_fail(SLW_ERR_MEMORY, "cannot start the progress thread: %s", strerror(error)) : SLW_OK;
 }
 
-/* Becomes the driver of the newest queue before `*serial` that needs this thread's help. Notes whether this
- * thread has any unfinished request on those that it passes. */
+/* Finds the newest queue with a serial below `*serial` that needs this thread's help, and becomes its driver.
+ * Sets `*has_unfinished` if this thread has an unfinished request on any queue that it examines. */
 static slw_queue *find_needy(uint64_t *serial, bool *has_unfinished)
 {
     pthread_mutex_lock(&listed.lock);
@@ -239,8 +240,8 @@ void slw_progress_close(slw_queue *queue, void (*end)(slw_queue *queue))
     pthread_mutex_lock(&progress->lock);
     progress->is_closing = true;
     pthread_cond_signal(&progress->wake);
-    /* The driver is this thread if a transport's function has led here, as a garbage collector can make it
-     * do. */
+    /* Do not wait if this thread is itself the driver. That happens when a transport callback destroys the
+     * communicator, as it can by triggering a garbage collector. */
     while (progress->has_driver && !progress->driver_is_blocked &&
            !pthread_equal(progress->driver, pthread_self()))
         pthread_cond_wait(&progress->changed, &progress->lock);

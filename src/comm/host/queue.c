@@ -13,8 +13,8 @@ struct slw_request {
     slw_request *next, *next_of_all;
     slw_queue *queue;
     slw_array jobs;                           /* The collectives come first. */
-    size_t collectives, admitted, unfinished; /* Jobs. */
-    slw_buffer saved; /* For residuals that have no room of their own to be saved in. */
+    size_t collectives, admitted, unfinished; /* Numbers of jobs. */
+    slw_buffer saved; /* Backup space for residuals whose feedback keeps no rollback copy. */
     uint64_t vote[SLW_VOTE_WORDS], sums[SLW_VOTE_WORDS]; /* The buffers of a job that has a `judge`. */
     uint32_t sequence;
     uint64_t ticket;
@@ -26,7 +26,8 @@ struct slw_request {
 
 static const double notice_seconds = 0.05;
 
-/* A peer that waits for our greeting gets the reason in its place. Nothing here may fail or wait for long. */
+/* Sends the error to the peers in place of the greeting that they may be waiting for. This is best effort: it
+ * must not fail or block for long. */
 static void send_notices(slw_queue *queue, slw_status failure)
 {
     const slw_transport *transport = queue->transport;
@@ -71,7 +72,7 @@ static void unlock(slw_queue *queue)
     pthread_mutex_unlock(&queue->progress.lock);
 }
 
-/* Under the lock. Once all its jobs are done, the request is its caller's. */
+/* Call with the lock held. Once all its jobs are done, the request belongs to its caller again. */
 static void count_done(slw_request *request, size_t jobs)
 {
     slw_progress *progress = &request->queue->progress;
@@ -83,7 +84,7 @@ static void count_done(slw_request *request, size_t jobs)
     pthread_cond_broadcast(&progress->changed);
 }
 
-/* Under the lock. */
+/* Call with the lock held. */
 static void end_everything(slw_queue *queue, slw_status status)
 {
     for (; queue->runs; retire(queue, &queue->runs))
@@ -97,7 +98,7 @@ static void end_everything(slw_queue *queue, slw_status status)
     queue->first = NULL;
 }
 
-/* For the driver. */
+/* Only the driver may call this. */
 static void fail(slw_queue *queue, slw_status status)
 {
     if (queue->progress.is_orphan)
@@ -152,7 +153,8 @@ static bool is_pairwise(const slw_job *job)
     return job->shape.collective == SLW_SENDRECV;
 }
 
-/* A send or receive waits behind an earlier one along the same way. Anything else gets a run at once. */
+/* A send or receive queues behind an earlier one with the same sender and receiver. Any other job gets a run
+ * at once. */
 static slw_status admit(slw_queue *queue, slw_job *jobs, size_t count, uint32_t sequence)
 {
     slw_run **link = &queue->runs;
@@ -198,7 +200,7 @@ bool slw_queue_is_in_background(const slw_queue *queue)
            (progress->running[false] > 0 || (queue->first && !queue->first->is_foreground));
 }
 
-/* Collectives run alone, and sends and receives side by side. */
+/* A run of collectives excludes all other runs, while sends and receives run concurrently. */
 static slw_status admit_all(slw_queue *queue)
 {
     for (slw_request *request; (request = first_waiting(queue));) {
@@ -218,7 +220,8 @@ static slw_status admit_all(slw_queue *queue)
     return SLW_OK;
 }
 
-/* Gives the run to the next job along its way, if there is one. */
+/* Completes a run's jobs, and reuses the run for the next job with the same sender and receiver, if there is
+ * one. */
 static slw_status finish(slw_queue *queue, slw_run **link)
 {
     slw_run *run = *link;
@@ -238,7 +241,7 @@ static slw_status finish(slw_queue *queue, slw_run **link)
     return next ? slw_run_start(run, next, 1, 0) : SLW_OK;
 }
 
-/* Takes each call that can run until it has finished or needs a transfer. */
+/* Advances each runnable call until it finishes or has to wait for a transfer. */
 static slw_status advance(slw_queue *queue)
 {
     do {
@@ -273,7 +276,8 @@ bool slw_queue_step(slw_queue *queue)
     return moved;
 }
 
-/* Drives until `*unfinished` is 0 or the queue is empty; or, unless `waits`, until it would wait. */
+/* Drives until `*unfinished` is 0 or the queue is empty. If `waits` is false, it also returns when it would
+ * block. */
 static slw_status drive(slw_queue *queue, const size_t *unfinished, bool waits)
 {
     for (;;) {
@@ -304,7 +308,8 @@ static void work(slw_queue *queue, const size_t *unfinished, bool waits)
     slw_progress_leave(queue);
 }
 
-/* The copy that a feedback keeps for a rollback also serves to undo a failure. */
+/* How many floats of backup space the job's residual needs. A feedback with a rollback copy needs none, since
+ * that copy also serves to undo a failure. */
 static size_t values_to_save(const slw_job *job)
 {
     bool needs_room =
@@ -312,7 +317,7 @@ static size_t values_to_save(const slw_job *job)
     return needs_room ? slw_round_up(job->feedback->count, 16) : 0;
 }
 
-/* A device sees to the residuals of staged jobs. */
+/* Points each host job at its residual and backup space. The device does this for staged jobs. */
 static void lend_residuals(slw_request *request)
 {
     float *room = request->saved.data;
@@ -328,8 +333,8 @@ static void lend_residuals(slw_request *request)
     }
 }
 
-/* Gives the jobs' feedback and reports back to the caller. Unless the results are `delivered`, a job that has
- * succeeded counts for nothing. */
+/* Releases the request and its jobs' feedback. If the results are `delivered`, it fills in the reports and
+ * commits the residuals. Otherwise it restores the residuals, even of the jobs that succeeded. */
 static slw_status release(slw_request *request, bool delivered)
 {
     for (size_t i = 0; i < request->jobs.count; i++) {
@@ -440,8 +445,9 @@ slw_status slw_queue_lend_request(slw_queue *queue, uint64_t ticket, slw_request
     return SLW_OK;
 }
 
-/* Staged calls follow the order of their caller's stream. And a thread that is blocked on one send or receive
- * could not start another that its peer is waiting for. */
+/* Whether the progress thread must not run this job. Staged calls must stay in order on their caller's
+ * stream. And without polling, a thread blocked on one send or receive could not start another that its peer
+ * is waiting for. */
 static bool needs_caller(const slw_queue *queue, const slw_job *job)
 {
     return job->shape.memory != SLW_MEMORY_HOST || (is_pairwise(job) && !queue->transport->test);

@@ -6,17 +6,19 @@
 #include "core/error.h"
 #include "core/util.h"
 
-/* A greeting carries a small message with it. The limit falls with the ranks, since each needs a mailbox. */
+/* A message of up to CARRY_LIMIT bytes travels inside the greeting. Each peer needs a buffer (a *mailbox*)
+ * for that, so with many ranks the limit shrinks to fit MAILBOX_BUDGET. */
 enum { CARRY_LIMIT = 8192, MAILBOX_BUDGET = 2 << 20 };
 
-/* From here on, arenas are worth a huge page: a copy between processes spends half its time pinning. */
+/* From this size on, arenas use huge pages: otherwise a copy between processes spends half its time pinning
+ * pages. */
 enum { HUGE_ARENAS = 32 << 10 };
 
 struct slot {
     slw_transfers sends, recvs;
 };
 
-/* The round of the greeting each way, plus 1. */
+/* 1 + the index of the round in which the greeting to, or from, this peer was posted. 0 until then. */
 struct peer {
     size_t greeted, heard;
 };
@@ -110,7 +112,8 @@ static slw_status post_message(const slw_run *run, size_t batch, const slw_messa
     return SLW_OK;
 }
 
-/* Posts a greeting either way, unless this peer has had one. `data` goes with it if it is small. */
+/* Posts the send or the receive of a greeting, unless that was already done for this peer. `data` travels
+ * with the greeting if it is small. */
 static slw_status greet(slw_run *run, size_t index, int peer, bool is_send, char *data, size_t size, int tag)
 {
     size_t *round = is_send ? &peer_state(run, peer)->greeted : &peer_state(run, peer)->heard;
@@ -155,7 +158,7 @@ static slw_status greet_round(slw_run *run, size_t index, slw_round round, bool 
     return SLW_OK;
 }
 
-/* Posts the round's messages in one direction, but for what a greeting carries. */
+/* Posts the round's messages in one direction, except for the bytes that a greeting carries. */
 static slw_status post_round(const slw_run *run, size_t index, slw_round round, bool is_send)
 {
     const slw_plan *plan = plan_of(run, round.batch);
@@ -268,7 +271,8 @@ static slw_status run_rounds(slw_run *run)
             continue;
         *needed = NULL;
         SLW_TRY(post_receives(run, needed));
-        /* A fresh arena needs nothing from any peer, so the first batches set out without waiting. */
+        /* The first stage of a batch in a fresh arena depends on no peer, so the first batches are sent
+         * without waiting. */
         if (round.stage > 0 || round.batch >= pipeline->depth) {
             struct slot *slot = slot_of(run, round.batch);
             if (!*needed)

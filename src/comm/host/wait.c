@@ -4,13 +4,15 @@
 #include "comm/host/queue.h"
 #include "core/util.h"
 
-/* Time between a caller's polls is the caller's, so a timeout takes at least this many. */
+/* A long gap between polls is the caller's own delay, not the peer's. So each gap counts for only a fraction
+ * of the timeout, and timing out takes at least this many polls. */
 enum { POLLS_TO_TIME_OUT = 8 };
 
 static const double grace_fraction = 0.1, longest_grace_seconds = 10;
 
-/* Along a tree, a greeting may be late because its sender is waiting for one of an earlier stage. Each stage
- * waits a little longer, so that the rank next to the absent one gives up first, and its notice names it. */
+/* The timeout for one transfer. In a tree, a greeting may be late because its sender is itself waiting in an
+ * earlier stage. Each stage therefore waits a little longer, so that the absent rank's neighbour times out
+ * first, and its notice names the right rank. */
 static double patience(const slw_queue *queue, const slw_transfer *transfer)
 {
     int stages = transfer->is_greeting ? transfer->stage : 0;
@@ -34,7 +36,8 @@ static slw_status blame_peer(const slw_queue *queue, const slw_run *run, slw_sta
                     transfer->is_greeting && !transfer->is_send ? "join" : "go on with", call);
 }
 
-/* Without polling, all ranks wait in one order, in which a transfer depends only on earlier ones. */
+/* Without polling, a rank can wait for only one transfer at a time. To avoid deadlock, all ranks wait in this
+ * order, in which a transfer depends only on earlier ones. */
 static bool comes_before(const slw_run *a, const slw_run *b)
 {
     if (a->turn != b->turn)

@@ -7,10 +7,11 @@
 #include "core/error.h"
 #include "core/util.h"
 
-/* Reading the clock costs about as much as a test, so a wait does it seldom. */
+/* Reading the clock costs about as much as MPI_Test(), so a wait reads it only once in this many tests. */
 enum { TESTS_PER_CLOCK = 64 };
 
-/* A probe may miss a message that has arrived: over UCX, Open MPI looks at the network in one of 100. */
+/* MPI_Iprobe() may miss a message that has arrived: over UCX, Open MPI polls the network in only one call in
+ * 100. */
 enum { PROBES = 256 };
 
 struct transfer {
@@ -98,7 +99,7 @@ static slw_status wait_transfer(void *context, void *handle, double seconds)
     }
 }
 
-/* A peer may have given up on a call that this rank never made. */
+/* A peer may have sent messages for a call that this rank never made, and then given up. */
 static bool has_unread_messages(MPI_Comm comm)
 {
     int found = 0;
@@ -120,7 +121,8 @@ static void close_context(void *opaque, int failed)
             MPI_Request_free(&transfer->request);
         free(transfer);
     }
-    /* Late messages would reach the next communicator that MPI gave this one's identity. */
+    /* If messages may still arrive, leak the communicator. Otherwise MPI could reuse its context ID, and
+     * deliver them to a new communicator. */
     if (!finalized && !failed && !has_unread_messages(context->comm))
         MPI_Comm_free(&context->comm);
     free(context);

@@ -8,21 +8,23 @@
 typedef struct slw_outline {
     int stages;
     int shards;          /* The parts that an all-reduce or a broadcast cuts its tensor into. */
-    int roundings;       /* The most encodings that a value passes through, but for those within a node. */
-    size_t pieces;       /* About how many payloads a chunk puts in the arena, */
-    size_t intra_pieces; /* and how many more in the codec for within a node. */
+    int roundings;       /* The most times that a value is encoded, not counting the intra codec. */
+    size_t pieces;       /* Roughly how many payloads a chunk puts in the arena. */
+    size_t intra_pieces; /* The same for the additional payloads in the intra codec. */
     bool is_mesh;        /* Most ranks talk to most others, so that greeting them all costs little. */
     bool hears_from_all; /* No rank finishes a chunk until it has heard, directly or not, from every other. */
-    bool is_lopsided;    /* One rank of a node uses its NIC, not all of them alike. */
+    bool is_lopsided;    /* Only one rank of a node uses its NIC, instead of all sharing it equally. */
     bool ends_in_allgather; /* In the last exchange, each rank sends the same payloads to all. */
 } slw_outline;
 
 struct slw_algorithm {
     const char *name;
-    bool is_flat; /* Where it has no plan, the collective takes one exchange, which is what "direct" does. */
+    /* If set, "direct" is used for the collectives that it has no plan for, since they need only one
+     * exchange. */
+    bool is_flat;
     bool has_partial_sums; /* Some payloads are sums of several ranks' terms, to which more are added. */
     bool has_levels;       /* It sums within nodes, in the intra codec, before it sums between them. */
-    int fewest_ranks;      /* With fewer, a simpler algorithm does the same. */
+    int fewest_ranks;      /* With fewer ranks than this, it is equivalent to a simpler algorithm. */
     struct {
         void (*build)(slw_plan *plan); /* NULL where the algorithm has no plan for the collective. */
         slw_outline (*outline)(const slw_layout *layout);
@@ -45,7 +47,8 @@ static inline slw_outline slw_job_outline(const slw_job *job, const slw_layout *
     return job->choice.algorithm->plans[job->shape.collective].outline(layout);
 }
 
-/* The halves of "twoshot". The first leaves the sum of this rank's shard to be encoded or stored. */
+/* The reduce-scatter and all-gather halves of "twoshot". The first leaves the sum of this rank's shard
+ * pending, for the caller to encode or store. */
 void slw_plan_collect_shard(slw_plan *plan);
 void slw_plan_share_shard(slw_plan *plan, int payload);
 

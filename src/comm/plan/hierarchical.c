@@ -1,5 +1,5 @@
-/* Every node has an agent for each rank's shard, and only agents use the link between nodes. So a shard
- * leaves a node once, already summed, and enters it once. Nodes may differ in size. */
+/* On every node, one rank acts as the *agent* for each shard, and only agents communicate between nodes. So a
+ * shard leaves a node once, already summed, and enters it once. Nodes may differ in size. */
 #include "comm/plan/algorithm.h"
 
 static int agent(const slw_layout *layout, int node, int owner)
@@ -32,8 +32,8 @@ static void add_own_node(slw_plan *plan, slw_range piece)
     }
 }
 
-/* Leaves the sum of this rank's shard to be encoded or stored:
- * its own node's terms, then the other nodes'. */
+/* Leaves the sum of this rank's shard pending, for the caller to encode or store. The terms from its own node
+ * come first, and then the other nodes' partial sums. */
 static void collect_shard(slw_plan *plan)
 {
     const slw_layout *layout = plan->layout;
@@ -107,7 +107,7 @@ static void allgather(slw_plan *plan)
                 slw_plan_encode_input(plan, slw_plan_piece(plan, plan->self), &plan->job->choice.codec));
 }
 
-/* The ranks, if every node were as large as the largest. */
+/* The number of ranks if every node were as large as the largest. */
 static size_t span(const slw_layout *layout)
 {
     return (size_t)layout->nodes * (size_t)slw_node_size(layout, layout->largest_node);

@@ -5,13 +5,14 @@
 #include "core/error.h"
 #include "core/util.h"
 
-/* For the arenas of all batches in flight. The rest of 64 MiB is slack for the outlines' estimates. */
+/* The memory for the arenas of all batches in flight. It is well below the limit of 64 MiB, because the
+ * outlines only estimate an arena's size. */
 #define ARENA_BUDGET ((size_t)40 << 20)
 
-/* Up to here, greeting every rank is quicker than agreeing along a tree. */
+/* Up to this many ranks, greeting every rank is faster than agreeing along a tree. */
 enum { SMALL_MESH = 16 };
 
-/* Casts can be cut anywhere, but vector code likes whole lines. */
+/* A tensor in a cast codec could be cut anywhere, but vector code is fastest on whole cache lines. */
 enum { CAST_GRANULE = 64 };
 
 static size_t least_common_multiple(size_t a, size_t b)
@@ -46,7 +47,8 @@ static size_t arena_bytes(const slw_job *job, const slw_outline *outline, size_t
     return outline->pieces * message_bytes(job, count) + outline->intra_pieces * slw_round_up(intra, 16);
 }
 
-/* An outline allows for a copy of the payload for each peer, which NCCL's all-gather does without. */
+/* An outline counts a copy of the payload for each peer. NCCL's all-gather needs no such copies, so the
+ * estimate is lowered when that is used. */
 static slw_outline outline_in(const slw_pipeline *pipeline, const slw_job *job)
 {
     slw_outline outline = slw_job_outline(job, pipeline->layout);
@@ -68,12 +70,14 @@ static void cut_job(slw_pipeline *pipeline, slw_job *job)
     job->granule = granule_of(&job->choice);
     job->chunks = 1;
     job->piece = longest_shard(job);
-    /* Chunks on NCCL would have to keep step with the peer's other sends and receives, which are unknown. */
+    /* A send or receive over NCCL is never chunked. Its chunks would have to be issued in step with the
+     * peer's other sends and receives, which this rank does not know. */
     bool goes_whole = job->shape.memory == SLW_MEMORY_DEVICE && job->shape.collective == SLW_SENDRECV;
     if (job->granule == 0 || job->piece <= job->granule || goes_whole)
         return;
 
-    /* Scaling the sizes of the whole shard counts a payload's padding once, and not for every granule. */
+    /* Work from the size of the whole shard and scale it down. Multiplying up the size of one granule would
+     * count the payload's padding once for every granule. */
     size_t granules = slw_div_up(job->piece, job->granule);
     double by_message = (double)pipeline->chunk_bytes / (double)message_bytes(job, job->piece);
     double by_arena = (double)pipeline->arena_bytes / (double)arena_bytes(job, &outline, job->piece);
@@ -85,7 +89,8 @@ static void cut_job(slw_pipeline *pipeline, slw_job *job)
     job->piece = slw_div_up(granules, job->chunks) * job->granule;
 }
 
-/* Moves past one batch. A job's chunks fill a batch each, so only its first and last can share one. */
+/* Advances `cursor` by one batch, and adds that batch's chunks to `plan` unless it is NULL. A batch holds at
+ * most one chunk of each job, so only a job's first and last chunks can share a batch with other jobs. */
 static void next_batch(const slw_pipeline *pipeline, slw_cursor *cursor, slw_plan *plan)
 {
     size_t messages = 0, arena = 0;
@@ -193,7 +198,7 @@ slw_status slw_window_open(slw_window *window, const slw_pipeline *pipeline, int
 slw_status slw_window_enter(slw_window *window, const slw_pipeline *pipeline, size_t batch)
 {
     slw_plan *plan = slw_window_plan(window, pipeline, batch);
-    /* If all the batches are in flight at once, their plans are still built. */
+    /* If all the batches fit in the window, the plans that slw_window_open() built are still valid. */
     return pipeline->batches > pipeline->depth
                ? slw_pipeline_build(pipeline, &window->cursor, plan->self, plan)
                : SLW_OK;

@@ -21,9 +21,10 @@ typedef struct slw_pipeline {
     slw_agreement agreement;
     size_t stages, lag, batches;
     size_t depth;                    /* Batch b may reuse the arena of batch b - depth. */
-    size_t chunk_bytes, arena_bytes; /* What a batch aims to stay within. */
+    size_t chunk_bytes, arena_bytes; /* Target limits on a batch's message and arena sizes. */
     int allgather_stage;             /* As in slw_plan. */
-    bool is_cramped;                 /* Memory, not the chunk size, set the size of some piece. */
+    /* The arena budget, rather than the chunk size, limited the size of some job's pieces. */
+    bool is_cramped;
 } slw_pipeline;
 
 /* Where the next batch starts. Starts zeroed. */
@@ -43,8 +44,8 @@ void slw_pipeline_init(slw_pipeline *pipeline, slw_job *jobs, size_t job_count, 
 /* The longest lag at which a job's arenas still have room for messages of `chunk_bytes`. */
 size_t slw_pipeline_roomy_lag(const slw_job *job, const slw_layout *layout, size_t chunk_bytes);
 
-/* Builds rank `self`'s plan for the batch at `cursor`, and moves on. Counts each job's wire_bytes, from its
- * first chunk on. */
+/* Builds rank `self`'s plan for the batch at `cursor`, and advances the cursor. It also adds to each job's
+ * `wire_bytes`, which it resets at the job's first chunk. */
 slw_status slw_pipeline_build(const slw_pipeline *pipeline, slw_cursor *cursor, int self, slw_plan *plan);
 
 /* The plans of the batches in flight, and the size of their arenas, for any executor. Starts zeroed, and
@@ -57,11 +58,11 @@ typedef struct slw_window {
 
 typedef slw_status slw_plan_visitor(void *context, const slw_plan *plan);
 
-/* Builds every batch once, to learn the largest, and shows each to `visit` if there is one. */
+/* Builds every batch's plan once, to find the largest, and passes each to `visit` unless that is NULL. */
 slw_status slw_window_open(slw_window *window, const slw_pipeline *pipeline, int self, size_t alignment,
                            slw_plan_visitor *visit, void *context);
 
-/* Makes the next batch's plan ready, in place of the batch that last used its arena. */
+/* Prepares the next batch's plan, replacing that of the batch that last used the same arena. */
 slw_status slw_window_enter(slw_window *window, const slw_pipeline *pipeline, size_t batch);
 void slw_window_free(slw_window *window);
 
@@ -78,7 +79,8 @@ static inline size_t slw_pipeline_rounds(const slw_pipeline *pipeline)
     return (pipeline->batches + (pipeline->stages - 1) * pipeline->lag) * pipeline->stages;
 }
 
-/* The round at `index`, below slw_pipeline_rounds(). False for the gaps as the pipeline fills and drains. */
+/* Gets the round at `index`, which is below slw_pipeline_rounds(). Returns false for the empty slots that
+ * occur while the pipeline fills and drains. */
 static inline bool slw_pipeline_round(const slw_pipeline *pipeline, size_t index, slw_round *round)
 {
     size_t tick = index / pipeline->stages, stage = index % pipeline->stages;

@@ -138,7 +138,7 @@ static void collect_messages(slw_plan *plan, int stage, bool is_send)
     for (int i = 0; i < (int)plan->parts.count && plan->status == SLW_OK; i++) {
         if (parts[i].stage != stage || parts[i].is_send != is_send)
             continue;
-        /* Entries are left over from other stages, so each is checked and none is cleared. */
+        /* `message_of` is never cleared and holds stale entries from other stages, so validate the entry. */
         slw_message *messages = SLW_ITEMS(plan->messages, slw_message);
         size_t at = message_of[parts[i].peer];
         if (at >= first && at < plan->messages.count && messages[at].peer == parts[i].peer) {
@@ -152,7 +152,7 @@ static void collect_messages(slw_plan *plan, int stage, bool is_send)
     }
 }
 
-/* A message whose payloads already lie side by side is sent from there. */
+/* If the message's payloads are already contiguous in the arena, it uses them in place, without a copy. */
 static bool place_over_payloads(const slw_plan *plan, slw_message *message)
 {
     const struct part *parts = SLW_ITEMS(plan->parts, struct part);
@@ -191,7 +191,8 @@ static void place(slw_plan *plan, slw_message *message)
         place_afresh(plan, message);
 }
 
-/* Places the messages from `first` on, which are those of the last exchange. */
+/* Places the messages from `first` on, which are those of the last exchange, as NCCL's all-gather needs them:
+ * in order of sender, a fixed stride apart. */
 static void place_by_sender(slw_plan *plan, size_t first)
 {
     slw_message *messages = SLW_ITEMS(plan->messages, slw_message);
@@ -237,7 +238,8 @@ slw_status slw_plan_finish(slw_plan *plan)
     return plan->status;
 }
 
-/* Where a value of the whole tensor lies in a buffer that may have gaps. No step spans two ranks' parts. */
+/* Converts an offset in the whole tensor to one in a buffer that may have gaps between the ranks' parts. No
+ * step spans two parts, so a step's values stay contiguous. */
 static size_t skip_gaps(size_t offset, size_t count, size_t stride)
 {
     return stride ? offset / count * stride + offset % count : offset;

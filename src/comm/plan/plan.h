@@ -10,10 +10,11 @@
 #include "comm/layout.h"
 #include "core/array.h"
 
-/* In place of a payload: the call's input as an operand, or its output as a result. */
+/* A special payload index. As an operand it means the call's input, and as a result its output. */
 enum { SLW_TENSOR = -1 };
 
-/* Values of the whole tensor. Where a buffer holds only this rank's part, it starts at that part. */
+/* A range of values, counted from the start of the whole tensor, even where a buffer holds only this rank's
+ * part. */
 typedef struct slw_range {
     size_t offset, count;
 } slw_range;
@@ -38,7 +39,7 @@ typedef struct slw_step {
     int stage, divisor, result;
 } slw_step;
 
-/* A payload that is already in the arena joins a message. */
+/* Copies a payload that is already elsewhere in the arena into a message. */
 typedef struct slw_copy {
     size_t from, to, size;
     int stage;
@@ -59,15 +60,15 @@ typedef struct slw_plan {
     size_t arena_size;
     size_t most_operands;
 
-    /* Unless this stage is -1, its messages lie as NCCL's all-gather wants them:
-     * by sender, a stride apart. */
+    /* The stage whose messages are laid out for NCCL's all-gather (in order of sender, a fixed stride apart),
+     * or -1 if there is none. */
     int allgather_stage;
     size_t allgather_offset, allgather_stride;
 
     const slw_layout *layout;
     int self;
 
-    /* While it is being built. */
+    /* The remaining fields are the working state for building the plan. */
     slw_job *job;
     size_t chunk;
     int stage, stages;
@@ -87,10 +88,12 @@ slw_status slw_plan_finish(slw_plan *plan);
 
 void slw_plan_free(slw_plan *plan);
 
-/* The step with its addresses. `terms` has room for its operands, and must outlive the result. */
+/* Resolves a step's operands and result to addresses. `terms` must have room for its operands, and outlive
+ * the result. */
 slw_combination slw_plan_bind(const slw_plan *plan, const slw_step *step, char *arena, slw_term *terms);
 
-/* A part of a residual that a step has saved and changed. A call that fails copies each back. */
+/* A range of a residual that a step has backed up in `saved` and then changed. A failed call restores each
+ * one. */
 typedef struct slw_change {
     float *residual, *saved;
     size_t size;
@@ -104,7 +107,7 @@ static inline slw_status slw_change_note(slw_array *changes, const slw_combinati
     return change ? SLW_OK : SLW_ERR_MEMORY;
 }
 
-/* What algorithms are written in. A payload is named by its index. */
+/* The functions that algorithms use to build a plan. A payload is identified by its index. */
 
 /* This chunk's piece of a shard. */
 slw_range slw_plan_piece(const slw_plan *plan, int shard);
@@ -154,8 +157,8 @@ static inline int slw_plan_divisor(const slw_plan *plan)
     return plan->job->shape.op == SLW_AVG ? plan->layout->ranks : 1;
 }
 
-/* What a partial sum over `ranks` is divided by before it is encoded, and so its weight afterwards.
- * An average must not overflow the wire type on its way. */
+/* The divisor applied to a partial sum over `ranks` ranks before it is encoded. The receiver multiplies by
+ * the same number. This keeps the partial sums of an average from overflowing the wire type. */
 static inline int slw_plan_partial_divisor(const slw_plan *plan, int ranks)
 {
     return plan->job->shape.op == SLW_AVG && !slw_codec_is_none(&plan->job->choice.codec) ? ranks : 1;

@@ -1,7 +1,8 @@
-/* Up a tree of radix 4 and down again: log2(ranks) steps, for small messages on many ranks.
+/* Reduces up a tree of radix 4, and broadcasts down it: log2(ranks) exchanges, for small messages on many
+ * ranks.
  *
- * Places are counted from the root. At a stride s, a place that is a multiple of 4s is the parent of the
- * places s, 2s and 3s after it. */
+ * A rank's *place* is its offset from the root. At the level with stride s, a place that is a multiple of 4s
+ * is the parent of the places s, 2s and 3s after it. */
 #include "comm/plan/algorithm.h"
 
 enum { RADIX = 4 };
@@ -14,7 +15,7 @@ static int levels(const slw_layout *layout)
     return count;
 }
 
-/* Stores the root's payload on every rank. */
+/* Passes the root's payload down the tree, and decodes it on every rank. */
 static void spread(slw_plan *plan, int root, int payload, slw_range piece)
 {
     int ranks = plan->layout->ranks, place = (plan->self - root + ranks) % ranks;

@@ -1,4 +1,5 @@
-/* Each shard goes to its owner, and from there to all, so a rank's bytes do not grow with the ranks. */
+/* Each shard goes to its owner, and from there to all ranks, so the bytes that a rank sends do not grow with
+ * the number of ranks. */
 #include "comm/plan/algorithm.h"
 
 static void allreduce(slw_plan *plan)
@@ -8,7 +9,7 @@ static void allreduce(slw_plan *plan)
     slw_plan_share_shard(plan, slw_plan_encode(plan, own, slw_plan_divisor(plan), &plan->job->choice.codec));
 }
 
-/* The root owns no shard, so that it sends each byte once. Shard s belongs to the rank s + 1 after it. */
+/* The root owns no shard, so that it sends each byte only once. */
 static int owner_of(const slw_plan *plan, int shard)
 {
     return (plan->job->shape.root + 1 + shard) % plan->layout->ranks;

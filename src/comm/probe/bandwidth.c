@@ -7,7 +7,7 @@
 /* The first burst fits TCP's initial window. */
 enum { FIRST_BURST = 8 << 10, CONFIRMATIONS = 3 };
 
-/* A burst of this many seconds outlasts what a traffic shaper lets through at full speed. */
+/* A burst of this many seconds exceeds a traffic shaper's burst allowance, and so shows the shaped rate. */
 static const double outlasts_shaper = 0.03;
 
 slw_spread slw_spread_of(double *samples, size_t count)
@@ -16,7 +16,7 @@ slw_spread slw_spread_of(double *samples, size_t count)
     return (slw_spread){count, samples[0], median, samples[count - 1]};
 }
 
-/* The part of the round trip that may be two ranks' waits for a core. */
+/* How much of the measured round trip may be scheduling delay on the two ranks, rather than latency. */
 static double doubt(slw_round_trip trip)
 {
     return slw_link_is_long(trip) ? fmin(2 * trip.stall, trip.seconds) : trip.seconds;
@@ -30,8 +30,8 @@ double slw_burst_wire_time(slw_round_trip trip, double seconds)
 
 slw_bandwidth_search slw_bandwidth_search_start(slw_round_trip trip, double budget)
 {
-    /* TCP's window may never cover a long link, but a burst that fits in the window moves at the link's own
-     * speed. So there, bursts are shorter than a round trip. */
+    /* On a long link, TCP's window may never reach the bandwidth-delay product, but a burst that fits in the
+     * window moves at the link's full speed. So there, aim for bursts shorter than a round trip. */
     double aim = slw_link_is_long(trip) ? fmax(trip.seconds / 2, outlasts_shaper) : budget / 4;
     return (slw_bandwidth_search){
         .bytes = FIRST_BURST, .trip = trip, .aim = fmax(aim, 4 * doubt(trip)), .time_left = budget};
@@ -68,8 +68,9 @@ void slw_bandwidth_search_add(slw_bandwidth_search *search, double wire_time)
         search->rates[search->rate_count++] = rate;
     }
 
-    /* A gain may mean that delays, and not bytes, still take the time. TCP's window only doubles with each
-     * burst that fills it, and on a long link, outgrowing it costs a round trip. */
+    /* If the rate has just improved, fixed delays may still dominate the time, so at least double the burst.
+     * On a long link, at most double it: TCP's window only doubles with each burst that fills it, and
+     * exceeding the window costs a round trip. */
     double growth = fmax(search->aim / wire_time, gains ? 2 : 0.5);
     growth = fmin(growth, slw_link_is_long(search->trip) ? 2 : 16);
     double bytes = fmin(fmax((double)search->bytes * growth, FIRST_BURST), 1e15);

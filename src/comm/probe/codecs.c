@@ -10,8 +10,8 @@
 #include "core/util.h"
 #include "link/units.h"
 
-/* The tensor outgrows a core's own caches. Dense codecs take it a piece at a time, and each piece has
- * its own payload, as in a pipeline. */
+/* The tensor is larger than a core's private caches. Dense codecs process it a piece at a time, each piece
+ * with its own payload, as in a pipeline. */
 enum { VALUES = 1 << 20, PIECE = 1 << 15 };
 
 /* The codecs take turns, so that a busy moment does not make one of them seem slow. */
@@ -60,7 +60,8 @@ void slw_probe_set_speeds(slw_processor *processor, slw_probe_times times)
 {
     processor->codec_count = SLW_NAMED_CODECS;
     for (size_t i = 0; i < SLW_NAMED_CODECS; i++) {
-        /* Where memory sets the pace, further terms can seem free; they are not, once it no longer does. */
+        /* When the measurement is limited by memory bandwidth, extra terms can appear free. They are not free
+         * on data in cache, so charge each at least 1/16 of a decode. */
         double decode = times[i][SLW_PROBE_DECODE];
         double further = fmax((times[i][SLW_PROBE_SUM] - decode) / (SLW_PROBE_TERMS - 1), decode / 16);
         processor->codecs[i] =
@@ -71,7 +72,8 @@ void slw_probe_set_speeds(slw_processor *processor, slw_probe_times times)
     }
 }
 
-/* The least time for each value over passes through the tensor, or through as much as `budget` allows. */
+/* Sets `*best` to the time per value of the fastest pass over the tensor. The first pass stops early if
+ * `budget` runs out. */
 static slw_status time_kind(struct bench *bench, const slw_codec *codec, slw_probe_kind kind, double budget,
                             double *best)
 {

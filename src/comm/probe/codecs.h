@@ -1,4 +1,4 @@
-/* What is timed of each codec, on the CPU and on the GPU alike. */
+/* The codec benchmarks that the CPU and GPU probes share. */
 #ifndef SLW_COMM_PROBE_CODECS_H
 #define SLW_COMM_PROBE_CODECS_H
 
@@ -24,7 +24,7 @@ typedef struct slw_probe_work {
     slw_codec none;
 } slw_probe_work;
 
-/* The codec with this id, with the keys at which a profile gives its speed. */
+/* The codec with this id, with the parameters at which profiles record its speed. */
 slw_codec slw_probe_codec(size_t id);
 void slw_probe_fill(float *values, size_t count);
 

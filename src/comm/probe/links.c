@@ -20,7 +20,8 @@ struct ring {
     slw_buffer buffer;   /* One message to send, a window to receive, and a request. */
 };
 
-/* A rank that sleeps gets a busy core back at once, where one that polls waits for its turn. */
+/* Polls with short sleeps. On a busy core, the scheduler runs a thread that wakes from sleep at once, while
+ * one that spins has to wait for its next time slice. */
 static slw_status wait_napping(const slw_transport *transport, void *transfer, double timeout)
 {
     for (double begin = slw_now(); slw_now() - begin <= timeout;) {
@@ -76,7 +77,8 @@ static slw_status finish(const struct ring *ring, const struct exchange *exchang
     return await(ring, exchange->send, ring->next);
 }
 
-/* Passes `count` messages on, one at a time. */
+/* Times `count` exchanges, one at a time, each of which sends to the next rank and receives from the previous
+ * one. */
 static slw_status relay(const struct ring *ring, size_t size, size_t count, double *seconds)
 {
     double begin = slw_now();
@@ -89,8 +91,9 @@ static slw_status relay(const struct ring *ring, size_t size, size_t count, doub
     return SLW_OK;
 }
 
-/* Asks the previous rank for `bytes`, and sends as many when the next one asks. Nothing sets out before the
- * clock starts, so however the ranks are scheduled, this takes at least a round trip and the bytes' time. */
+/* Requests `bytes` from the previous rank, and sends as many to the next one when it asks. The data is not
+ * sent before the clock starts, so however the ranks are scheduled, the time is at least a round trip plus
+ * the wire time. */
 static slw_status burst(const struct ring *ring, size_t bytes, double *seconds)
 {
     size_t count = slw_div_up(bytes, ring->size), size = slw_div_up(bytes, count);
@@ -128,13 +131,15 @@ static void touch(volatile char *message, size_t size)
         message[at] = 1;
 }
 
-/* The usual time in the transport's calls, when each message is left alone for `pause` to arrive. */
+/* The median time spent inside the transport's calls for one exchange. It spins for `pause` between posting
+ * and waiting, so that the time in flight is not counted. */
 static slw_status work(const struct ring *ring, size_t size, size_t count, double pause, double *seconds)
 {
     double samples[MOST_SAMPLES];
     for (size_t i = 0; i < count; i++) {
-        /* A real payload is written afresh, and taking its memory back from the reader's cache is part of
-         * the cost. The second writing shows what the first would take without that. */
+        /* A real payload is freshly written, which must first reclaim its cache lines from the core that last
+         * read them. To count only that cost, write twice, and subtract the second write's time from the
+         * first's. */
         double begin = slw_now();
         touch(ring->buffer.data, size);
         double written = slw_now();
@@ -153,7 +158,8 @@ static slw_status work(const struct ring *ring, size_t size, size_t count, doubl
     return SLW_OK;
 }
 
-/* Computes for `seconds`. Gives the longest that the rank was off its core, and the share of the time. */
+/* Spins for `seconds`, and reports the longest time for which the rank was descheduled, and the fraction of
+ * the time that it lost that way. */
 static void watch_core(double seconds, double *stall, double *lost_share)
 {
     double begin = slw_now(), now = begin, lost = 0;
@@ -185,7 +191,7 @@ static slw_status widen(struct ring *ring, size_t window)
 }
 
 struct echoes {
-    slw_round_trip own, longest; /* To this rank's previous one, and in the whole ring. */
+    slw_round_trip own, longest; /* To the previous rank, and the longest in the whole ring. */
     slw_spread latency;
     double usual_latency, lost_share;
 };
@@ -198,7 +204,7 @@ static slw_status time_echoes(struct ring *ring, double budget, struct echoes *e
     SLW_TRY(agree(ring, status, &first, 1));
     ring->naps = slw_link_is_long((slw_round_trip){.seconds = first});
 
-    /* If the round trip is really a wait for a core, watching for as long shows that wait. */
+    /* The round trip may really be scheduling delay. Spinning for at least as long reveals such a delay. */
     if (ring->next >= 0)
         watch_core(fmax(budget / 2, first), &stall, &lost_share);
     size_t count = (size_t)fmin(FEW_ECHOES + fmax(budget / 2 / first, FEW_ECHOES), MOST_ECHOES);
@@ -218,7 +224,8 @@ static slw_status time_echoes(struct ring *ring, double budget, struct echoes *e
 
 static slw_status time_burst(const struct ring *ring, slw_round_trip trip, size_t bytes, double *wire_time)
 {
-    /* Among more than two nodes, the last agreement may have reached one end much later than the other. */
+    /* With more than two nodes, the two ends may have left the last all-reduce at very different times, so
+     * resynchronize them first. */
     double seconds = 0;
     if (ring->comm->layout.nodes > 2)
         SLW_TRY(relay(ring, TINY, 1, &seconds));
@@ -253,8 +260,8 @@ static int partner_of(int node, int nodes, int turn)
     return (before == nodes - 1 ? closing_turn : before % 2) == turn ? before : -1;
 }
 
-/* In a ring, a rank that waits for a far neighbour would seem to be waiting for its near one's bytes. So
- * where some link is long, neighbours pair up in turns. */
+/* In a ring, the wait for a distant neighbour would be counted as transfer time from the near one. So if any
+ * link is long, neighbours are measured in pairs, over several turns. */
 static slw_status time_bursts_in_pairs(struct ring *ring, double budget, slw_bandwidth_search *slowest)
 {
     const slw_layout *layout = &ring->comm->layout;
@@ -274,8 +281,8 @@ static slw_status time_bursts_in_pairs(struct ring *ring, double budget, slw_ban
     return SLW_OK;
 }
 
-/* The time to pass one message on. Runs grow to a quarter of `budget`, so as to outlast the burst that a
- * shaper allows, and the best of the long ones counts. */
+/* Measures the time of one exchange. The timed runs grow to a quarter of `budget`, to exceed a traffic
+ * shaper's burst allowance, and the fastest of the long runs is used. */
 static slw_status time_exchange(const struct ring *ring, size_t size, double budget, double *best)
 {
     bool best_is_long = false;
@@ -305,7 +312,8 @@ static slw_status time_work(const struct ring *ring, size_t size, double flight,
     return agree(ring, ring->next < 0 ? SLW_OK : work(ring, size, count, 1.5 * flight, seconds), seconds, 1);
 }
 
-/* Fits one step to what short messages take beyond the link's latency and bandwidth. */
+/* Finds the message size at which the time jumps beyond what latency and bandwidth explain, and sets the
+ * link's `short_bytes` and `long_delay` to describe that step. */
 static slw_status time_step(const struct ring *ring, double budget, slw_link *link)
 {
     static const size_t sizes[] = {TINY, 1024, 2048, SLW_EAGER_PART};
@@ -318,14 +326,16 @@ static slw_status time_step(const struct ring *ring, double budget, slw_link *li
         seconds -= (double)sizes[i] / link->bandwidth;
         excess[i] = turn < SIZES ? seconds : fmin(excess[i], seconds);
     }
-    /* The first figure for the latency was taken on a cold link. */
+    /* The first latency measurement was taken before the link had warmed up, so it may be lowered by up to
+     * half. */
     link->latency = slw_round_digits(fmin(link->latency, fmax(excess[0], link->latency / 2)), 3);
 
     size_t step = 1;
     for (size_t i = 2; i < SIZES; i++)
         if (excess[i] - excess[i - 1] > excess[step] - excess[step - 1])
             step = i;
-    /* A second packet or a handshake takes a few latencies. Far more than that was a wait for a core. */
+    /* A second packet or a handshake adds a few latencies. A far larger step is scheduling noise, and is
+     * ignored. */
     if (excess[step] > fmax(excess[step - 1], link->latency) && excess[step] < 32 * link->latency) {
         link->short_bytes = (uint64_t)sqrt((double)(sizes[step - 1] * sizes[step]));
         link->long_delay = slw_round_digits(excess[step] - fmax(excess[step - 1], link->latency), 3);
@@ -350,14 +360,15 @@ static slw_status time_ring(struct ring *ring, double seconds, slw_link *link, s
                                     .lost_share = echoes.lost_share};
 
     ring->naps = false;
-    /* On a long link, a peer may start one latency late, and the wait for it is no CPU time. */
+    /* On a long link, a peer may start one latency late. Allow for that, so that waiting for it is not
+     * counted as CPU time. */
     double latency = echoes.usual_latency, flight = is_long ? 2 * latency : latency;
     double size = (double)ring->size, full = size / search.bandwidth, overhead, cpu;
     SLW_TRY(time_work(ring, TINY, flight, 1 + is_long, 0.05 * seconds, &overhead));
     SLW_TRY(time_work(ring, ring->size, flight + full, 1 + is_long, 0.1 * seconds, &cpu));
     overhead = fmin(overhead, latency);
-    /* Shared memory is no faster than the cores that copy. On a network, more than a message's time in a
-     * burst was spent waiting. */
+    /* In shared memory the CPU does the copying, so a message takes at least its CPU time. On a network, any
+     * measured CPU time above a message's wire time was really spent waiting. */
     if (ring->is_within_node)
         full = fmax(full, cpu);
     cpu = fmin(cpu, full) - overhead;
@@ -367,7 +378,7 @@ static slw_status time_ring(struct ring *ring, double seconds, slw_link *link, s
                        .rate = 1,
                        .overhead = slw_round_digits(overhead, 3),
                        .cpu_bandwidth = cpu > 0 ? slw_round_digits(size / cpu, 3) : 0};
-    /* On a long link, a few more microseconds are not worth the round trips that it takes to find them. */
+    /* On a long link, a step of a few microseconds is not worth the round trips needed to measure it. */
     return is_long ? SLW_OK : time_step(ring, 0.25 * seconds, link);
 }
 

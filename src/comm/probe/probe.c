@@ -18,7 +18,8 @@ static struct {
     slw_profile profiles[REMEMBERED];
 } memory = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-/* Timings of whole calls over NCCL hold only for their own number of ranks. */
+/* The key of the profile cache. Over NCCL it includes the number of ranks, since timings of whole calls are
+ * valid only for that number. */
 static uint64_t site_of(const slw_comm *comm)
 {
     return slw_hash_word(comm->site,
@@ -54,8 +55,8 @@ static bool recall(const slw_comm *comm, slw_profile *profile)
     return i < REMEMBERED;
 }
 
-/* These calls are planned by the profile that has just been measured, and at the chunk sizes that it picks,
- * since later communicators will take it over. */
+/* Times whole calls, planned with the profile that was just measured. Any chunk size that the caller fixed is
+ * ignored, since later communicators will reuse these timings. */
 static slw_status time_calls(slw_comm *comm, double seconds, slw_profile *profile)
 {
     bool chunk_is_fixed = comm->cluster.chunk_is_fixed;

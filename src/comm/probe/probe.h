@@ -5,11 +5,11 @@
 #include "comm/comm.h"
 #include "comm/probe/bandwidth.h"
 
-/* What a link's figures rest on. All zero for a link that was not measured. */
+/* The measurements behind a link's figures. All zero for a link that was not measured. */
 typedef struct slw_link_evidence {
     slw_spread latency, bandwidth;
     bool is_confirmed; /* As by slw_bandwidth_is_confirmed(). */
-    double lost_share; /* Of the time, for which the worst-off rank was kept from its core. */
+    double lost_share; /* The largest fraction of the time for which any rank was descheduled. */
 } slw_link_evidence;
 
 /* slw_comm_probe(), which also fills in `evidence` for the classes of link between host ranks. */
