@@ -17,7 +17,7 @@ struct abandoned {
 
 static slw_status grow(slw_buffer *buffer, size_t size, size_t keep, size_t alignment)
 {
-    /* A buffer that keeps its contents is being appended to. */
+    /* A buffer that keeps its contents is being appended to, so grow it geometrically. */
     size_t capacity = slw_round_up(slw_max(slw_max(size, 2 * keep), 1), alignment);
     char *data = size < SIZE_MAX / 2 ? aligned_alloc(alignment, capacity) : NULL;
     if (!data)
@@ -50,7 +50,7 @@ void slw_buffer_free(slw_buffer *buffer)
 
 void slw_buffer_abandon(slw_buffer *buffer)
 {
-    /* The list is only there so that leak checkers find the memory in use. */
+    /* The list only keeps the memory reachable, so that leak checkers do not report it. */
     static struct abandoned *_Atomic list;
     struct abandoned *entry = buffer->data ? malloc(sizeof *entry) : NULL;
     if (entry) {

@@ -5,7 +5,7 @@
 
 #include <slimwire/core.h>
 
-/* No machine holds more values, and sizes in bits still fit 64-bit arithmetic. */
+/* More values than any machine holds, yet few enough that sizes in bits fit in 64-bit arithmetic. */
 #define SLW_MAX_COUNT ((size_t)1 << 48)
 
 static inline bool slw_dtype_is_float(slw_dtype dtype)

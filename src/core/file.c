@@ -74,7 +74,8 @@ static int write_and_close(int fd, const char *data, size_t size, bool sync)
     return error;
 }
 
-/* These lead to a file that is already open, which a rename would take from under its writer. */
+/* These paths refer to a file that is already open. Replacing it by a rename would leave its other writer
+ * writing to the old file. */
 static bool names_descriptor(const char *path)
 {
     static const char *const prefixes[] = {"/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/"};

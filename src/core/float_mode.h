@@ -11,7 +11,7 @@ typedef struct slw_float_mode {
     fenv_t callers;
 } slw_float_mode;
 
-/* Reads one register, since fegetenv() takes as long as a small call. */
+/* Reads the control register directly, since fegetenv() takes as long as a whole small library call. */
 static inline bool slw_float_mode_is_default(void)
 {
 #if defined(__x86_64__)
@@ -39,8 +39,8 @@ static inline void slw_float_mode_leave(const slw_float_mode *mode)
         fesetenv(&mode->callers);
 }
 
-/* Holds the default mode to the end of the block. The compiler may move arithmetic out of the block unless
- * its operands and results are in memory. */
+/* Switches to the default floating-point mode until the end of the enclosing block. The compiler may move
+ * arithmetic out of the block unless its operands and results are in memory. */
 #define SLW_DEFAULT_FLOAT_MODE()                                                                             \
     __attribute__((cleanup(slw_float_mode_leave))) slw_float_mode float_mode;                                \
     slw_float_mode_enter(&float_mode)

@@ -52,7 +52,7 @@ SLW_PORTABLE uint16_t slw_float_to_fp16(float value)
         return 0x7e00;
     if (rest >= slw_float_bits(65520.0f))
         return (uint16_t)(sign | 0x7c00);
-    /* The last place of 0.5 is 2^-24, so this sum rounds to a subnormal half. */
+    /* The ulp of 0.5f is 2^-24, the spacing of fp16 subnormals, so adding 0.5f does the rounding. */
     if (rest < slw_float_bits(0x1p-14f))
         return (uint16_t)(sign | (slw_float_bits(slw_bits_float(rest) + 0.5f) - slw_float_bits(0.5f)));
     return (uint16_t)(sign | (rest - (112u << 23) + 0xfff + ((rest >> 13) & 1)) >> 13);

@@ -1,4 +1,4 @@
-/* A quick 64-bit hash, for cache keys and for noticing that ranks disagree. No defence against malice. */
+/* A fast 64-bit hash, for cache keys and for detecting that ranks disagree. It is not cryptographic. */
 #ifndef SLW_CORE_HASH_H
 #define SLW_CORE_HASH_H
 

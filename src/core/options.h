@@ -10,10 +10,11 @@ enum { SLW_LARGEST_STRUCT = 4096 };
  * headers is taken only if the fields unknown to us are zero. */
 slw_status slw_options_read(const void *theirs, void *ours, size_t size, const char *type);
 
-/* Refuses an output struct whose struct_size was never set. Takes NULL. */
+/* Refuses an output struct whose struct_size was never set. `theirs` may be NULL. */
 slw_status slw_options_check(const void *theirs, const char *type);
 
-/* Fills as much of a checked output struct as the caller knows. Takes NULL. */
+/* Copies `ours` to an output struct that has passed slw_options_check(), up to the caller's struct_size.
+ * `theirs` may be NULL. */
 void slw_options_write(void *theirs, const void *ours, size_t size);
 
 #endif

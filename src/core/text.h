@@ -20,7 +20,7 @@ static inline bool slw_spells(const char *text, const char *name)
     return !*text;
 }
 
-/* For a choice from a list: the same, but blanks, '-' and '_' may be anywhere. */
+/* For a name chosen from a list: like slw_spells(), but ignores blanks, '-' and '_' wherever they are. */
 static inline bool slw_is_name(const char *text, const char *name)
 {
     for (;; text++, name++) {

@@ -8,8 +8,8 @@
 
 #define SLW_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
-/* Times and speeds from outside stay within this factor of 1,
- * so that sums and products of them are finite. */
+/* Nonzero times and speeds given to the library must lie between 1 / SLW_MAX_FIGURE and SLW_MAX_FIGURE, so
+ * that their sums and products are finite. */
 #define SLW_MAX_FIGURE 1e100
 
 static inline size_t slw_min(size_t a, size_t b)

@@ -1,4 +1,4 @@
-/* Activations, through the worker's codec. */
+/* Sends and collectives on activations, compressed with the worker's codec. */
 #include "core/dtype.h"
 #include "core/error.h"
 #include "decode/worker.h"

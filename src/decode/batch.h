@@ -1,4 +1,4 @@
-/* One call on a batch of logits, as the host and the GPU both take it. */
+/* The description of one call on a batch of logits, shared by the host and GPU code. */
 #ifndef SLW_DECODE_BATCH_H
 #define SLW_DECODE_BATCH_H
 
@@ -8,7 +8,7 @@
 
 #include "decode/digest.h"
 
-/* The first word of a digest, so that ranks in different calls disagree. */
+/* The first word hashed into a digest, so that ranks making different calls get different digests. */
 typedef enum slw_worker_call {
     SLW_CALL_CREATE,
     SLW_CALL_SCHEDULE,
@@ -23,7 +23,7 @@ typedef struct slw_worker_output {
     const char *name;
     void *data;
     size_t count;
-    uint32_t blank; /* The bits that stand for no result. */
+    uint32_t blank; /* The bit pattern written where there is no result. */
 } slw_worker_output;
 
 enum { SLW_WORKER_OUTPUTS = 2 };
@@ -48,7 +48,7 @@ static inline size_t slw_batch_top_count(const slw_worker_batch *batch)
     return batch->logits.rows ? batch->outputs[0].count / batch->logits.rows : 0;
 }
 
-/* A digest of what even a rank that holds no logits knows of the call. */
+/* A digest of the call's kind and sizes, which even a rank that holds no logits knows. */
 static inline uint64_t slw_batch_shape(const slw_worker_batch *batch)
 {
     uint64_t digest = slw_digest_word(batch->call, batch->logits.rows);

@@ -17,7 +17,8 @@ static slw_status check_rows(const slw_worker *worker, size_t count, const char 
     return SLW_OK;
 }
 
-/* Reads what fixes the size of the call's messages. On failure the batch has no rows. */
+/* Reads the logits' descriptor, which determines the size of the call's messages. On failure the batch has no
+ * rows. */
 static slw_status read_shape(const slw_worker *worker, const slw_logits *given, slw_worker_batch *batch)
 {
     if (!given)

@@ -1,4 +1,4 @@
-/* All that passes between a worker and the library that runs its calls on a GPU. The worker finds these
+/* The whole interface between a worker and the library that runs its calls on a GPU. The worker finds these
  * functions in its communicator's slw_device. They read the worker's fields, and call only the public API. */
 #ifndef SLW_DECODE_DEVICE_H
 #define SLW_DECODE_DEVICE_H
@@ -10,7 +10,7 @@
 typedef struct slw_gpu_worker slw_gpu_worker;
 
 typedef struct slw_gpu_worker_ops {
-    /* For a worker whose ranks have met. It does not talk to them. */
+    /* Called once the ranks have exchanged their settings. It does not communicate. */
     slw_status (*create)(slw_worker *worker, slw_gpu_worker **gpu);
 
     /* Never uses the communicator, which may be gone. */

@@ -6,7 +6,7 @@
 
 #include "core/portable.h"
 
-/* SplitMix64's step. It guards against accidents, not attacks. */
+/* One step of SplitMix64. It is not cryptographic. */
 SLW_PORTABLE uint64_t slw_digest_word(uint64_t digest, uint64_t word)
 {
     uint64_t z = digest + (word + 1) * 0x9e3779b97f4a7c15u;
@@ -15,8 +15,8 @@ SLW_PORTABLE uint64_t slw_digest_word(uint64_t digest, uint64_t word)
     return z ^ z >> 31;
 }
 
-/* The seed of a call that has no settings, after `draws` calls that sampled or verified. It counts down, to
- * stay clear of the caller's sequence numbers. */
+/* The seed of a call that has no settings, after `draws` calls that sampled or verified. Using ~draws counts
+ * down from 2^64 - 1, to avoid the sequence numbers that callers pass to slw_worker_sequence_seed(). */
 SLW_PORTABLE uint64_t slw_default_seed(uint64_t worker_seed, uint64_t draws)
 {
     return slw_digest_word(worker_seed, ~draws);

@@ -12,7 +12,8 @@ struct header {
     uint16_t status, claim;
 };
 
-/* A rank's own outcome, kept while the communicator is called. */
+/* A rank's own status and error text, saved because calls on the communicator may overwrite the last
+ * error. */
 struct outcome {
     slw_status status;
     char text[SLW_ERROR_CAPACITY];
@@ -25,7 +26,8 @@ static void keep(struct outcome *own, slw_status status)
         strncpy(own->text, slw_last_error(), sizeof own->text - 1);
 }
 
-/* A rank that fails may not know the size of the call, so its own failure explains the communicator's. */
+/* Adds a finished collective to the statistics, or returns its error. A rank that had already failed may have
+ * used the wrong size and so caused that error, so its own message is put first. */
 static slw_status account(slw_peers *peers, slw_status status, const slw_report *report,
                           const struct outcome *own)
 {
@@ -88,7 +90,8 @@ slw_status slw_exchange_open(slw_exchange *exchange, slw_status status, size_t s
                        ? exchange->stride * (size_t)peers->ranks + spare
                        : SIZE_MAX / 2;
     if (total > exchange->agreed) {
-        /* A rank without the memory could not take part in the exchange, so all hear of it first. */
+        /* A rank that cannot allocate could not join the exchange, so first agree that all ranks
+         * succeeded. */
         size_t ample = total + total / 2;
         SLW_TRY(
             slw_agree(peers, status == SLW_OK ? slw_buffer_reserve(&exchange->memory, ample, 0) : status));
@@ -134,7 +137,8 @@ slw_status slw_exchange_run(slw_exchange *exchange, slw_status status, int claim
 
 uint64_t slw_digest(uint64_t digest, const void *data, size_t size)
 {
-    /* The terms of a sum do not wait for one another. */
+    /* Sum independent hashes of the words rather than chain them, so that the CPU can compute them in
+     * parallel. */
     uint64_t sum = 0, word;
     size_t at = 0;
     for (; at + sizeof word <= size; at += sizeof word) {

@@ -12,7 +12,7 @@
 #include "core/buffer.h"
 #include "decode/digest.h"
 
-/* The ranks, and what has been sent to them. */
+/* The communicator, and counters of the traffic on it. */
 typedef struct slw_peers {
     slw_comm *comm;
     int rank, ranks;
@@ -30,25 +30,28 @@ typedef struct slw_exchange {
     slw_buffer memory;
     size_t agreed; /* Every rank's `memory` holds this much. */
     size_t stride; /* From one rank's payload to the next. */
-    /* After a run: whether all payloads arrived under one digest, even if a rank failed; the highest claim,
-     * and the first rank that made it. */
+    /* Results of slw_exchange_run(). `complete` says that all payloads arrived with the same digest, even if
+     * a rank reported a failure. `claim` is the highest of the ranks' claims, and `claimant` the lowest rank
+     * that made it. */
     bool complete;
     int claim, claimant;
 } slw_exchange;
 
-/* Makes room for a zeroed payload of `size` bytes from each rank, and `spare` bytes more. It talks to the
- * other ranks only if memory must grow, and so may succeed though `status` is a failure. */
+/* Makes room for a payload of `size` bytes from each rank, and `spare` bytes more, and zeroes this rank's
+ * payload. It communicates only if the memory must grow, so it may succeed even though `status` is a
+ * failure. */
 slw_status slw_exchange_open(slw_exchange *exchange, slw_status status, size_t size, size_t spare);
 
 /* Both are aligned to 8 bytes. */
 void *slw_exchange_payload(const slw_exchange *exchange, int rank);
 void *slw_exchange_spare(const slw_exchange *exchange);
 
-/* Fills in the other ranks' payloads. `digest` sums up `what` the ranks must have in common. */
+/* Gathers the other ranks' payloads. `claim` is this rank's priority in electing one rank, the `claimant`.
+ * `digest` is a hash of whatever must be equal on all ranks, and `what` names that in the error message. */
 slw_status slw_exchange_run(slw_exchange *exchange, slw_status status, int claim, uint64_t digest,
                             const char *what);
 
-/* Stirs bytes into a digest. */
+/* Mixes bytes into a digest. */
 uint64_t slw_digest(uint64_t digest, const void *data, size_t size);
 
 #endif

@@ -1,11 +1,13 @@
-/* Brings sharded rows to every rank: as candidates where those suffice, and otherwise as logits. */
+/* Gathers rows of logits that are sharded across ranks. Where possible, each rank sends only its candidate
+ * tokens for a row, and otherwise all its logits. */
 #include <string.h>
 
 #include "core/copy.h"
 #include "core/error.h"
 #include "decode/worker.h"
 
-/* State that ranks cannot compare cheaply, so that one of them must decide. */
+/* Inputs that ranks cannot compare cheaply: a generator's state, or a draft's probabilities. If any rank has
+ * them, one such rank computes the result for all. */
 enum claim { NOTHING_PRIVATE, HAS_GENERATOR, HAS_PROBS };
 
 static uint64_t digest_row(const slw_sampling *row, size_t vocab, uint64_t digest)
@@ -35,7 +37,8 @@ static uint64_t digest_drafts(const slw_drafts *drafts, size_t rows)
     return slw_digest(digest, drafts->tokens, readable ? total * sizeof *drafts->tokens : 0);
 }
 
-/* All that decides the tokens, apart from the logits and what `*claim` covers. */
+/* A digest of everything that determines the tokens, except the logits and the inputs reported in
+ * `*claim`. */
 static uint64_t digest_batch(const slw_worker *worker, const slw_worker_batch *batch, enum claim *claim)
 {
     uint64_t digest =
@@ -57,7 +60,8 @@ static uint64_t digest_batch(const slw_worker *worker, const slw_worker_batch *b
     return slw_digest_word(digest, batch->logits.dtype);
 }
 
-/* Penalties decide which tokens are candidates, so they must count a draft's tokens before it is verified. */
+/* Lists the draft tokens that precede each row. Penalties affect which tokens are candidates, so they must
+ * count those tokens already when candidates are picked, before verification. */
 static slw_status list_drafted(slw_worker *worker, const slw_worker_batch *batch)
 {
     size_t rows = batch->logits.rows;
@@ -76,7 +80,8 @@ static slw_status list_drafted(slw_worker *worker, const slw_worker_batch *batch
     return SLW_OK;
 }
 
-/* One exchange. The first carries every row; a second, the logits of rows whose candidates fell short. */
+/* One all-gather. The first carries every row. A second, if needed, carries the full logits of the rows whose
+ * candidates overflowed their records. */
 struct round {
     slw_worker *worker;
     const slw_worker_batch *batch;
@@ -84,7 +89,8 @@ struct round {
     size_t value_size;
 };
 
-/* Bytes that a row takes in each rank's payload. `*whole` tells whether they are logits. */
+/* Bytes that a row takes in each rank's payload. `*whole` is set if it is sent as logits, not as
+ * candidates. */
 static size_t row_size(const struct round *round, size_t row, bool *whole)
 {
     const slw_worker *worker = round->worker;
@@ -129,7 +135,8 @@ static void pack(const struct round *round)
     }
 }
 
-/* Leaves NULL as the source of a row whose candidates fell short, and tells whether there was one. */
+/* Sets each row's source. A row whose candidates overflowed gets NULL, and the result says whether there was
+ * one. */
 static bool unpack(const struct round *round)
 {
     slw_worker *worker = round->worker;
@@ -164,7 +171,7 @@ static bool unpack(const struct round *round)
 
 static slw_status run(const struct round *round, slw_status status, enum claim claim, uint64_t digest)
 {
-    /* Measuring reads the settings, which may overwrite the text of an earlier failure. */
+    /* measure() checks the settings, which may overwrite the text of an earlier failure. */
     char text[SLW_ERROR_CAPACITY] = "";
     if (status != SLW_OK)
         strncpy(text, slw_last_error(), sizeof text - 1);

@@ -1,4 +1,5 @@
-/* One rank's verify lengths, for all. Confidences that differ in the last bit could give other lengths. */
+/* Schedules how many draft tokens to verify. All ranks adopt one rank's lengths, since confidences that
+ * differ in the last bit could give different ones. */
 #include <string.h>
 
 #include "core/error.h"

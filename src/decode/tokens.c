@@ -69,7 +69,7 @@ static slw_status decide_for_all(slw_worker *worker, slw_status status, const sl
             status = decide(worker, batch, parts[0], parts[1]);
     }
     status = slw_exchange_run(exchange, status, 0, slw_batch_shape(batch), "their calls or numbers of rows");
-    /* A bad row fails the call, but the other rows stand. */
+    /* A bad row fails the call, but the other rows' results are still delivered. */
     for (size_t i = 0; exchange->complete && i < SLW_WORKER_OUTPUTS; i++)
         if (outputs[i].data)
             memcpy(outputs[i].data, parts[i], outputs[i].count * sizeof *payload);

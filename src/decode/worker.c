@@ -34,7 +34,7 @@ static slw_status price_activations(slw_worker *worker, const slw_worker_options
                    .nodes = nodes, .ranks_per_node = (worker->peers.ranks + nodes - 1) / nodes,
                    .codec = options->codec, .token_width = options->width,
                    .on_device = options->gpu_rows > 0 && comm->device.memory == SLW_MEMORY_DEVICE);
-    /* Refuses a bad type or codec now, when all ranks can hear of it. */
+    /* Check the type and codec now, during creation, when a failure is shared with all ranks. */
     SLW_TRY(slw_explain(profile, &query, NULL, NULL, NULL));
     for (size_t i = 0; i < SLW_COUNT_OF(transfers); i++) {
         int64_t times = transfers[i].times;

@@ -31,7 +31,7 @@ struct slw_worker {
     slw_buffer sources, drafted; /* An slw_row_source and an slw_drafted for each row. */
     slw_buffer default_settings;
 
-    /* With a GPU, that takes the calls on logits, and the host has no sampler. */
+    /* A GPU worker runs the calls on logits on the GPU, and its `sampler` is NULL. */
     const slw_gpu_worker_ops *gpu_ops;
     slw_gpu_worker *gpu;
     size_t gpu_rows, top_k_limit;
@@ -44,12 +44,13 @@ static inline size_t slw_worker_shard(const slw_worker *worker, int rank)
     return worker->starts[rank + 1] - worker->starts[rank];
 }
 
-/* Runs a checked call on the host. Takes a status as exchanges do. */
+/* Runs a checked call on the host. `status` is this rank's status so far, as in exchange.h. */
 slw_status slw_worker_decide(slw_worker *worker, slw_status status, slw_worker_batch *batch);
 
-/* Gives every rank a source for each row, in `worker->sources`. Takes a status as exchanges do.
- * `*decider` gets the rank whose result must stand, or -1 if all will get the same. Log-probabilities
- * need every logit, so for those the sources are whole rows, one after another. */
+/* Gathers each row's candidates or logits on every rank, and points `worker->sources` at them. `status` is as
+ * in exchange.h. `*decider` gets the rank that must compute the result for all, or -1 if every rank can
+ * compute the same result itself. Log-probabilities need every logit, so for those the sources are whole
+ * rows, stored contiguously. */
 slw_status slw_worker_gather(slw_worker *worker, slw_status status, const slw_worker_batch *batch,
                              int *decider);
 

@@ -20,21 +20,21 @@ static inline double slw_link_seconds(const slw_link *link, double bytes)
     return link->latency + slw_link_wire_seconds(link, bytes);
 }
 
-/* Holds the channel for `duration`, from `issue` or from when it is next free. Gives the finish. */
+/* Occupies the channel for `duration`, from `issue` or from when it is next free. Returns the finish time. */
 static inline double slw_channel_occupy(slw_channel *channel, double issue, double duration)
 {
     channel->free_at = (issue > channel->free_at ? issue : channel->free_at) + duration;
     return channel->free_at;
 }
 
-/* The next transfer starts once this one has arrived. Gives the arrival. */
+/* A transfer that occupies the channel until it has arrived, latency included. Returns the arrival time. */
 static inline double slw_channel_transfer(slw_channel *channel, const slw_link *link, double issue,
                                           double bytes)
 {
     return slw_channel_occupy(channel, issue, slw_link_seconds(link, bytes));
 }
 
-/* The next message may enter the link while this one is in flight. Gives the arrival. */
+/* A pipelined transfer: the next may enter the link while this one is in flight. Returns the arrival time. */
 static inline double slw_channel_pipeline(slw_channel *channel, const slw_link *link, double issue,
                                           double bytes)
 {

@@ -101,7 +101,8 @@ static slw_status apply_finding(slw_profile *profile, slw_link_class link_class,
         link.bandwidth = slw_round_digits(found->bandwidth, KEPT_DIGITS);
         link.rate = 1;
     }
-    /* The benchmarks do not show what the CPU spends, but in shared memory it does all the copying. */
+    /* The benchmarks do not measure CPU cost. Assume none, except in shared memory, where the CPU does all
+     * the copying. */
     if (is_new) {
         link.overhead = 0;
         link.cpu_bandwidth = link_class == SLW_LINK_INTRA_NODE ? link.bandwidth : 0;

@@ -1,4 +1,4 @@
-/* What the readers of benchmark output share. Each sees every line, and skips those that are not its own. */
+/* Shared by the parsers of benchmark output. Each parser sees every line, and skips those of other tools. */
 #ifndef SLW_LINK_IMPORT_H
 #define SLW_LINK_IMPORT_H
 
@@ -7,7 +7,8 @@
 #include "link/import_lines.h"
 #include "link/link.h"
 
-/* How directly a run measures the model's bandwidth. The best kind counts, and of that the fastest run. */
+/* How directly a benchmark measures the model's bandwidth, weakest first. The bandwidth comes from the
+ * fastest run of the strongest kind. */
 typedef enum slw_evidence {
     SLW_EVIDENCE_NONE,
     SLW_EVIDENCE_PING_PONG,
@@ -27,11 +28,13 @@ typedef struct slw_findings {
     bool class_is_given;
     slw_link_class given_class;
     int runs;
-    int unusable_line; /* In this text, the heading of a collective that shows no link, or 0. */
+    /* In the current text, the heading line of a collective that does not measure a single link, or 0. */
+    int unusable_line;
     slw_finding links[SLW_LINK_CLASS_COUNT];
 } slw_findings;
 
-/* The two rows of a table that a link is fitted to. Starts zeroed. */
+/* The two rows of a benchmark's table that a link is fitted to: the fastest small message, and the largest
+ * message. Starts zeroed. */
 typedef struct slw_sweep {
     double small_seconds;
     double large_bytes, large_seconds;
@@ -39,7 +42,8 @@ typedef struct slw_sweep {
 
 void slw_sweep_add(slw_sweep *sweep, double bytes, double seconds);
 
-/* Bytes a second at the largest size, less the fixed cost. 0 if the fixed cost hides it. */
+/* Bytes a second at the largest size, after subtracting the small message's time as a fixed cost. Returns 0
+ * if the largest size is too small to show the bandwidth. */
 double slw_sweep_bandwidth(const slw_sweep *sweep);
 
 void slw_findings_add(slw_findings *findings, slw_link_class link_class, slw_finding run);

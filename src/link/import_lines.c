@@ -72,7 +72,8 @@ static char *skip_prefix(char *text, slw_prefix prefix)
     return at;
 }
 
-/* mpirun --tag-output tags each piece of a row that was flushed apart, and so also the middle of a line. */
+/* mpirun --tag-output tags each separately flushed piece of a row, so tags also occur in the middle of a
+ * line. */
 static void blank_inner_tags(char *text)
 {
     static const char tag[] = "<stdout>:";

@@ -1,4 +1,5 @@
-/* A job's log as lines of words, without what a launcher or a log collector put before each. */
+/* Splits a job's log into lines of words, and strips any prefix that a launcher or log collector added to
+ * each line. */
 #ifndef SLW_LINK_IMPORT_LINES_H
 #define SLW_LINK_IMPORT_LINES_H
 
@@ -16,8 +17,8 @@ typedef struct slw_line {
     char text[SLW_LINE_CAPACITY];
 } slw_line;
 
-/* A prefix may change from line to line, as a time does, so it is known by its shape: it ends at the
- * `count`th `mark`, or after `count` words if that is 0. */
+/* A prefix may change from line to line, as a timestamp does, so it is recognized by its shape. It ends at
+ * the `count`th occurrence of `mark` or, if `mark` is 0, after `count` words. */
 typedef struct slw_prefix {
     char mark;
     int count;
@@ -25,7 +26,7 @@ typedef struct slw_prefix {
 
 typedef struct slw_lines {
     const char *next, *end;
-    slw_prefix prefix; /* That of the last heading. */
+    slw_prefix prefix; /* The prefix found on the most recent heading. */
     slw_line line;
 } slw_lines;
 

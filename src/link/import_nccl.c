@@ -1,8 +1,9 @@
-/* Reads the tables of nccl-tests and rccl-tests, from the first release, which timed in milliseconds, on.
+/* Parses the tables of nccl-tests and rccl-tests, in all releases, including the first, which printed
+ * milliseconds.
  *
- * "Bus bandwidth" is what each link of a ring carries, and a ring enters and leaves each node once. It is
- * size / time times a factor that depends on the collective, but is printed too coarsely for a slow link. So
- * the figures come from the times, and the printed bandwidths only tell the factor. */
+ * "Bus bandwidth" is the rate on each link of a ring, and a ring enters and leaves each node once. It is size
+ * / time, times a factor that depends on the collective, but is printed with too few digits for a slow link.
+ * So the figures are computed from the times, and the printed bandwidths serve only to find the factor. */
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
@@ -22,9 +23,9 @@ static const struct {
     {"sendrecv", NEIGHBOURS},   {"broadcast", NEIGHBOURS}, {"reduce", NEIGHBOURS},
 };
 
-/* The ranks that were listed under the first one's host name. That name may stand for several hosts, because
- * nccl-tests cuts it at the first dot and containers share names. No two ranks share a GPU, so a GPU that is
- * listed again is on another host. */
+/* Counts the ranks listed with the same host name as the first rank. That name may cover several hosts,
+ * because nccl-tests truncates it at the first dot, and containers share names. No two ranks share a GPU, so
+ * a GPU that is listed again must be on another host. */
 typedef struct first_host {
     char name[256], device[16], bus[32]; /* Of the first rank. */
     int ranks;
@@ -47,7 +48,8 @@ typedef struct run {
     slw_sweep sweep;
     double speed_sum, bus_sum; /* Of size / time and of the printed bus bandwidth, in GB/s. */
     double bus_mean;           /* From the last line, which has more digits. */
-    bool lacks_in_place;       /* Older versions show alltoall and sendrecv only by this. */
+    /* The in-place check reads "N/A". In older versions, that is the only sign of alltoall or sendrecv. */
+    bool lacks_in_place;
 } run;
 
 static pattern find_pattern(const char *path)
@@ -73,7 +75,7 @@ static pattern nearest_pattern(const run *done, double factor)
     return best == ONE_PASS && done->lacks_in_place ? UNUSABLE : best;
 }
 
-/* How many times a small message crosses the link, one after the other. NCCL's all-reduce uses a tree. */
+/* How many link latencies a small collective takes in sequence. NCCL's all-reduce uses a tree. */
 static double hops(pattern kind, int nodes)
 {
     if (kind == TWO_PASSES)
@@ -221,7 +223,8 @@ static slw_status read_row(const slw_line *line, run *current)
     current->speed_sum += bytes / seconds / 1e9;
     current->bus_sum += bus;
     current->lacks_in_place = !slw_line_has(line, at + 3, "n/a") && slw_line_has(line, at + 7, "n/a");
-    /* From ten seconds on, a time is printed as "1.1e+07", so an earlier long row says more. */
+    /* From ten seconds on, a time is printed with only two digits, as "1.1e+07". Prefer an earlier row that
+     * took at least a second. */
     bool is_coarse = strchr(line->words[at], 'e') && current->sweep.large_seconds >= 1;
     /* A size too small to give each rank a value is rounded down to nothing, and sends nothing. */
     if (bytes > 0 && !is_coarse)

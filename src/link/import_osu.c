@@ -16,7 +16,8 @@ static const struct test {
     {"multiple bandwidth / message rate test", SLW_EVIDENCE_WHOLE_NODE},
 };
 
-enum { STREAM_BYTES = 1 << 16 }; /* Below this, a stream shows the message rate and not the bandwidth. */
+/* Below this size, a bandwidth test is limited by the message rate, not by the bandwidth. */
+enum { STREAM_BYTES = 1 << 16 };
 
 typedef struct run {
     const struct test *test; /* NULL outside a test that we read. */
@@ -51,7 +52,8 @@ static slw_status finish(const run *done, slw_findings *findings)
     }
     if (found.evidence == SLW_EVIDENCE_TWO_WAY)
         found.bandwidth /= 2;
-    /* Only between nodes does the model make all ranks share one link. */
+    /* This test reports the total of all pairs. The model shares one link among ranks only between nodes, so
+     * other classes need the bandwidth of one pair. */
     if (found.evidence == SLW_EVIDENCE_WHOLE_NODE && findings->given_class != SLW_LINK_INTER_NODE)
         found.bandwidth /= done->pairs;
     slw_findings_add(findings, findings->given_class, found);
@@ -64,13 +66,14 @@ static slw_status read_row(const slw_line *line, run *current)
     const char *word = line->words[1], *point = strchr(word, '.');
     if (!slw_word_number(line->words[0], &bytes) || *word < '0' || *word > '9')
         return SLW_OK;
-    /* Without its decimals, the last figure may have lost whole digits too. */
+    /* If the text ends in a figure without a decimal point, it was truncated, and may have lost integer
+     * digits too. */
     if (strchr(word, ',') || (!point && line->unfinished))
         return slw_fail(SLW_ERR_FORMAT, "line %d: \"%.40s\" is not a figure such as 12.34", line->number,
                         word);
     if (!point || !slw_word_number(word, &figure))
         return SLW_OK;
-    /* Nothing marks the end of a table, but its sizes only grow. */
+    /* A table has no end marker, but its sizes only grow, so a smaller size means that it has ended. */
     current->in_table = bytes >= current->sweep.large_bytes;
     if (!current->in_table)
         return SLW_OK;

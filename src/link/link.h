@@ -12,7 +12,7 @@ slw_status slw_link_class_check(slw_link_class link_class);
 /* Copies a caller's link and checks it. Errors name a field as `what`.field. */
 slw_status slw_link_read(const slw_link *theirs, const char *what, slw_link *link);
 
-/* Refuses a value that is negative, infinite or NaN, or too far from 1 to work out times with. */
+/* Refuses a value unless it is 0, or from 1 / SLW_MAX_FIGURE to SLW_MAX_FIGURE. NaN is refused too. */
 slw_status slw_check_amount(const char *what, const char *field, double value);
 
 #endif

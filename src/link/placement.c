@@ -1,7 +1,8 @@
-/* Deals a node's cores, GPUs and NICs to its ranks.
+/* Assigns a node's cores, GPUs and NICs to its ranks.
  *
- * Ranks fall into groups, one for each GPU in use or else for each package. A group's home is the range of
- * cores near it, which it divides with the other groups that have the same home. */
+ * The ranks are divided into groups: one for each GPU in use or, without GPUs, one for each CPU package. A
+ * group's *home* is the range of cores near its GPU or in its package. Groups with the same home divide it
+ * between them. */
 #include <limits.h>
 
 #include "core/error.h"
@@ -66,7 +67,8 @@ static int residents(const layout *node, int group)
     return group_size(node, group) + neighbours(node, group, node->groups);
 }
 
-/* Homes must not make ranks share a core that they could have had to themselves. */
+/* Homes are used only if every rank still gets a core of its own: each home has enough cores, and no two
+ * partly overlap. */
 static bool homes_are_usable(const layout *node)
 {
     for (int group = 0; group < node->groups; group++) {
@@ -114,7 +116,8 @@ static int package_of(const slw_topology *topology, slw_core_range cores)
     return -1;
 }
 
-/* More is nearer. A GPU is nearest to the NICs behind its own PCIe switch. */
+/* Scores how near a NIC is to a rank; higher is nearer. A GPU is nearest to the NICs behind its own PCIe
+ * switch. */
 static int nearness(const layout *node, int rank, slw_core_range cores, const slw_node_device *nic)
 {
     if (!node->by_gpu) {

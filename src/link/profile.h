@@ -7,12 +7,12 @@
 
 enum { SLW_PROFILE_VERSION = 2, SLW_PROFILE_MAX_CODECS = 32, SLW_PROFILE_MAX_TIMINGS = 16 };
 
-/* fp32 values a second, on one core or one GPU. 0 stands for a typical speed. */
+/* Speeds in fp32 values a second, on one core or one GPU. 0 means that the typical speed is used. */
 typedef struct slw_codec_speed {
     char name[24]; /* As slw_codec_name() gives it. */
     double encode;
     double decode;
-    double accumulate; /* Each further term of a sum. */
+    double accumulate; /* For adding each term of a sum after the first. */
 } slw_codec_speed;
 
 typedef struct slw_processor {
@@ -44,20 +44,20 @@ struct slw_profile {
     slw_nccl_costs nccl;
 };
 
-/* What slw_profile_create() makes, in the caller's memory. */
+/* Like slw_profile_create(), but in the caller's memory. */
 void slw_profile_init(slw_profile *profile);
 
 /* The profile's link of this class, or else a typical one. */
 slw_link slw_profile_link_or_default(const slw_profile *profile, slw_link_class link_class);
 
-/* The processor's speed for the codec, or else a typical one. It has no name. */
+/* The processor's speed for the codec, or else a typical one. The result's `name` is empty. */
 slw_codec_speed slw_profile_speed_or_default(const slw_profile *profile, int on_gpu, const slw_codec *codec);
 
 /* Interpolates the timings at `bytes`, or gives the nearest if that is outside them.
  * False if there are none for a communicator of this shape. */
 bool slw_profile_timing(const slw_profile *profile, int ranks, int nodes, double bytes, slw_timing *timing);
 
-/* For a profile whose links have changed. */
+/* Call when a profile's links change, since that invalidates its timings of whole calls. */
 void slw_profile_drop_timings(slw_profile *profile);
 
 #endif

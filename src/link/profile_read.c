@@ -262,7 +262,8 @@ static slw_status read_profile(json_t *json, slw_profile *profile)
     static const char *const keys[COUNT] = {"version", "name", "source", "links", "cpu", "gpu", "nccl"};
     field top = {.json = json}, fields[COUNT];
     slw_status known = read_object(&top, keys, COUNT, fields);
-    /* A later version is the better explanation for a field that we do not know. */
+    /* Check the version before reporting an unknown field, since a newer format is the more useful
+     * explanation. */
     if (!fields[VERSION].json)
         fields[VERSION].json = json_object_get(json, keys[VERSION]);
     SLW_TRY(check_version(&fields[VERSION]));

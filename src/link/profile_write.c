@@ -7,7 +7,7 @@
 #include "link/profile.h"
 #include "link/units.h"
 
-/* Takes over `value`. If either is NULL, so is `*object` afterwards. */
+/* Takes ownership of `value`. If `value` or `*object` is NULL, `*object` is NULL afterwards. */
 static void put(json_t **object, const char *key, json_t *value)
 {
     if (json_object_set_new(*object, key, value) != 0) {

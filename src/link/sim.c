@@ -1,5 +1,5 @@
-/* A discrete-event simulation. The owner's thread runs the events,
- * and lends its turn to one sender at a time. */
+/* A discrete-event simulation. The owner's thread runs the event loop. Each sender has a thread of its own,
+ * but runs as a coroutine: only one thread runs at a time. */
 #include <errno.h>
 #include <math.h>
 #include <pthread.h>
@@ -23,8 +23,8 @@ typedef struct sender {
     bool returned;
 } sender;
 
-/* Resumes `waiter`, or runs `callback`, or only marks a time.
- * A sender that is not running has exactly one. */
+/* An event resumes `waiter`, or runs `callback`, or only advances the clock. Each suspended sender has
+ * exactly one pending event. */
 typedef struct event {
     double time;
     uint64_t serial;
@@ -93,7 +93,8 @@ static event pop(slw_sim *sim)
 
 static void call(slw_sim *sim, const char *role, slw_sim_function function, void *context)
 {
-    /* Otherwise a function that fails without a sentence would be blamed for an older one. */
+    /* Reset the last error, or a function that fails without setting a message would be reported with a stale
+     * one. */
     slw_set_error(SLW_OK, "no reason was given");
     slw_status status = function(context, sim);
     if (status != SLW_OK && sim->failure == SLW_OK) {
@@ -133,7 +134,7 @@ static void resume(slw_sim *sim, sender *waiter)
     }
 }
 
-/* Runs events up to the one with this serial number, or with 0 all of them. */
+/* Runs events up to the one with this serial number, or all of them if `serial` is 0. */
 static slw_status run_until(slw_sim *sim, uint64_t serial)
 {
     while (sim->event_count > 0) {

@@ -26,7 +26,7 @@ static slw_status build(const char *xml, const char *synthetic, slw_topology **t
     return status;
 }
 
-/* access() heeds a device cgroup, and unlike open() it does not wake the GPU. */
+/* access() respects a device cgroup, and unlike open() it does not wake the GPU. */
 static bool may_open_gpu(const char *root, const char *bus_id)
 {
     static const char key[] = "Device Minor:";
@@ -81,7 +81,7 @@ slw_status slw_topology_parse(const char *xml, size_t size, slw_topology **topol
         if (xml[i] != '\r' && (length > 0 || !strchr(" \t\n", xml[i])))
             plain[length++] = xml[i];
     plain[length] = 0;
-    /* It can also run past the end of a file that was cut short. */
+    /* hwloc's reader can also read past the end of a truncated file, so require the closing tag. */
     slw_status status = strstr(plain, "</topology>")
                             ? build(plain, NULL, topology)
                             : slw_fail(SLW_ERR_FORMAT, "this is not the whole of a UTF-8 file from `lstopo "
@@ -103,7 +103,8 @@ slw_status slw_topology_load(const char *path, slw_topology **topology)
     return status == SLW_ERR_FORMAT ? slw_fail(status, "%s: %s", path, slw_last_error()) : status;
 }
 
-/* The product of the counts at each level, which stand outside brackets, after a colon or a space. */
+/* The CPUs in an hwloc synthetic description: the product of each level's count. A count stands outside
+ * brackets, at the start or after a colon or a space. */
 static double count_cpus(const char *description)
 {
     double cpus = 1;
@@ -213,7 +214,8 @@ static double slowest_gpu(const slw_device_list *gpus)
     return slowest;
 }
 
-/* RDMA cards add up, but the functions of one card share its slot. TCP uses one interface. */
+/* With RDMA, the cards' bandwidths add up, but the PCI functions of one card share its slot and count once.
+ * TCP uses only one interface. */
 static double network_bandwidth(const slw_device_list *nics, bool rdma)
 {
     double total = 0;
@@ -256,7 +258,8 @@ slw_status slw_topology_guess_profile(const slw_topology *topology, slw_profile 
     bool rdma = slw_topology_has_rdma(topology);
     slw_link network = rdma ? (slw_link){sizeof network, .latency = 3e-6, .overhead = 0.5e-6}
                             : slw_profile_link_or_default(NULL, SLW_LINK_INTER_NODE);
-    /* Cards are built for a slot somewhat faster than their ports. */
+    /* The bandwidth is that of the PCIe slot, which is usually somewhat faster than the card's network
+     * ports. */
     network.rate = 0.7;
     guess_link(&guess, SLW_LINK_INTER_NODE, network,
                network_bandwidth(&topology->devices[SLW_PCI_NIC], rdma));

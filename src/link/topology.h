@@ -16,7 +16,8 @@ typedef struct slw_node_device {
     slw_pci_device pci;
     uint64_t address; /* Domain, bus, device and function, a byte for each of the last three. */
     int depth;
-    const void *path[SLW_TOPOLOGY_MAX_DEPTH]; /* Its ancestors from the machine down, only to be compared. */
+    /* Its path in hwloc's tree, from the machine down. The pointers are only compared, never followed. */
+    const void *path[SLW_TOPOLOGY_MAX_DEPTH];
 } slw_node_device;
 
 /* Devices past the limit, such as hundreds of virtual functions, are left out. */
@@ -40,8 +41,9 @@ slw_status slw_hwloc_cpu_list(const slw_topology *topology, slw_core_range cores
                               size_t *length);
 slw_status slw_hwloc_bind(const slw_topology *topology, slw_core_range cores);
 
-/* CUDA numbers only the GPUs that the process may open, while the PCI bus shows them all. Reads /proc and
- * /dev under `root`. If no GPU can be opened, the driver may not have started yet, so all stay. */
+/* Removes the GPUs that this process may not open, since CUDA does not number them although the PCI bus lists
+ * them. Reads /proc and /dev under `root`. If no GPU can be opened, the driver may not have started yet, so
+ * all are kept. */
 void slw_topology_drop_hidden_gpus(slw_topology *topology, const char *root);
 
 bool slw_topology_has_rdma(const slw_topology *topology);

@@ -14,7 +14,7 @@
 
 enum { PCI_VENDOR_NVIDIA = 0x10de, PCI_CLASS_DISPLAY = 0x03, MAX_RDMA_PORTS = 8 };
 
-/* Where hwloc knows no cores, hardware threads stand in. */
+/* If hwloc reports no cores, hardware threads are used instead. */
 static hwloc_obj_t core_at(hwloc_topology_t hwloc, int index)
 {
     return hwloc_get_obj_by_depth(hwloc, hwloc_get_type_or_below_depth(hwloc, HWLOC_OBJ_CORE),
@@ -106,7 +106,8 @@ static void locate(const slw_topology *topology, hwloc_obj_t object, slw_node_de
         double speed = link_speed(up);
         if (speed > 0 && speed < 1e15 && (device->pci.bandwidth == 0 || speed < device->pci.bandwidth))
             device->pci.bandwidth = speed;
-        /* A cgroup may leave the device's own package without cores. */
+        /* Use the nearest ancestor that has cores, since a cgroup may leave the device's own package with
+         * none. */
         if (device->pci.core_count == 0) {
             slw_core_range near = cores_under(topology, up);
             device->pci.first_core = near.first;

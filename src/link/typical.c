@@ -1,4 +1,4 @@
-/* What stands in for the figures that a profile leaves out. They are typical values, not measurements. */
+/* Defaults for the figures that a profile leaves out. They are typical values, not measurements. */
 #include <string.h>
 
 #include "codec/ops.h"
@@ -49,7 +49,8 @@ slw_codec_speed slw_profile_speed_or_default(const slw_profile *profile, int on_
 {
     slw_codec_speed speed = {0};
     if (profile) {
-        /* Top-k has one row for all its kinds of value, unless the profile tells them apart. */
+        /* Try the codec's full name first, and then its family's: all top-k variants share one row, unless
+         * the profile lists them separately. */
         fill_from(&speed, on_gpu ? &profile->gpu : &profile->cpu, slw_codec_name(codec));
         fill_from(&speed, on_gpu ? &profile->gpu : &profile->cpu, codec->ops->name);
     }

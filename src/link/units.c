@@ -13,8 +13,8 @@
 
 enum { MAX_DIGITS = 40, ROUND_TRIP_DIGITS = 17 };
 
-/* A unit is 10^ten * 2^two of the base. The first goes into the decimal exponent and the second is exact, so
- * a quantity is rounded only once. */
+/* A unit is 10^ten * 2^two base units. The power of ten is added to the decimal exponent before parsing, and
+ * scaling by a power of two is exact, so a quantity is rounded only once. */
 typedef struct scale {
     int ten, two;
 } scale;
@@ -32,7 +32,7 @@ static bool is_digit(char c)
     return c >= '0' && c <= '9';
 }
 
-/* strtod() sees no decimal point, which is the one thing that the locale would change. */
+/* The text passed to strtod() has no decimal point, so the locale cannot affect it. */
 static double from_digits(const char *digits, int power)
 {
     char text[MAX_DIGITS + 16];
@@ -122,7 +122,8 @@ static bool read_bandwidth_unit(const char *text, scale *size)
     if (strcmp(rest, "B/s") == 0 || slw_spells(rest, "byte/s") || slw_spells(rest, "bytes/s"))
         return true;
     size->two -= 3;
-    /* "Gbps" is bits to everyone, but "gbps" is bytes to tc(8). */
+    /* "Gbps" always means bits, but tc(8) reads "gbps" as bytes, so a lower-case prefix is refused as
+     * ambiguous. */
     return slw_spells(rest, "bit/s") || slw_spells(rest, "bits/s") || slw_spells(rest, "bit") ||
            (strcmp(rest, "bps") == 0 && slw_lower(*text) != *text);
 }

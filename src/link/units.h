@@ -7,7 +7,7 @@
 typedef enum slw_unit {
     SLW_UNIT_SECONDS,    /* "10 us" */
     SLW_UNIT_BYTE_RATE,  /* Bytes a second, written as "3 GB/s". */
-    SLW_UNIT_BIT_RATE,   /* Also bytes a second, but written as "24 Gbit/s". Each of the two reads both. */
+    SLW_UNIT_BIT_RATE,   /* Also bytes a second, but written as "24 Gbit/s". Both parse either form. */
     SLW_UNIT_VALUE_RATE, /* "2.5 Gvalues/s" */
     SLW_UNIT_FRACTION    /* "90%" */
 } slw_unit;

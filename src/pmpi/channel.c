@@ -1,4 +1,5 @@
-/* Keeps a channel on each of the program's communicators, as an attribute that duplicates do not inherit. */
+/* Attaches an slw_pmpi_channel to each of the program's communicators, as an MPI attribute that duplicates do
+ * not inherit. */
 #include <math.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -42,8 +43,8 @@ static slw_pmpi_channel *find(MPI_Comm mpi)
     return found ? attribute : NULL;
 }
 
-/* Ranks with different lists could differ on which calls go to MPI,
- * and would wait for each other for ever. */
+/* Checks that all ranks have the same codec list. Otherwise they could disagree on which calls to pass to
+ * MPI, and deadlock. */
 static slw_status agree(MPI_Comm mpi, const char *codec, slw_pmpi_channel *channel)
 {
     int hash = (int)(slw_hash_text(0, codec) >> 33);

@@ -1,7 +1,8 @@
-/* The Fortran entry points that an MPI passes straight to PMPI_, and so past this library's C functions.
+/* Replaces the Fortran entry points that an MPI library implements by calling PMPI_ functions directly, which
+ * would bypass this library's C wrappers.
  *
- * All arguments come by reference. A handle of mpi_f08 is a type that holds just the integer of mpif.h, and
- * its `ierror` is optional, so one function serves mpif.h, `use mpi` and `use mpi_f08`. */
+ * All arguments are passed by reference. An mpi_f08 handle is a derived type that holds only the mpif.h
+ * integer, and its `ierror` is optional, so one function serves mpif.h, `use mpi` and `use mpi_f08`. */
 #include "pmpi/pmpi.h"
 
 #define ALIAS(name, function) SLW_API extern __typeof__(function)(name) __attribute__((alias(#function)))
@@ -75,7 +76,7 @@ static void session_init(const MPI_Fint *info, const MPI_Fint *handler, MPI_Fint
 
 static void session_finalize(MPI_Fint *session, MPI_Fint *ierror)
 {
-    /* The conversion needs MPI, which may have ended afterwards. */
+    /* Convert the null handle first: that needs MPI, which finalizing the session may shut down. */
     MPI_Fint null = PMPI_Session_c2f(MPI_SESSION_NULL);
     MPI_Session ending = PMPI_Session_f2c(*session);
     int code = MPI_Session_finalize(&ending);

@@ -1,5 +1,6 @@
-/* A CUDA-aware MPI takes buffers that the host cannot read. These few names of the driver's stable ABI tell
- * them apart, with no need for the CUDA Toolkit. */
+/* A CUDA-aware MPI accepts GPU buffers, which the host cannot read. This file detects them through the CUDA
+ * driver. It declares the few parts of the driver's stable ABI that it needs, so that it builds without the
+ * CUDA Toolkit. */
 #include <dlfcn.h>
 #include <stdatomic.h>
 #include <string.h>

@@ -1,5 +1,5 @@
-/* The MPI functions that are replaced. Whether a call is compressed depends only on what MPI requires to be
- * the same on all ranks, or on what they have agreed. */
+/* The intercepted MPI functions. All ranks must decide alike whether to compress a call, so that depends only
+ * on arguments that MPI requires to match, or on facts that the ranks have exchanged. */
 #include "pmpi/pmpi.h"
 
 #include <pthread.h>
@@ -10,7 +10,8 @@
 
 #include "comm/comm.h"
 
-/* Smaller sums tend to be norms, dot products and counts, which steer a program, and gain little. */
+/* Smaller all-reduces stay exact. They tend to be norms, dot products and counts, which control a program's
+ * flow, and compressing them would gain little. */
 enum { FEWEST_VALUES = 16384 };
 
 static pthread_once_t codec_once = PTHREAD_ONCE_INIT;
@@ -32,7 +33,7 @@ bool slw_pmpi_is_on(void)
     return codec && !is_finalizing;
 }
 
-/* Fortran's reals are as wide as its compiler's options make them. */
+/* The size of Fortran's REAL depends on compiler options, so it has to be checked. */
 static bool is_float32(MPI_Datatype type)
 {
     if (type == MPI_FLOAT)
@@ -49,7 +50,7 @@ static bool is_float32(MPI_Datatype type)
     return type == MPI_REAL || combiner == MPI_COMBINER_F90_REAL;
 }
 
-/* MPI reports these better than we could. */
+/* Calls with these invalid arguments are passed on to MPI, which reports them better than we could. */
 static bool is_erroneous(const void *send, const void *recv, MPI_Comm mpi)
 {
     return !send || !recv || send == recv || recv == MPI_IN_PLACE || mpi == MPI_COMM_NULL;

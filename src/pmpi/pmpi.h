@@ -29,14 +29,15 @@ slw_status slw_pmpi_channel_get(MPI_Comm mpi, const char *codec, const slw_pmpi_
 /* Frees the channel of `mpi`, if it has one. */
 void slw_pmpi_channel_drop(MPI_Comm mpi);
 
-/* For when MPI ends and may start again, with none of its communicators or attribute keys. */
+/* Call when MPI shuts down but may be started again, since its communicators and attribute keys do not
+ * survive that. */
 void slw_pmpi_channels_forget(void);
 
-/* Neither loads the driver: without it, a process has no GPU memory. */
+/* Neither function loads the CUDA driver: a process that has not loaded it has no GPU memory. */
 bool slw_pmpi_gpu_is_loaded(void);
 bool slw_pmpi_gpu_holds(const void *buffer);
 
-/* The totals behind SLW_LOG's closing line. */
+/* The totals for the summary that SLW_LOG prints when MPI ends. */
 void slw_pmpi_count_call(void);
 void slw_pmpi_count_compressed(const slw_comm *comm, size_t count, uint64_t wire_bytes);
 void slw_pmpi_log_savings(int world_rank);

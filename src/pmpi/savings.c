@@ -1,4 +1,5 @@
-/* The totals are one process's own: to add them up would hang a job in which only some ranks have SLW_LOG. */
+/* The totals are per process. Summing them over the ranks would hang a job in which only some ranks set
+ * SLW_LOG. */
 #include <math.h>
 #include <stdatomic.h>
 
@@ -18,7 +19,8 @@ void slw_pmpi_count_compressed(const slw_comm *comm, size_t count, uint64_t wire
     size_t ranks = (size_t)slw_comm_ranks(comm), size = count * sizeof(float);
     compressed++;
     sent_bytes += wire_bytes;
-    exact_bytes += 2 * (size - size / ranks); /* A ring's, which no exact all-reduce beats. */
+    /* The baseline is what a ring all-reduce sends, which is the minimum for an exact one. */
+    exact_bytes += 2 * (size - size / ranks);
     if (slw_comm_rank(comm) == 0)
         has_led = true;
 }

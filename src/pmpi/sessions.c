@@ -1,5 +1,6 @@
-/* MPI 4's sessions. When the last one ends in a program that has not called MPI_Init, MPI itself ends, but it
- * may start again. Open MPI 5 has them while its MPI_VERSION is 3. */
+/* Intercepts MPI 4's sessions. If a program has not called MPI_Init, MPI shuts down when its last session
+ * ends, but may start again. Open MPI 5 has sessions although its MPI_VERSION is 3, so test for
+ * MPI_SESSION_NULL instead. */
 #include <stdatomic.h>
 
 #include "pmpi/pmpi.h"
