@@ -1,5 +1,6 @@
-/* An owner sums one payload from each rank. Loading each only when its turn comes would wait for memory once
- * for every rank, so the loads are all issued first. The additions keep their order, and so their bits. */
+/* A shard's owner sums one payload from each rank. Loading each just before it is added would pay the memory
+ * latency once for every rank, so the loads are all issued first. The additions keep their order, so the
+ * result has the same bits. */
 #ifndef SLW_CUDA_KERNELS_AHEAD_CUH
 #define SLW_CUDA_KERNELS_AHEAD_CUH
 
@@ -17,7 +18,8 @@ template <typename F> constexpr unsigned WORDS_OF = sizeof(Codes<F>) / 4;
 template <typename F>
 constexpr unsigned TERMS_OF = HELD_WORDS / WORDS_OF<F> < HELD_TERMS ? HELD_WORDS / WORDS_OF<F> : HELD_TERMS;
 
-/* Starts loading the payloads among the next terms from `first`. Gives the end of those terms. */
+/* Issues the loads for as many terms from `first` on as fit in `held`, skipping the input term. Gives the
+ * index after the last of them. */
 template <typename F>
 SLW_DEVICE uint32_t hold(const Work &work, uint32_t first, uint64_t position, Held &held)
 {
@@ -101,8 +103,8 @@ SLW_DEVICE void prefetch([[maybe_unused]] const void *address)
 #endif
 }
 
-/* A thread decodes a rotated run from its whole block, which would not fit in registers for several terms.
- * So those are brought into the cache: each of a block's four threads asks for a quarter. */
+/* Decoding a rotated run reads its whole block, and several terms' blocks would not fit in registers. So they
+ * are prefetched into L1 instead. Each of a block's four threads prefetches a quarter. */
 SLW_DEVICE void prefetch_rotated_terms(const Work &work, const Run &run)
 {
 #pragma unroll 1

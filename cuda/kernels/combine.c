@@ -10,7 +10,7 @@
 /* Keeps the offsets within a top-k segment to 32 bits. */
 #define MAX_COUNT ((size_t)1 << 42)
 
-/* The scratch holds the table, then what must start as zeros, then the rest. */
+/* The scratch memory holds the table, then the arrays that must be zeroed, then the other arrays. */
 typedef struct needs {
     slw_walk totals;
     size_t jobs, table, scratch; /* In bytes. */
@@ -115,7 +115,7 @@ static slw_cuda_launches launches_of(const needs *needed, void *scratch)
     return launches;
 }
 
-/* The walk that hands out the real scratch memory. */
+/* Starts a walk that assigns real scratch addresses, using the sizes that measure() found. */
 static slw_walk start_walk(const needs *needed, void *scratch, void *context)
 {
     return (slw_walk){.cleared = {(uintptr_t)scratch + needed->table},
@@ -124,13 +124,13 @@ static slw_walk start_walk(const needs *needed, void *scratch, void *context)
                       .context = context};
 }
 
-/* The page is left as it is, since clearing it would take longer than a launch. */
+/* The page is left uninitialised, since clearing it would take longer than a launch. */
 static void start_upload(uploader *up, void *scratch, cudaStream_t stream)
 {
     up->to = scratch, up->stream = stream, up->error = cudaSuccess, up->filled = 0;
 }
 
-/* Once the whole table has been appended. */
+/* Call it once the whole table has been appended to `up`. */
 static slw_status launch_all(const slw_cuda_launches *launches, uploader *up)
 {
     const uint32_t *blocks = launches->blocks;

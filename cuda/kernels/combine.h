@@ -27,8 +27,8 @@ size_t slw_cuda_combine_scratch_size(const slw_combination *batch, size_t count)
 slw_status slw_cuda_combine(const slw_combination *batch, size_t count, void *scratch, size_t scratch_size,
                             void *stream);
 
-/* For a batch that will be repeated, slw_cuda_combine() comes in two halves. These are the launches between
- * them, which also need the batch's table. */
+/* For a batch that will be repeated, slw_cuda_combine() is split in two. slw_cuda_prepare() builds the table
+ * and this summary of its launches once, and slw_cuda_launch() enqueues them each time. */
 typedef struct slw_cuda_launches {
     uint32_t job_count, blocks[SLW_STAGES];
     size_t table_size, cleared_size;
@@ -40,7 +40,7 @@ slw_status slw_cuda_prepare(const slw_combination *batch, size_t count, void *sc
                             slw_array *tables, slw_cuda_launches *launches);
 slw_status slw_cuda_launch(const slw_cuda_launches *launches, const void *table, void *stream);
 
-/* The tensors of a combination. NULL stands for one that it lacks, or for an output that is a payload. */
+/* The tensors of a combination. Each is NULL if absent, and `output` also if the output is a payload. */
 typedef struct slw_cuda_buffers {
     const void *input;
     void *output;
@@ -48,7 +48,7 @@ typedef struct slw_cuda_buffers {
     const float *keep;
 } slw_cuda_buffers;
 
-/* A table depends on its inputs' addresses modulo this. */
+/* A table records its inputs' alignment, so a rebound input must have the same address modulo this. */
 enum { SLW_CUDA_INPUT_ALIGNMENT = 4 };
 
 /* Points a table's next combination at other tensors. `*cursor` starts at 0. */

@@ -35,8 +35,9 @@ SLW_DEVICE uint64_t code_bit(const slw_dense_view &array, int bits, uint64_t blo
     return block * ((array.block * bits + 7) & ~(uint64_t)7) + offset * bits;
 }
 
-/* The kept values from `position` on, and which of the following positions they belong to. However damaged
- * the payload was, no more bits are set in a mask than its `end`. */
+/* For an expanded top-k term, gives the first kept value at or after `position`. Bit i of `mask` says whether
+ * `position + i` was kept, up to the next multiple of 64. Even for a corrupt payload, an entry's mask has at
+ * most `end` bits set, so the pointer stays within the array. */
 SLW_DEVICE const float *find_kept(const slw_dense_view &array, uint64_t position, uint64_t &mask)
 {
     slw_presence presence = ((const slw_presence *)array.data)[position / 64];
@@ -58,7 +59,7 @@ template <typename F> SLW_DEVICE float load_value_as(const slw_dense_view &array
     }
 }
 
-/* The slow way, which takes any form, block and alignment. */
+/* The scalar fallback, for any form, block length and alignment. */
 SLW_DEVICE float load_value(const slw_dense_view &array, uint64_t position)
 {
     if (array.form == SLW_CODEC_FLOAT64)
@@ -96,7 +97,8 @@ SLW_DEVICE Values load_expanded_run(const slw_dense_view &array, uint64_t positi
 SLW_DEVICE Values load_run(const slw_dense_view &array, const Run &run)
 {
     Values values = {};
-    /* Only a cast has no `scales`, and only its runs may start anywhere. */
+    /* A run must start at a multiple of SLW_RUN, except in a cast, which is the only form
+     * without `scales`. */
     if (array.is_regular && run.count == SLW_RUN && (!array.scales || run.position % SLW_RUN == 0)) {
         if (array.form == SLW_FORM_EXPANDED)
             return load_expanded_run(array, run.position);

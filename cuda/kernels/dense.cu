@@ -1,4 +1,4 @@
-/* The dense stage's kernels: three that take any job, and lean ones for the commonest. */
+/* The dense stage's kernels: three that take any job, and specialised ones for the commonest jobs. */
 #include "cuda/kernels/dense.cuh"
 
 SLW_KERNEL(2) dense_kernel(slw_launch launch)
@@ -70,7 +70,7 @@ static const Direct directs[] = {BOTH_WAYS(FLOAT32, FP8),     BOTH_WAYS(FLOAT16,
                                  BOTH_WAYS(FLOAT16, INT8),    BOTH_WAYS(BFLOAT16, INT8),
                                  BOTH_WAYS(FLOAT32, BFLOAT16)};
 
-/* One that suits every job of the table, or NULL. */
+/* The direct kernel that can run every job of the table, or NULL. */
 static page_kernel *find_direct_kernel(const slw_small_page &table, uint32_t job_count)
 {
     const slw_kernel_job *jobs = (const slw_kernel_job *)table.words;

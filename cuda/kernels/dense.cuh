@@ -14,7 +14,8 @@ SLW_DEVICE Place place_of(const Work &work)
     return {thread >> job.lanes_shift, (threadIdx.x & ((1u << job.lanes_shift) - 1)) * SLW_RUN};
 }
 
-/* In the stages before the last, adds this tile to the measure of its block, and gives nothing. */
+/* Gives the block's scale. In SLW_STAGE_PEAK and SLW_STAGE_MAGNITUDE it instead accumulates this tile into
+ * `job.measures`, and gives 0. */
 SLW_DEVICE float find_scale(const slw_kernel_job &job, slw_stage stage, const Values &values, uint64_t block,
                             uint64_t count)
 {

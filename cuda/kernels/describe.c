@@ -7,8 +7,8 @@
 _Static_assert(SLW_KEPT_BLOCK - SLW_SPARSE_VALUE_BLOCK == 0, "the kernels assume the format's block");
 
 enum {
-    /* The longest spans that one warp, and one thread block, select from.
-     * Beyond, each span has histograms. */
+    /* The longest spans that one warp, and one thread block, select from. A longer span is split among thread
+     * blocks, which share histograms in global memory. */
     WARP_SPAN = 1024,
     BLOCK_SPAN = 8 * SLW_KERNEL_TILE,
     /* Every segment sums the counts of those before it, so there must not be too many. */
@@ -62,7 +62,8 @@ static slw_dense_view dense_array(const slw_codec *codec, const slw_combination 
 static slw_dense_view dense_term(const slw_term *term, const slw_combination *combination)
 {
     slw_dense_view array = dense_array(term->codec, combination, term->data);
-    /* A lone block may as well have a length that needs no division. */
+    /* If there is only one block, give it a power-of-two length, so that kernels shift instead
+     * of dividing. */
     if (array.block >= combination->count)
         array.block = SLW_MAX_COUNT;
     uint8_t shift = log2_up(array.block);
@@ -211,7 +212,8 @@ static void plan_exact(slw_walk *walk, slw_kernel_job *job, const slw_combinatio
     walk->blocks[SLW_STAGE_EXACT] += slw_div_up(job->count, job->is_copy ? SLW_COPY_TILE : SLW_KERNEL_TILE);
 }
 
-/* As in slw_kernel_job. `form` is that of the payloads before it, or UINT8_MAX if it is the first. */
+/* Whether a term meets the conditions of `has_alike_terms`. `form` is that of the earlier terms other than
+ * the input, or UINT8_MAX if there are none. */
 static bool is_alike(const slw_kernel_term *term, uint8_t form)
 {
     const slw_dense_view *array = &term->array;
@@ -222,7 +224,7 @@ static bool is_alike(const slw_kernel_term *term, uint8_t form)
            (form == UINT8_MAX || form == array->form);
 }
 
-/* @return whether they are alike. */
+/* @return the job's `has_alike_terms`. */
 static bool describe_terms(slw_walk *walk, const slw_combination *combination, bool is_exact)
 {
     bool are_alike = combination->term_count > 1;

@@ -5,13 +5,13 @@
 #include "cuda/kernels/combine.h"
 #include "cuda/kernels/job.h"
 
-/* Hands out consecutive addresses. One that starts at 0 measures. */
+/* A bump allocator. Started at address 0, it only measures the memory needed. */
 typedef struct slw_arena {
     uintptr_t next;
 } slw_arena;
 
-/* A walk over a batch. A call may not allocate, so nothing is kept: each job and term goes to a callback, and
- * the batch is walked again for each use. */
+/* One pass over a batch. slw_cuda_combine() may not allocate, so jobs and terms are not stored but passed to
+ * callbacks. It walks the batch once to measure, once for the jobs and once for the terms. */
 typedef struct slw_walk {
     slw_arena cleared; /* Zeroed before the first stage. */
     slw_arena rest;

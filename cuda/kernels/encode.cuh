@@ -4,18 +4,18 @@
 
 #include "cuda/kernels/decode.cuh"
 
-/* The last place of the peak is 2 to this power. */
+/* The peak's ulp (unit in the last place) is 2 to this power. */
 SLW_DEVICE int unit_exponent(uint32_t peak)
 {
     return larger((int)(peak >> 23), 1) - 150;
 }
 
-/* The sum of the magnitudes, in last places of the block's peak. */
+/* The sum of the magnitudes, in ulps of the block's peak. */
 SLW_DEVICE uint32_t magnitude_of(const Values &values, uint32_t peak)
 {
     if (peak >= SLW_INFINITY_BITS)
         return 0;
-    /* Two factors, since their product may be as large as 2^149. */
+    /* The multiplier may be as large as 2^149, which overflows a float, so it is applied as two factors. */
     int exponent = -unit_exponent(peak);
     float first = __uint_as_float((127 + exponent / 2) << 23);
     float second = __uint_as_float((127 + exponent - exponent / 2) << 23);
@@ -25,7 +25,7 @@ SLW_DEVICE uint32_t magnitude_of(const Values &values, uint32_t peak)
     return sum;
 }
 
-/* `magnitude` matters only to a codec that needs units. */
+/* `magnitude` is the block's sum of magnitude_of(). It is used only if needs_units(form). */
 SLW_DEVICE float scale_of(unsigned form, uint32_t peak, uint64_t magnitude, uint64_t count)
 {
     float scale = __uint_as_float(SLW_NAN_BITS);
@@ -41,8 +41,8 @@ SLW_DEVICE float scale_of(unsigned form, uint32_t peak, uint64_t magnitude, uint
  * remainder (Markstein's method). A quotient below 2^-20 may be inexact, and a zero may lose its sign. */
 SLW_DEVICE Values divide_by_scale(Values values, float scale)
 {
-    /* Brought into this range, a scale has a normal reciprocal, and the remainders that matter do not
-     * underflow. */
+    /* Rescale an extreme scale, so that its reciprocal is a normal float and the remainders that matter do
+     * not underflow. */
     if (scale < 0x1p-60f || scale > 0x1p126f) {
         float factor = scale < 1 ? 0x1p90f : 0x1p-2f;
         scale = __fmul_rn(scale, factor);
@@ -81,7 +81,7 @@ struct Place {
     uint64_t block, offset;
 };
 
-/* The last run is followed by padding up to `array.scales`, if that is set. */
+/* After the last run, it also zeroes the padding up to `array.scales`, if that is set. */
 template <typename F>
 SLW_DEVICE void store_as(const slw_dense_view &array, const Run &run, const Place &place, bool is_last,
                          float scale, bool decodes, Values &values)

@@ -64,7 +64,7 @@ SLW_DEVICE constexpr bool needs_units(unsigned form)
     return SLW_CODECS(SLW_SKIP, SLW_NEEDS_UNITS, SLW_SKIP, SLW_SKIP) false;
 }
 
-/* 0 unless the form is rotated. Those share one copy of their code, which takes the bits at run time. */
+/* 0 unless the form is rotated. All rotated codecs share one kernel path, with this as a run-time value. */
 SLW_DEVICE constexpr unsigned rotated_bits(unsigned form)
 {
 #define SLW_BITS_OF_FORM(name, ID, bits, ...) form == SLW_CODEC_##ID ? (bits):

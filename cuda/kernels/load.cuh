@@ -1,5 +1,6 @@
-/* CUDA loads a kernel at its first launch, and may wait for the device to be idle to do so. Behind a transfer
- * that would be a wait for a peer, with no timeout. So constructors load their kernels beforehand. */
+/* CUDA loads a kernel lazily at its first launch, and may synchronise the device to do so. If a NCCL transfer
+ * is in flight, that means waiting for a peer with no timeout. So each object loads its kernels when it is
+ * created. */
 #ifndef SLW_CUDA_KERNELS_LOAD_CUH
 #define SLW_CUDA_KERNELS_LOAD_CUH
 

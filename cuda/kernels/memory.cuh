@@ -39,7 +39,8 @@ template <typename Unsigned> SLW_DEVICE void store_scalar(uint8_t *to, Unsigned 
 /* `from` is aligned to 4 bytes, or to 2 for runs of 16-bit values and of signs. */
 template <int BYTES> SLW_DEVICE Words<BYTES> load_words(const uint8_t *from)
 {
-    /* A pointer that was read from the table could otherwise be to any address space. */
+    /* The compiler cannot infer the address space of a pointer from the table, and would use
+     * generic loads. */
     __builtin_assume(__isGlobal(from));
     Words<BYTES> words;
     if constexpr (BYTES == 2) {
@@ -64,8 +65,8 @@ template <int BYTES> SLW_DEVICE Words<BYTES> load_words(const uint8_t *from)
     return words;
 }
 
-/* `from` is aligned to BYTES, or to 16 if that is less. With no branch, several such loads can be in flight.
- */
+/* `from` is aligned to BYTES, or to 16 if that is less. Unlike load_words(), it does not branch on the
+ * alignment, so the loads of several calls can be in flight at once. */
 template <int BYTES> SLW_DEVICE Words<BYTES> load_aligned(const uint8_t *from)
 {
     __builtin_assume(__isGlobal(from));
@@ -88,18 +89,19 @@ template <int BYTES> SLW_DEVICE Words<BYTES> load_aligned(const uint8_t *from)
     return words;
 }
 
-/* A run of fp32 takes four vectors. The fifth spreads neighbouring threads over the banks. */
+/* A run of fp32 takes four 16-byte vectors. The fifth is padding, which avoids bank conflicts. */
 constexpr int SLOT_VECTORS = 5;
 
-/* Registers cannot be indexed by a variable, so runs that need that pass through the thread's slot. */
+/* This thread's slot of shared memory. A run is staged there when it must be indexed by a variable, which
+ * registers do not allow. */
 SLW_DEVICE uint4 *own_slot()
 {
     __shared__ uint4 slots[SLW_THREADS * SLOT_VECTORS];
     return slots + threadIdx.x * SLOT_VECTORS;
 }
 
-/* Writes `size` bytes that lie in slots of `per_slot`.
- * This thread is number `member` of the `team` at work. */
+/* Copies `size` bytes to `to` from consecutive slots, each of which holds `per_slot` bytes. `team` threads
+ * share the copy, and this one is number `member`. */
 SLW_DEVICE void drain_slots(uint8_t *to, const uint4 *slots, unsigned per_slot, unsigned size,
                             unsigned member, unsigned team)
 {
@@ -133,9 +135,9 @@ template <int BYTES> SLW_DEVICE void store_aligned(void *to, const Words<BYTES> 
     }
 }
 
-/* Stores the first `size` bytes. `warp_is_full` says that all lanes are storing whole, consecutive runs. They
- * then trade vectors, since 16-byte stores at a wider stride would each fill only
- * half of a 32-byte sector. */
+/* Stores the first `size` bytes. `warp_is_full` says that all lanes are storing whole, consecutive runs. Runs
+ * of several vectors are then transposed through shared memory so that the stores coalesce. Otherwise each
+ * 16-byte store would fill only half of a 32-byte sector. */
 template <int BYTES>
 SLW_DEVICE void store_words(uint8_t *to, const Words<BYTES> &words, unsigned size, bool warp_is_full)
 {

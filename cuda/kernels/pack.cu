@@ -38,7 +38,7 @@ SLW_DEVICE uint32_t high_word(const slw_span &layout, const uint64_t *indices, u
     return result;
 }
 
-/* This thread is number `member` of the `team` that packs the span. */
+/* `team` threads pack the span, and this one is number `member`. */
 SLW_DEVICE void pack_indices(const slw_kernel_job &job, uint64_t span, uint64_t member, uint64_t team)
 {
     const slw_span &layout = span_layout(job.sparse, span);

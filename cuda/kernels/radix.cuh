@@ -12,7 +12,7 @@ static_assert(1 << DIGIT_BITS<SLW_WARP> == SLW_WARP * SLW_BINS_PER_THREAD);
 static_assert(1 << DIGIT_BITS<SLW_THREADS> == SLW_BINS &&
               SLW_RADIX_LEVELS * DIGIT_BITS<SLW_THREADS> >= KEY_BITS);
 
-/* The low bits of the threshold that are still open before step `level`. */
+/* How many low bits of the threshold are still undecided before step `level`. */
 template <int TEAM> SLW_DEVICE int open_bits(int level)
 {
     return larger(KEY_BITS - level * DIGIT_BITS<TEAM>, 0);
@@ -92,14 +92,15 @@ SLW_DEVICE slw_threshold narrow(slw_threshold from, const Count *bins, int level
     return shared;
 }
 
-/* Appends the candidates above the threshold, and the earliest ties, to the span's kept values. Earlier
- * segments hold `above` and `tied` such keys. The others' whole sum becomes their residual. */
+/* Appends the candidates above the threshold, and the earliest ties, to the span's kept values. `above` and
+ * `tied` count such keys in the earlier segments. A candidate that is not kept leaves its whole sum as its
+ * residual. */
 template <int TEAM>
 SLW_DEVICE void keep_candidates(const slw_kernel_job &job, const Candidates &candidates,
                                 slw_threshold threshold, uint64_t above, uint64_t tied)
 {
     constexpr int EACH = 4;
-    constexpr uint32_t ABOVE = 1, TIED = 1 << 16; /* Two counts share one scan. */
+    constexpr uint32_t ABOVE = 1, TIED = 1 << 16; /* Two 16-bit counts in a word, so one scan does both. */
     uint64_t first_kept = candidates.span * job.sparse.full.kept;
     for (uint32_t done = 0; done < candidates.count; done += TEAM * EACH) {
         uint32_t first = done + threadIdx.x % TEAM * EACH, kinds[EACH], own = 0, total;

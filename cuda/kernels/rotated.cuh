@@ -1,5 +1,6 @@
-/* The rotated codecs. A block is four runs, which four neighbouring threads encode together. A thread decodes
- * alone, since the threads of a sum follow the output's blocks and not a term's. */
+/* The rotated codecs. A block is four runs, which four neighbouring threads encode together. Each thread
+ * decodes its run without help from the others, because threads are assigned by the output's blocks, which
+ * need not line up with a term's. */
 #ifndef SLW_CUDA_KERNELS_ROTATED_CUH
 #define SLW_CUDA_KERNELS_ROTATED_CUH
 
@@ -39,7 +40,7 @@ SLW_DEVICE float negated_if_odd(float value, unsigned ones)
     return __uint_as_float(__float_as_uint(value) ^ (unsigned)__popc(ones) << 31);
 }
 
-/* The slow way, for any alignment. Sums of levels are exact, so their order is free. */
+/* The scalar fallback, for any alignment. Sums of levels are exact, so they may be added in any order. */
 SLW_DEVICE float load_rotated_value(const slw_dense_view &array, unsigned bits, uint64_t position)
 {
     RotatedPlace place = find_rotated(array, bits, position);
@@ -52,7 +53,7 @@ SLW_DEVICE float load_rotated_value(const slw_dense_view &array, unsigned bits, 
     return slw_rot_value(slw_rot_flip(sum, place.offset), place.scale);
 }
 
-/* The eight codes that start `at` bytes into aligned words. They are `bits` bytes, which span at most two. */
+/* Loads the eight codes that start `at` bytes into `words`. They take `bits` bytes, in at most two words. */
 SLW_DEVICE uint64_t load_octet(const uint32_t *words, unsigned at, unsigned bits)
 {
 #define SLW_FITS_TWO_WORDS(name, ID, bits, ...)                                                              \
@@ -87,7 +88,7 @@ SLW_DEVICE Values load_rotated_run(const slw_dense_view &array, unsigned bits, u
     return scale_rotated(values, place.offset, place.scale);
 }
 
-/* Every lane calls this and the rest. */
+/* This function, fold_block() and store_rotated() use shuffles, so every lane of the warp must call them. */
 SLW_DEVICE void transform_block(Values &values)
 {
     slw_rot_transform(values.at, SLW_RUN);
@@ -99,7 +100,7 @@ SLW_DEVICE void transform_block(Values &values)
     }
 }
 
-/* slw_rot_fold() of a block's terms, of which `term` gives this thread's. */
+/* Sums a block's 64 terms in the order of slw_rot_fold(). term(i) is the i-th of this thread's 16. */
 template <typename Term> SLW_DEVICE float fold_block(Term term)
 {
     Values terms;

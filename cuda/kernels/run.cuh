@@ -12,7 +12,7 @@ struct Values {
     float at[SLW_RUN];
 };
 
-/* Where they lie. `count` may be anything from 0 to SLW_RUN. */
+/* A run's place in the tensor. `count` may be anything from 0 to SLW_RUN. */
 struct Run {
     uint64_t position;
     unsigned count;

@@ -27,7 +27,8 @@ SLW_DEVICE Segment segment_of(const Work &work)
             work.job.levels + span * SLW_RADIX_LEVELS};
 }
 
-/* Every block decides the digit for itself, and one records it for the next stage. */
+/* Every thread block works out the digit from the span's histogram, and the first stores it for the next
+ * stage. */
 SLW_DEVICE slw_threshold decide_digit(const slw_kernel_job &job, const Segment &segment, int level)
 {
     slw_threshold from = level ? segment.levels[level - 1].threshold
@@ -106,7 +107,7 @@ SLW_DEVICE void tally(const slw_kernel_job &job, const Candidates &candidates, u
         result.above = (uint32_t)counts, result.tied = (uint32_t)(counts >> 32);
 }
 
-/* For sm_120, ptxas needs more registers here than four thread blocks leave. */
+/* On sm_120 this kernel needs more registers than four resident thread blocks allow. */
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1200
 #define CANDIDATES_RESIDENT 2
 #else

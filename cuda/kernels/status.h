@@ -7,7 +7,7 @@
 
 SLW_BEGIN_DECLS
 
-/* SLW_OK, or SLW_ERR_DEVICE with the sentence "CUDA could not <action>: <CUDA's reason>". */
+/* SLW_OK, or SLW_ERR_DEVICE with the message "CUDA could not <action>: <CUDA's reason>". */
 slw_status slw_cuda_status(cudaError_t error, const char *action);
 
 SLW_END_DECLS

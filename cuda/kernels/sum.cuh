@@ -12,8 +12,8 @@ SLW_DEVICE Run run_at(uint64_t position, uint64_t end)
     return {position, count, __all_sync(ALL_LANES, count == SLW_RUN) != 0};
 }
 
-/* This comes before the sum, whose values would crowd the registers. The sum then finds the residual in
- * cache. */
+/* Saves the residual and multiplies it by `keep`. This is done before the sum so that the two do not compete
+ * for registers. The sum then reloads the residual from cache. */
 SLW_DEVICE void save_and_decay(const slw_kernel_job &job, const Run &run)
 {
     float keep = job.keep ? *job.keep : 1;
@@ -99,7 +99,7 @@ SLW_DEVICE void store_residual(const slw_kernel_job &job, const Run &run, Values
     store_floats(job.residual, run, errors);
 }
 
-/* Settles a position that store_residual() left undecided. */
+/* Writes the residual of a position that store_residual() skipped as `undecided`. */
 SLW_DEVICE void settle_residual(const slw_kernel_job &job, uint64_t position, float error)
 {
     if (job.residual && slw_is_finite(error))

@@ -10,7 +10,8 @@
 #define SLW_DEVICE static __device__ __forceinline__
 #define SLW_HOST_DEVICE static __host__ __device__ __forceinline__
 
-/* `resident` thread blocks share a multiprocessor's registers. Left to guess, ptxas may choose to spill. */
+/* `resident` is how many thread blocks must fit on a multiprocessor, which sets the register budget. Without
+ * it, ptxas may aim for higher occupancy and spill. */
 #define SLW_KERNEL(resident) static __global__ void __launch_bounds__(SLW_THREADS, resident)
 
 constexpr unsigned ALL_LANES = 0xffffffff;
@@ -131,7 +132,7 @@ template <int TEAM> SLW_DEVICE void team_sync()
         __syncthreads();
 }
 
-/* The sum of `value` over the team's earlier threads. */
+/* Exclusive prefix sum of `value` over the team. Every thread also gets the team's `total`. */
 template <int TEAM, typename T> SLW_DEVICE T team_scan(T value, T &total)
 {
     T through = value;

@@ -4,14 +4,15 @@
 
 #include "cuda/sample/slot.cuh"
 
-/* A bin is 1/32 wide, so no weight in it is below NARROWING times that of its upper edge. */
+/* A bin spans 1/32 in score, so its weights are at least exp(-1/32) > NARROWING times the weight at its upper
+ * edge. */
 constexpr float BINS_PER_UNIT = 32;
 constexpr double NARROWING = 0.969;
 
-/* The last bin takes all that is left, and is never counted. Its whole probability is under 2^-22. */
+/* The last bin takes all lower scores. Its count is left at 0, and its total probability is under 2^-22. */
 constexpr uint32_t LAST_BIN = BINS - 1;
 
-/* For any one thread, as is the next. */
+/* Per-thread, as is bin_of(). */
 SLW_DEVICE uint32_t bin_at(float below_top)
 {
     return (uint32_t)fminf(-below_top * BINS_PER_UNIT, LAST_BIN);
@@ -22,10 +23,10 @@ SLW_DEVICE uint32_t bin_of(const Distribution &distribution, float logit)
     return bin_at(distribution.below_top(logit));
 }
 
-/* Running totals over the bins, in shared memory. Each function is for any one thread. */
+/* Inclusive prefix sums over the bins, in shared memory. Its methods are per-thread. */
 struct Histogram {
-    /* The count of tokens, and above it their probability in units of 2^-30 if all lay at their bins' upper
-     * edges. */
+    /* The low 32 bits count tokens. The high 32 are their mass, in units of 2^-30: the probability that they
+     * would have if each lay at its bin's upper edge. */
     const uint64_t *through;
 
     __device__ uint32_t count(uint32_t bin) const
@@ -38,14 +39,16 @@ struct Histogram {
         return (double)(uint32_t)(through[bin] >> 32) * 0x1p-30;
     }
 
-    /* Each of top-p's additions rounds by up to 2^-25. The constant covers the last bin, the units of
-     * `through`, and probabilities that do not quite sum to 1. */
+    /* A bound on the error of top-p's running total. Each of its float additions rounds by up to 2^-25. The
+     * constant covers the uncounted last bin, the truncation of `through` to fixed point, and probabilities
+     * that do not sum to exactly 1. */
     __device__ double rounding(uint32_t bin) const
     {
         return count(bin) * 0x1p-25 + 0x1p-18;
     }
 
-    /* Bounds on top-p's float total, once it has added every token up to the end of `bin`. */
+    /* Lower and upper bounds on top-p's running total, once it has added every token up to the end
+     * of `bin`. */
     __device__ double least_total(uint32_t bin) const
     {
         return fmax(NARROWING * mass(bin), 1 - (mass(LAST_BIN) - mass(bin))) - rounding(bin);
@@ -77,14 +80,14 @@ SLW_DEVICE Histogram read_histogram(const slw_sample_slot &slot, float scale)
     return {through};
 }
 
-/* No token beyond this bin is kept: by top-k if the row has it, and otherwise by top-p. */
+/* The last bin that can hold a token that survives top-k, or top-p if the row has no top-k. */
 SLW_DEVICE uint32_t deepest_bin(Histogram histogram, const Plan &plan)
 {
     uint64_t bin = block_find(LAST_BIN, [&](uint64_t each) {
         return plan.k ? histogram.count((uint32_t)each) >= plan.k
                       : histogram.least_total((uint32_t)each) >= plan.settings.top_p;
     });
-    /* A token in the next bin may have a probability that rounds to the same as that at the cut. */
+    /* Include one more bin: after rounding, a probability there may tie with the one at the cut. */
     return bin == NOWHERE ? LAST_BIN : (uint32_t)bin + 1;
 }
 

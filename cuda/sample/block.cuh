@@ -1,5 +1,8 @@
-/* How the threads of a block work together. Every thread calls each device function of the sampler, unless
- * its comment says otherwise, and gets the same result. */
+/* Block-wide reductions, scans and synchronisation.
+ *
+ * The sampler's device functions are block-wide collectives by default: every thread of the block must call
+ * them, and all get the same result. Those marked "Per-thread" have no barrier, so any thread may call them
+ * alone. */
 #ifndef SLW_CUDA_SAMPLE_BLOCK_CUH
 #define SLW_CUDA_SAMPLE_BLOCK_CUH
 
@@ -25,7 +28,7 @@ static cudaError_t launch_blocks(void (*kernel)(slw_sample_call), const slw_samp
     return cudaLaunchKernelEx(&config, kernel, *call);
 }
 
-/* It is also a barrier. */
+/* Reduces `value` over the block with `join`. Callers may rely on it as a barrier. */
 template <typename T, typename Join> SLW_DEVICE T block_reduce(T value, Join join)
 {
     static_assert(sizeof(T) % sizeof(uint64_t) == 0);
@@ -70,7 +73,7 @@ SLW_DEVICE slw_exact_sum block_exact_sum(slw_exact_sum value)
     });
 }
 
-/* The sum over this lane and the lower ones. For any one warp. */
+/* Inclusive prefix sum over a warp. Only the lanes of that warp need call it. */
 template <typename T> SLW_DEVICE T warp_scan(T value)
 {
 #pragma unroll
@@ -81,7 +84,7 @@ template <typename T> SLW_DEVICE T warp_scan(T value)
     return value;
 }
 
-/* The sum over this thread and the lower ones. */
+/* Inclusive prefix sum over the block. */
 template <typename T> SLW_DEVICE T block_scan(T value)
 {
     __shared__ T of_warp[WARPS];
@@ -105,8 +108,8 @@ template <typename Test> SLW_DEVICE uint64_t block_find(uint64_t count, Test tes
     return __syncthreads_or(index < count) ? block_min(index < count ? index : NOWHERE) : NOWHERE;
 }
 
-/* Runs `work` with two counters, from which threads take places by atomicAdd().
- * Gives the first one's total. */
+/* Runs `work` with two zeroed counters in shared memory, with which threads reserve output positions by
+ * atomicAdd(). Gives the final value of the first counter. */
 template <typename Work> SLW_DEVICE uint32_t with_counters(Work work)
 {
     __shared__ uint32_t counters[2];
@@ -120,7 +123,8 @@ template <typename Work> SLW_DEVICE uint32_t with_counters(Work work)
     return total;
 }
 
-/* Fetches a struct in one trip to memory, rather than one for each field. Once a kernel for each type. */
+/* Copies a struct to shared memory in one coalesced load, rather than a load for each field. There is one
+ * buffer for each type, so a kernel may call it only once for that type. */
 template <typename T> SLW_DEVICE const T &shared_copy(const T &original)
 {
     constexpr uint32_t WORDS = sizeof(T) / sizeof(uint64_t);
@@ -132,8 +136,8 @@ template <typename T> SLW_DEVICE const T &shared_copy(const T &original)
     return *reinterpret_cast<const T *>(words);
 }
 
-/* True in the last of `blocks` blocks to come here, which then sees all that they wrote before.
- * `*arrived` starts at 0. */
+/* True in the last of `blocks` blocks to call it. That block then sees everything that the others wrote
+ * before their calls. `*arrived` must start at 0. */
 SLW_DEVICE bool arrives_last(uint32_t *arrived, uint32_t blocks)
 {
     /* The barriers extend thread 0's fences to the other threads, as in a grid-wide barrier. */

@@ -60,7 +60,7 @@ static slw_status enqueue(const slw_cuda_sampler *sampler, const slw_sample_call
     SLW_RETURN_ON_DEVICE(sampler->device, launch(sampler, call, stream));
 }
 
-/* For logits that have been read, of which each row has `width`. */
+/* `logits` has already been validated, and each of its rows has `width` values. */
 static slw_status describe(const slw_cuda_sampler *sampler, slw_sample_task task, slw_logits logits,
                            size_t width, const slw_sampling *settings, slw_sample_call *call)
 {

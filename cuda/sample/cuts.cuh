@@ -1,10 +1,10 @@
-/* Where top-k and top-p cut. Neither depends on the order of the values. */
+/* Finds the thresholds of top-k and top-p. Neither depends on the order of the values. */
 #ifndef SLW_CUDA_SAMPLE_CUTS_CUH
 #define SLW_CUDA_SAMPLE_CUTS_CUH
 
 #include "cuda/sample/block.cuh"
 
-/* So few values are sorted, with a thread for each. */
+/* Up to this many values are simply sorted, with one thread for each. */
 constexpr uint32_t FEW = THREADS;
 
 SLW_DEVICE const float *sort_few(const float *values, uint32_t count)
@@ -52,7 +52,7 @@ template <typename Key> SLW_DEVICE uint32_t kth_key(uint32_t count, uint32_t k, 
     return prefix;
 }
 
-/* It is at least -FLT_MAX, which it also is if there are fewer than k values. */
+/* The k-th largest value, clamped to at least -FLT_MAX. -FLT_MAX if there are fewer than k values. */
 SLW_DEVICE float kth_largest(const float *values, uint32_t count, uint32_t k)
 {
     if (count < k)
@@ -63,11 +63,12 @@ SLW_DEVICE float kth_largest(const float *values, uint32_t count, uint32_t k)
                      : slw_key_value(kth_key(count, k, [=](uint32_t i) { return slw_key(values[i]); })));
 }
 
+/* slw_add_in_order() on thread 0, with its result and the new `total` broadcast to the block. */
 SLW_DEVICE float add_in_order(float &total, float top_p, const float *values, uint32_t count)
 {
     __shared__ float new_total, cut;
     if (threadIdx.x == 0) {
-        /* The total never falls, so one test for each batch will do, and the batch's loads overlap. */
+        /* The total never decreases, so it is tested only once a batch, which lets the loads overlap. */
         constexpr uint32_t BATCH = 8;
         uint32_t done = 0;
         for (; done + BATCH <= count; done += BATCH) {
@@ -120,14 +121,17 @@ SLW_DEVICE uint32_t split(const float *values, uint32_t count, float pivot, floa
     });
 }
 
-/* slw_nucleus_cut(), for the probabilities in `spare`. Each split moves a part to or from `spare + pitch`,
- * but it keeps its range, so the parts lie in descending order and each starts where the last one ended. */
+/* slw_nucleus_cut() for the probabilities in `spare`, with an explicit stack in place of recursion.
+ *
+ * `spare` and `spare + pitch` are ping-pong buffers. A split moves a part to the other buffer but keeps its
+ * range of indices, with the larger values first. So the parts are visited in descending order, and each
+ * starts where the previous one ended. */
 SLW_DEVICE float nucleus_cut(float *spare, size_t pitch, uint32_t count, float top_p)
 {
     struct Part {
         uint32_t end, side;
     };
-    __shared__ Part waiting[1 + 32]; /* After the first split, each decides a bit of the keys. */
+    __shared__ Part waiting[1 + 32]; /* Every split but the first halves the range of the 32-bit keys. */
     Part part = {count, 0};
     uint32_t start = 0, depth = 0;
     float total = 0;

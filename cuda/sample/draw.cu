@@ -1,25 +1,25 @@
 /* The third launch of sampling and verification. Every row gets its token as if all the draft tokens before
- * it stood, and then the requests are settled. */
+ * it were accepted. settle.cuh then truncates each request at its first rejection. */
 #include "cuda/sample/list.cuh"
 #include "cuda/sample/race.cuh"
 #include "cuda/sample/settle.cuh"
 
 constexpr uint32_t RESIDENT = 2;
 
-/* What a block has found of its row. */
+/* One block's result for its row. */
 struct Outcome {
-    bool is_final; /* True in one block of each row. */
+    bool is_final; /* True in the one block of each row that has the row's result. */
     int32_t token;
-    bool is_spoilt; /* The draft's probability of `token` is bad. */
+    bool is_spoilt; /* The draft's probability for `token` is not in [0, 1]. */
 };
 
-/* For any one thread, as are the next three. */
+/* Per-thread, as are draft_stands(), draft_logit() and draw_greedily(). */
 SLW_DEVICE Outcome outcome_of(Runner winner)
 {
     return {true, (int32_t)winner.token, winner.rank == INFINITY};
 }
 
-/* For a row that has the draft's probabilities, and gives its token the probability `p`. */
+/* Whether the draft token is accepted, if the target gives it the probability `p`. Needs `draft_probs`. */
 SLW_DEVICE bool draft_stands(const Plan &plan, float p)
 {
     return slw_coin_accepts(slw_hash_prefix(plan.settings.seed, plan.settings.position), p,
@@ -55,7 +55,7 @@ SLW_DEVICE Outcome draw_from_list(const slw_sample_call &call, const Findings &f
     return outcome_of(block_leader(race.best));
 }
 
-/* The leader of this block's part, among the tokens up to the end of the bin `deepest`. */
+/* The best runner in this block's part of the row, among the tokens in bins 0 to `deepest`. */
 SLW_DEVICE Runner race_own_part(const slw_sample_call &call, const Findings &found,
                                 const Distribution &distribution, uint32_t deepest)
 {
@@ -66,15 +66,16 @@ SLW_DEVICE Runner race_own_part(const slw_sample_call &call, const Findings &fou
         return bin_of(distribution, logit) <= deepest ? distribution.weight(logit) : 0;
     };
 
-    /* The likeliest token sets a bar that few others clear. The block that owns it enters it again. */
+    /* Enter the likeliest token only to raise `race.bar`, which prunes most others. Its entry is then
+     * dropped, since the block whose part holds it will enter it again. */
     race.enter((uint32_t)found.tally.peak_token, distribution.after_top_p(1));
     race.best = {};
 
     for_groups(
         call, row, own_groups(call), [&](float peak) { return weight_of(peak) > 0; },
         [&](uint32_t group, const float(&run)[RUN]) {
-            /* With the run's best probability in place of its own, a token's hash nearly always rules it
-             * out, which saves its exponential. */
+            /* Test each token's hash against the run's highest probability, an upper bound on its own. That
+             * rules out nearly all tokens without computing their exponentials. */
             float most = weight_of(run_peak(run)) * distribution.scale;
             bool can_sift = !race.is_philox && !plan.draft_probs;
             uint32_t contenders = 0;
@@ -102,8 +103,9 @@ SLW_DEVICE bool join_parts(slw_sample_slot &slot, Runner &best)
     return true;
 }
 
-/* Whether the winner among the tokens that top-p may keep is sure to be the winner among those that it does.
- * It must itself be kept, and lead by more than the rounding of the final scale. For any one thread. */
+/* The race ran over a superset of the tokens that top-p keeps. This tells whether its winner is certain to
+ * win among the exact set too. For that, top-p must be certain to keep it, and its lead must be larger than
+ * the rounding error of renormalising. Per-thread. */
 SLW_DEVICE bool wins_within_top_p(const slw_sample_call &call, const Plan &plan,
                                   const Distribution &distribution, Histogram histogram, Runner winner)
 {
@@ -114,9 +116,10 @@ SLW_DEVICE bool wins_within_top_p(const slw_sample_call &call, const Plan &plan,
            (distribution.below_top(logit) == 0 || (bin < LAST_BIN && most_before < plan.settings.top_p));
 }
 
-/* Top-p's exact cut is the work of one block, but a draw seldom depends on it. So all blocks first race the
- * tokens that the histogram cannot rule out, and the cut is found only if the winner lies close to it.
- * A draft's probabilities are compared with exact ones, which always need the cut. */
+/* Top-p's exact cut is slow, because a single block finds it, but a draw seldom depends on it. So all blocks
+ * first race the tokens that the histogram cannot rule out, and the exact cut is found only if that leaves
+ * the winner in doubt. Verification against a draft's probabilities needs the target's exact ones, so it
+ * always finds the cut. */
 SLW_DEVICE Outcome draw_row(const slw_sample_call &call, const Findings &found)
 {
     const Plan &plan = found.plan;

@@ -1,4 +1,4 @@
-/* Passes over a row that read only the groups whose peaks matter. */
+/* Loops over a row that use the groups' peaks to skip most of its logits. */
 #ifndef SLW_CUDA_SAMPLE_GROUPS_CUH
 #define SLW_CUDA_SAMPLE_GROUPS_CUH
 
@@ -8,16 +8,16 @@ struct Groups {
     uint32_t first, end;
 };
 
-/* This block's share of the row. For any one thread. */
+/* This block's part of the row. Per-thread. */
 SLW_DEVICE Groups own_groups(const slw_sample_call &call)
 {
     uint32_t count = group_count(call.width);
     return {blockIdx.x * count / gridDim.x, (blockIdx.x + 1) * count / gridDim.x};
 }
 
-/* Calls visit(group, run) for the groups whose peaks pass `matters`. Those are picked out first, so that all
- * teams load at once however few they are. A warp makes each call together: a team that has no group gets
- * one past the row's end, which is all -Inf. */
+/* Calls visit(group, run) for each group whose peak passes `matters`. Those groups are first compacted into
+ * shared memory, so that the teams load them in parallel even when they are sparse. All lanes of a warp call
+ * `visit` together, so it may use shuffles: a team with no group left gets a dummy one that is all -Inf. */
 template <typename Test, typename Visit>
 SLW_DEVICE void for_groups(const slw_sample_call &call, Row row, Groups groups, Test matters, Visit visit)
 {
@@ -44,7 +44,7 @@ SLW_DEVICE void for_groups(const slw_sample_call &call, Row row, Groups groups, 
 }
 
 /* Adds the logits that pass `keeps` to the slot's list, whose length is `*listed`, in no fixed order.
- * -Inf must fail the test, and whatever is above a logit that passes must pass. */
+ * `keeps` also filters the groups' peaks, so it must be monotonic in the logit. It must reject -Inf. */
 template <typename Test>
 SLW_DEVICE void list_logits(const slw_sample_call &call, Row row, Groups groups, uint32_t *listed, Test keeps)
 {

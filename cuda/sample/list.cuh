@@ -1,4 +1,5 @@
-/* The candidates of a row, which one block takes to their probabilities by the steps of src/sample. */
+/* A row's list of candidates. One block turns their logits into probabilities, in the same steps as
+ * src/sample. */
 #ifndef SLW_CUDA_SAMPLE_LIST_CUH
 #define SLW_CUDA_SAMPLE_LIST_CUH
 
@@ -6,8 +7,8 @@
 #include "cuda/sample/cuts.cuh"
 #include "cuda/sample/groups.cuh"
 
-/* It is in no fixed order, which no sum and no tie rule depends on. A thread changes only every THREADS-th
- * value, so steps that keep to those need no barrier. */
+/* The order of the entries varies between runs, but no sum or tie-break depends on it. Thread t writes only
+ * entries t, t + THREADS and so on, so consecutive loops with that stride need no barrier between them. */
 struct List {
     float *values; /* Logits at first, and weights after distribute(). */
     const int32_t *tokens;
@@ -16,7 +17,7 @@ struct List {
     size_t pitch;
 };
 
-/* Lists what the groups have up to the end of a bin. */
+/* Appends to the list those logits of `groups` that fall in the histogram's bins 0 to `deepest`. */
 SLW_DEVICE void list_bins(const slw_sample_call &call, const Findings &found, Groups groups, uint32_t deepest)
 {
     Distribution distribution = uncut_distribution(found.plan, found.tally.peak);
@@ -24,7 +25,8 @@ SLW_DEVICE void list_bins(const slw_sample_call &call, const Findings &found, Gr
                 [=](float logit) { return logit >= -FLT_MAX && bin_of(distribution, logit) <= deepest; });
 }
 
-/* For a good row on the listed or binned route. True in the one block that is to open the list. */
+/* Finishes the list of a row that has no fault and is on the listed or binned route. True in exactly one of
+ * the row's blocks, which may then call open_list(). */
 SLW_DEVICE bool complete_list(const slw_sample_call &call, const Findings &found)
 {
     if (found.plan.route == Route::listed)
@@ -35,7 +37,7 @@ SLW_DEVICE bool complete_list(const slw_sample_call &call, const Findings &found
     return arrives_last(&slot.arrived, gridDim.x);
 }
 
-/* A short list moves to shared memory, since each step on it waits for the one before. */
+/* A short list is copied to shared memory, because the passes over it are serial and bound by latency. */
 SLW_DEVICE List open_list(const slw_sample_call &call, const Findings &found)
 {
     constexpr uint32_t SHORT = 1024;
@@ -72,7 +74,7 @@ SLW_DEVICE Distribution distribute(const List &list, const Findings &found)
     if (plan.settings.top_p >= 1)
         return made;
 
-    /* Without top-k, the tokens that were not listed have their share too. */
+    /* Without top-k, top-p normalises over the whole row, including the tokens that were not listed. */
     made.first_scale = plan.k ? made.scale : scale_of(found.tally);
     for (uint32_t i = threadIdx.x; i < list.count; i += THREADS)
         list.spare[i] = list.values[i] * made.first_scale;

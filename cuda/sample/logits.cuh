@@ -1,4 +1,4 @@
-/* Loads of logits. Each function here is for any one thread. */
+/* Loads of logits. Every function here is per-thread (see block.cuh). */
 #ifndef SLW_CUDA_SAMPLE_LOGITS_CUH
 #define SLW_CUDA_SAMPLE_LOGITS_CUH
 
@@ -21,7 +21,7 @@ struct Row {
         return ((uintptr_t)data & (logits * logit_size() - 1)) == 0;
     }
 
-    /* __ldca() tells the compiler that the address is global, which it cannot know of an edited row. */
+    /* __ldca() forces a global load. The compiler cannot infer the address space of an edited row. */
     template <typename T> __device__ T load(uint32_t offset) const
     {
         return __ldca(reinterpret_cast<const T *>(data + offset));
@@ -33,11 +33,12 @@ static __host__ __device__ inline uint32_t group_count(uint32_t logits)
     return (logits + SLW_GROUP - 1) / SLW_GROUP;
 }
 
-/* A team of neighbouring lanes loads a group. Each lane takes a run of logits, in vectors that lie
- * side by side with those of its team, so every load is coalesced and a peak takes only three shuffles. */
+/* A team of 8 neighbouring lanes loads one group. Each lane's 16 logits are its run: four vectors of four,
+ * interleaved with the other lanes' vectors. So every load is coalesced, and the group's peak takes only
+ * three shuffles. */
 constexpr uint32_t TEAM = 8, TEAMS = THREADS / TEAM, RUN = SLW_GROUP / TEAM, VECTOR = 4;
 
-/* Where item `i` of this thread's run is. */
+/* The index in the row of item `i` of this thread's run. */
 SLW_DEVICE uint32_t run_index(uint32_t group, uint32_t i)
 {
     return group * SLW_GROUP + (i / VECTOR * TEAM + threadIdx.x % TEAM) * VECTOR + i % VECTOR;
@@ -67,13 +68,13 @@ SLW_DEVICE float logit_at(Row row, uint32_t index)
                  row.dtype);
 }
 
-/* A run as it was loaded, with one or two logits in a word. Until it is unpacked, the thread need not wait
- * for memory. */
+/* A run's raw bits, with one or two logits in a word. Loading and unpacking are separate steps so that other
+ * work can hide the load's latency. */
 struct PackedRun {
     uint32_t words[RUN];
 };
 
-/* For rows that are not aligned, and for a row's last group. */
+/* Scalar loads, for unaligned rows and for a row's last, partial group. */
 template <typename Load> SLW_DEVICE void load_singly(Row row, uint32_t group, PackedRun &run, Load load)
 {
 #pragma unroll
@@ -123,7 +124,7 @@ template <slw_dtype DTYPE> SLW_DEVICE void widen_run(const PackedRun &packed, fl
         run[i] = widen(DTYPE == SLW_FLOAT32 ? packed.words[i] : packed.words[i / 2] >> 16 * (i % 2), DTYPE);
 }
 
-/* What lies past the row's end is -Inf. */
+/* Positions past the row's end become -Inf. */
 SLW_DEVICE void unpack_run(Row row, uint32_t group, const PackedRun &packed, float (&run)[RUN])
 {
     if (row.dtype == SLW_FLOAT32)

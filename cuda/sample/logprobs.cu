@@ -4,8 +4,8 @@
 
 constexpr uint32_t RESIDENT = 2;
 
-/* Whether tokens of probability zero were dropped, rather than lost to underflow. For any one thread, as is
- * the next. */
+/* Whether the row has a cut. If so, a probability of zero means that the token was dropped. If not, it only
+ * underflowed, and its log-probability is finite. Per-thread, as is logprob(). */
 SLW_DEVICE bool is_cut(const slw_sampling &settings, uint32_t vocab)
 {
     return slw_has_top_k(&settings, vocab) || settings.top_p < 1 || settings.min_p > 0;
@@ -50,13 +50,13 @@ static __global__ void __launch_bounds__(THREADS, RESIDENT) score_rows(const slw
     finish_row(call, fault);
 }
 
-/* These descend as tokens are to be listed: by logit, and then by token. For any one thread. */
+/* A sort key that is larger for a higher logit and, among equal logits, for a lower token. Per-thread. */
 SLW_DEVICE uint64_t order_word(const List &list, uint32_t i)
 {
     return (uint64_t)slw_key(list.values[i] + 0.0f) << 32 | ~(uint32_t)list.tokens[i];
 }
 
-/* The k-th largest order word, by selecting its halves in turn. */
+/* The k-th largest order_word(), by radix selection on its high 32 bits and then on its low 32. */
 SLW_DEVICE uint64_t kth_word(const List &list, uint32_t k)
 {
     uint32_t high = kth_key(list.count, k, [&](uint32_t i) { return (uint32_t)(order_word(list, i) >> 32); });
@@ -66,7 +66,8 @@ SLW_DEVICE uint64_t kth_word(const List &list, uint32_t k)
            });
 }
 
-/* Writes the likeliest tokens that can be drawn, and counts them. What a cut keeps are the highest logits. */
+/* Writes the likeliest tokens that can be drawn, and counts them. A cut keeps the highest logits, so it is
+ * enough to select by logit and then drop what was cut. */
 SLW_DEVICE uint32_t write_likeliest(const slw_sample_call &call, const Findings &found, int32_t *tokens,
                                     float *logprobs)
 {

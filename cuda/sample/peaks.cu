@@ -11,7 +11,7 @@ struct Tile {
     uint32_t *words; /* In shared memory: one for each token. */
 };
 
-/* Where item `i` of this thread's run is within the tile. For any one thread. */
+/* The index in the tile of item `i` of this thread's run. Per-thread. */
 SLW_DEVICE uint32_t tile_index(uint32_t i)
 {
     return run_index(threadIdx.x / TEAM, i);
@@ -71,7 +71,7 @@ SLW_DEVICE void edit(const slw_sampling &settings, slw_drafted drafted, uint32_t
     }
 }
 
-/* For any one thread. */
+/* Per-thread. */
 SLW_DEVICE void store_run(float *row, uint32_t group, const float (&run)[RUN])
 {
 #pragma unroll
@@ -80,8 +80,8 @@ SLW_DEVICE void store_run(float *row, uint32_t group, const float (&run)[RUN])
             float4{run[i], run[i + 1], run[i + 2], run[i + 3]};
 }
 
-/* A quick look at the caller's settings, unchecked. Reading them in full would take a block more instructions
- * than its tile does. For any one thread. */
+/* A cheap, conservative test on the unvalidated settings. It lets most blocks skip read_settings(), which
+ * takes more instructions than their tile does. Per-thread. */
 SLW_DEVICE bool may_have_edits(const slw_sample_call &call)
 {
     if (!call.settings)
@@ -103,7 +103,7 @@ static __global__ void __launch_bounds__(THREADS, 4) find_peaks(const slw_sample
     Row row = own_logits(call, false);
     row.count = min(start + call.tile_groups * SLW_GROUP, call.width);
 
-    /* The logits are on their way while the settings are read. */
+    /* Issue the loads first, so that reading the settings hides their latency. */
     PackedRun packed = load_run(row, group);
     bool has_settings = blockIdx.x == 0 || may_have_edits(call), is_edited = false;
     slw_fault fault = has_settings ? read_settings(call, own_row(call), shared) : slw_fault{};
@@ -129,7 +129,8 @@ static __global__ void __launch_bounds__(THREADS, 4) find_peaks(const slw_sample
         write_plan(call, shared, fault, is_edited);
 }
 
-/* Tiles are full, unless smaller ones are needed to reach every multiprocessor. An empty shard has one. */
+/* A tile has TEAMS groups, or fewer if that is needed to occupy every multiprocessor. An empty shard still
+ * gets one block, which writes its plan. */
 cudaError_t slw_launch_peaks(const slw_sample_call *call, cudaStream_t stream)
 {
     uint32_t groups = std::max(group_count(call->width), 1u), parts = spread(call, 1).x;

@@ -5,7 +5,7 @@
 #include "cuda/sample/settings.cuh"
 #include "cuda/sample/slot.cuh"
 
-/* For any one thread, as are the next two. */
+/* Per-thread, as are k_of() and route_of(). */
 SLW_DEVICE bool has_bad_lengths(const slw_sample_call &call)
 {
     return call.drafts.lengths && call.memory.lengths_fault->kind;
@@ -25,7 +25,8 @@ SLW_DEVICE Route route_of(const slw_sample_call &call, const slw_sampling &setti
         return Route::greedy;
     if (!k)
         return settings.top_p < 1 ? Route::binned : Route::open;
-    /* Up to here, fewer than 2k logits in random order reach the k-th peak. A short row is listed whole. */
+    /* While k is at most 3/4 of the groups, fewer than 2k randomly ordered logits are expected to reach the
+     * k-th highest group peak. A short row is cheap to list even if all of it does. */
     return 4 * k <= 3 * groups || groups <= LEAST_GROUPS ? Route::listed : Route::binned;
 }
 
@@ -49,7 +50,8 @@ SLW_DEVICE slw_fault find_draft(const slw_sample_call &call, const slw_sampling 
     return slw_draft_fault(draft.token, draft.probs, call.vocab);
 }
 
-/* `fault` is what read_settings() gave. Gives the route, which thread 0 has written with the rest. */
+/* Writes the slot's Plan and resets its counters. `fault` is the result of read_settings(). Every thread gets
+ * the route as the result, because no barrier follows the writes. */
 SLW_DEVICE Route write_plan(const slw_sample_call &call, const SharedSettings &shared, slw_fault fault,
                             bool is_edited)
 {

@@ -1,11 +1,13 @@
-/* The draw, as a race in which the highest probability over wait wins: see sample/noise.h. */
+/* The draw, as an exponential race (the Gumbel-max trick). Each token gets a random, exponentially
+ * distributed wait, its rank is its probability divided by that wait, and the highest rank wins. See
+ * sample/noise.h. */
 #ifndef SLW_CUDA_SAMPLE_RACE_CUH
 #define SLW_CUDA_SAMPLE_RACE_CUH
 
 #include "cuda/sample/slot.cuh"
 #include "sample/noise.h"
 
-/* For any one thread. */
+/* The better of two runners. Per-thread. */
 SLW_DEVICE Runner leader(Runner a, Runner b)
 {
     bool a_leads = a.rank != b.rank       ? a.rank > b.rank
@@ -21,12 +23,15 @@ SLW_DEVICE Runner block_leader(Runner own)
     return block_reduce(own, [](Runner a, Runner b) { return leader(a, b); });
 }
 
-/* One thread's share of a race.
+/* One thread's share of a race. Its methods are per-thread.
  *
- * After a rejected draft, tokens race with what is left of their probabilities. The two other outcomes that
- * the host has are ranks too, so that one reduction settles all. If nothing is left of any, they race with
- * their whole probabilities: those run under a handicap that any remainder beats. A bad probability of the
- * draft has an infinite rank, so the first such token wins. */
+ * After a draft is rejected, tokens race with their residual probabilities, max(p - q, 0). The CPU sampler's
+ * two special cases are encoded in the rank, so that one reduction handles them too:
+ *
+ * - If every residual is zero, the draw falls back to p. So a token with no residual races with p, but with
+ *   its rank scaled down so far that any token with a residual beats it.
+ * - An invalid q is an error. Such a token gets an infinite rank, so the first of them wins and
+ * is reported. */
 struct Race {
     const slw_sampling &settings;
     uint32_t vocab;
@@ -38,7 +43,7 @@ struct Race {
     uint32_t prefix = slw_hash_prefix(settings.seed, settings.position);
     uint32_t span = is_philox ? slw_philox_span(&settings, vocab) : 0;
     Runner best = {};
-    float bar = 0;
+    float bar = 0; /* From the best rank so far. can_lead() uses it to skip most tokens' logarithms. */
 
     __device__ bool can_lead(float p, uint32_t word) const
     {

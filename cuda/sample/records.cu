@@ -5,7 +5,7 @@
 
 constexpr uint32_t RESIDENT = 2;
 
-/* For any one thread, as are the next two. */
+/* Per-thread, as are candidates_of() and tokens_in(). */
 SLW_DEVICE slw_record_header *header_of(const slw_sample_call &call, size_t rank)
 {
     size_t offset = rank * call.records.rank_stride + own_row(call) * slw_record_size(call.records.room);
@@ -17,14 +17,15 @@ SLW_DEVICE slw_candidate *candidates_of(const slw_sample_call &call, size_t rank
     return reinterpret_cast<slw_candidate *>(header_of(call, rank) + 1);
 }
 
-/* The tokens that a record stands for. */
+/* How many tokens a record represents, counting every tie. */
 SLW_DEVICE uint64_t tokens_in(slw_record_header header)
 {
     return (uint64_t)header.count + max(header.ties, 1u) - 1;
 }
 
-/* Fewer than k tokens score more than the shard's k-th. Those that score the same will all have one
- * probability, so it is already known which of them would win the draw. */
+/* Fewer than k tokens score above the shard's k-th highest, so they all fit in the record. Those that tie
+ * with it will all get the same probability, so the shard can already tell which of them would win the draw,
+ * and sends only that one. */
 SLW_DEVICE void pack_candidates(const slw_sample_call &call, const Findings &found, slw_record_header &header)
 {
     const Plan &plan = found.plan;
@@ -51,8 +52,8 @@ SLW_DEVICE void pack_candidates(const slw_sample_call &call, const Findings &fou
     header.count += header.ties > 0;
 }
 
-/* A shard with a bad peak sends only that. Either it is the row's peak too, or none of its tokens can be
- * drawn. */
+/* If the shard's peak is a fault (slw_peak_fault()), the record holds the peak and no candidates. Either that
+ * is also the row's peak, and the row fails, or it is so low that none of the shard's tokens can be drawn. */
 static __global__ void __launch_bounds__(THREADS, RESIDENT) pack_records(const slw_sample_call call)
 {
     const Findings &found = shared_copy(own_slot(call).findings);
@@ -87,7 +88,7 @@ SLW_DEVICE uint64_t find_bad_record(const slw_sample_call &call, Route route, ui
     return bad == NOWHERE && total > call.vocab ? call.records.ranks - 1 : bad;
 }
 
-/* Shards ascend with the rank, so the first rank wins a tie. Adding zero makes -0 and +0 one value. */
+/* Shards ascend with the rank, so the first rank wins a tie. Adding zero turns -0 into +0. */
 SLW_DEVICE uint32_t rank_of_peak(const slw_sample_call &call)
 {
     uint64_t own = NOWHERE;
@@ -98,8 +99,9 @@ SLW_DEVICE uint32_t rank_of_peak(const slw_sample_call &call)
     return (uint32_t)block_min(own);
 }
 
-/* Gives the first rank with a candidate that the draw could not take, or NOWHERE. The cuts end only if every
- * weight is in [0, 1] and one of them is 1. */
+/* Gives the first rank with an invalid candidate, or NOWHERE. The searches in cuts.cuh are only sure to
+ * terminate if every weight is in [0, 1] and one of them is 1, so no candidate may exceed the peak, and one
+ * must score as much. */
 SLW_DEVICE uint64_t find_bad_candidate(const slw_sample_call &call, float temperature, uint32_t top_rank)
 {
     float peak = header_of(call, top_rank)->peak_logit;
@@ -119,7 +121,8 @@ SLW_DEVICE uint64_t find_bad_candidate(const slw_sample_call &call, float temper
     return __syncthreads_or(has_peak) ? bad : min(bad, (uint64_t)top_rank);
 }
 
-/* A candidate that stands for ties is listed once for each, so that the cuts and sums count them all. */
+/* A candidate that represents ties is listed once for each of them, so that the cuts and sums count
+ * them all. */
 SLW_DEVICE void list_candidates(const slw_sample_call &call)
 {
     float *values = own_scratch(call, LISTED_VALUES);

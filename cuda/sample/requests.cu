@@ -1,7 +1,7 @@
 /* Finds the request that each row of a verification belongs to. */
 #include "cuda/sample/block.cuh"
 
-/* Each thread lays out a slice of the requests. */
+/* Runs as one block. Each thread takes a slice of the requests, and finds its first row by a prefix sum. */
 static __global__ void __launch_bounds__(THREADS) locate_rows(const slw_sample_call call)
 {
     __shared__ uint64_t rows_of_slice[THREADS];

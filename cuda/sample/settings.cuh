@@ -4,7 +4,7 @@
 
 #include "cuda/sample/block.cuh"
 
-/* Words, because shared memory cannot hold a struct with initialisers. */
+/* An slw_sampling as raw words, because a __shared__ variable cannot have default member initialisers. */
 struct SharedSettings {
     uint64_t words[sizeof(slw_sampling) / sizeof(uint64_t)];
 
@@ -14,7 +14,8 @@ struct SharedSettings {
     }
 };
 
-/* The caller's array is laid out by the caller's headers, which may be older or newer. */
+/* The caller may have been built with an older or newer slw_sampling, so the array's stride is its
+ * struct_size. Missing fields take their defaults, and unknown ones must be zero. */
 SLW_DEVICE slw_fault copy_settings(const slw_sample_call &call, size_t row, SharedSettings &ours)
 {
     size_t size = call.settings ? call.settings->struct_size : 0;
@@ -57,6 +58,7 @@ SLW_DEVICE slw_fault check_items(const slw_sampling &settings, uint32_t vocab)
     return bad == NOWHERE ? slw_fault{} : slw_item_fault(&settings, bad, vocab);
 }
 
+/* Per-thread. */
 SLW_DEVICE slw_drafted drafted_before(const slw_sample_call &call, uint32_t row)
 {
     if (!call.drafts.lengths)

@@ -1,10 +1,11 @@
-/* The end of a call, which falls to the block that finishes its last row. */
+/* The end of a call. The block that finishes the last row applies the drafts' rejections and
+ * reports faults. */
 #ifndef SLW_CUDA_SAMPLE_SETTLE_CUH
 #define SLW_CUDA_SAMPLE_SETTLE_CUH
 
 #include "cuda/sample/slot.cuh"
 
-/* Ends a request at its first rejection, and gives the last row that it reached. For any one thread. */
+/* Ends a request at its first rejection, and gives the last row that it reached. Per-thread. */
 SLW_DEVICE uint32_t settle_request(const slw_sample_call &call, uint32_t request)
 {
     uint32_t start = call.memory.starts[request], last = start + (uint32_t)call.drafts.lengths[request],
@@ -20,7 +21,7 @@ SLW_DEVICE uint32_t settle_request(const slw_sample_call &call, uint32_t request
     return reached;
 }
 
-/* For any one thread. */
+/* Keeps only the first failure since the host last cleared the report. Per-thread. */
 SLW_DEVICE void report(const slw_sample_call &call, slw_sample_report news)
 {
     if (!call.memory.report->fault.kind)

@@ -1,12 +1,14 @@
 /* Sampling on the GPU when the vocabulary is cut into contiguous shards, which ascend with the rank and may
- * be empty. Each rank packs its shard of a row into a record. The records of all ranks then stand in for the
+ * be empty. Each rank packs its shard of a row into a record. The records of all ranks then replace the
  * row's logits, and give the same token or the same error. Every rank must use the same settings.
  *
- * A record's size depends only on `room`, the largest top_k that a row may have, and it never overflows: any
- * number of ties at the cut travel as a count, and the one of them that would win the draw. A row that is
- * neither greedy nor within `room` fails. It needs all its logits, as do drafts with probabilities.
+ * A record's size depends only on `room`, the largest top_k that a row may have. It never overflows, because
+ * the tokens that tie at the top-k threshold are sent as their count and the one of them that would win the
+ * draw. A row fails unless it is greedy or has a top_k of 1 to `room`: any other row needs all its logits,
+ * and so does verification against a draft's probabilities.
  *
- * The sampler is one for the whole vocabulary, and all else is as in <slimwire/cuda_sample.h>. */
+ * Create the sampler for the whole vocabulary, not for the shard. All else is as in
+ * <slimwire/cuda_sample.h>. */
 #ifndef SLW_CUDA_SAMPLE_SHARD_H
 #define SLW_CUDA_SAMPLE_SHARD_H
 
@@ -21,8 +23,8 @@ slw_status slw_cuda_shard_pack(slw_cuda_sampler *sampler, const slw_logits *shar
                                const slw_sampling *settings, const slw_drafts *drafts, size_t room,
                                void *records, void *stream);
 
-/* slw_cuda_verify(), or slw_cuda_sample() if `drafts` is NULL. Each rank's records of all the rows lie
- * `rank_stride` bytes after those of the rank before. Whatever bytes they hold, a row gets a
+/* Does slw_cuda_verify() from records, or slw_cuda_sample() if `drafts` is NULL. Rank r's records, one for
+ * each row, start `r * rank_stride` bytes into `records`. Even if they are corrupt, each row either gets a
  * token of the vocabulary or fails. */
 slw_status slw_cuda_shard_decide(slw_cuda_sampler *sampler, const void *records, size_t ranks,
                                  size_t rank_stride, size_t rows, size_t room, const slw_sampling *settings,

@@ -1,13 +1,13 @@
-/* The second launch. Every block of a row finds the row's peak from those of the groups, and then lists or
- * weighs its own part. */
+/* The second launch. Every block of a row reduces the groups' peaks to the row's peak. Then, for its own
+ * part, it either lists the top-k candidates or sums the weights. */
 #include "cuda/sample/bins.cuh"
 #include "cuda/sample/cuts.cuh"
 #include "cuda/sample/groups.cuh"
 
 constexpr uint32_t RESIDENT = 3;
 
-/* The least of these words is the first group with the highest peak. Adding zero makes -0 and +0 one value.
- */
+/* Packs a peak and its group so that the minimum word is the first group with the highest peak. Adding zero
+ * turns -0 into +0, so that they tie. */
 SLW_DEVICE uint64_t peak_word(float peak, uint32_t group)
 {
     return (uint64_t)~slw_key(peak + 0.0f) << 32 | group;
@@ -18,8 +18,9 @@ SLW_DEVICE float peak_in(uint64_t word)
     return slw_key_value(~(uint32_t)(word >> 32));
 }
 
-/* A value that k threads reach with their `own`, and few others. -FLT_MAX if there is none. As on the host,
- * the search gallops down from the peak before it bisects. */
+/* Finds a threshold that the `own` values of at least k threads reach, and preferably of at most 1.25k. Gives
+ * -FLT_MAX if there is none. As on the CPU, the search steps down from the peak in doubling steps before it
+ * bisects. */
 SLW_DEVICE float reached_by_threads(float own, float peak, uint32_t k)
 {
     uint32_t low = slw_key(-FLT_MAX), high = slw_key(peak), key = slw_key(own);
@@ -33,7 +34,8 @@ SLW_DEVICE float reached_by_threads(float own, float peak, uint32_t k)
     return slw_key_value(low);
 }
 
-/* If k peaks reach a value, so do k logits. */
+/* If k group peaks reach a value, so do at least k logits, which makes it a lower bound on top-k's cut. `own`
+ * is the highest of the group peaks that this thread read. */
 SLW_DEVICE void list_top_k(const slw_sample_call &call, const Plan &plan, Row row, float own, float peak)
 {
     float bound = plan.k <= THREADS / 2 ? reached_by_threads(own, peak, plan.k)
@@ -55,7 +57,8 @@ SLW_DEVICE void weigh(const slw_sample_call &call, const Plan &plan, Row row, fl
     for_groups(
         call, row, own_groups(call), [&](float logit) { return distribution.first_weight(logit) > 0; },
         [&](uint32_t, const float(&run)[RUN]) {
-            /* A division has a branch. With those out of the way, the exponentials' long chains overlap. */
+            /* Exact division compiles to code with a branch. Doing all the divisions first leaves the
+             * exponentials in straight-line code, where their long dependency chains overlap. */
             float below_top[RUN];
 #pragma unroll
             for (uint32_t i = 0; i < RUN; i++)
@@ -78,7 +81,7 @@ SLW_DEVICE void weigh(const slw_sample_call &call, const Plan &plan, Row row, fl
             atomicAdd(&slot.bins[bin], bins[bin]);
 }
 
-/* The first logit of the group that is its `peak`, or NaN. */
+/* Records in the tally the group's first logit that equals `peak` or is NaN, and its token. */
 SLW_DEVICE void find_peak_token(const slw_sample_call &call, Row row, uint32_t group, float peak)
 {
     uint32_t index = group * SLW_GROUP + threadIdx.x;

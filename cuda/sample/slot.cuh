@@ -1,5 +1,5 @@
-/* What one launch leaves about a row for the next. blockIdx.y is the slot, and blockIdx.x a part of its row.
- */
+/* A row's state between launches. In every grid, blockIdx.y selects the slot, and blockIdx.x the part of its
+ * row. Every function here is per-thread (see block.cuh). */
 #ifndef SLW_CUDA_SAMPLE_SLOT_CUH
 #define SLW_CUDA_SAMPLE_SLOT_CUH
 
@@ -7,32 +7,34 @@
 
 #include "cuda/sample/logits.cuh"
 
+/* How a row's candidate tokens are found. */
 enum class Route : uint32_t {
-    none,   /* The settings or the lengths are bad. */
-    greedy, /* The peak is all that matters. */
-    listed, /* Top-k. The second launch lists the candidates, by the groups' peaks. */
-    binned, /* Top-p, or a k too large for the peaks to bound. The third lists them, by a histogram. */
-    open    /* Whether a token stays depends on the peak alone, so there is no list. */
+    none,   /* The settings or the draft lengths are bad. */
+    greedy, /* Only the row's peak is needed. */
+    listed, /* Top-k. The second launch builds the list, with a threshold from the groups' peaks. */
+    binned, /* Top-p alone, or a k too large for that. The third builds it, from a histogram (bins.cuh). */
+    open    /* No cut, or only min-p, which depends on the peak alone. No list is needed. */
 };
 
-/* From the first launch. */
+/* Written by the first launch. */
 struct Plan {
     slw_sampling settings;
     slw_fault fault;
-    slw_fault draft_fault; /* It counts only if the logits are good. */
+    slw_fault draft_fault; /* Reported only if the logits have no fault. */
     const float *draft_probs;
     int32_t draft_token;
     Route route;
-    uint32_t k; /* 0 without top-k. With the next two, it follows the settings unless the task is to rank. */
+    /* These three come from the settings, except that SLW_TASK_RANK uses top_count, 1 and 0. */
+    uint32_t k; /* 0 without top-k. */
     float temperature, least_weight;
     bool is_edited;
 };
 
-/* From the second. */
+/* Written by the second launch. */
 struct Tally {
-    unsigned long long sum_high, sum_low; /* An slw_exact_sum, in units of 2^-26 and 2^-52. */
+    unsigned long long sum_high, sum_low; /* The weights' slw_exact_sum, in units of 2^-26 and 2^-52. */
     float peak;                           /* The row's first NaN or +Inf, or else its first maximum. */
-    int32_t peak_token;                   /* Not found for a good row on the listed route. */
+    int32_t peak_token;                   /* On the listed route, set only if the peak is a fault. */
     uint32_t listed;
 };
 
@@ -41,11 +43,11 @@ struct Findings {
     Tally tally;
 };
 
-/* A token has the probability weight(logit) * scale. The steps and their rounding are src/sample's. */
+/* A token has the probability weight(logit) * scale. Each step rounds as it does in src/sample. */
 struct Distribution {
     float temperature, top;
-    float low, least_weight; /* The cuts of top-k, and of min-p without top-p. */
-    float first_scale, cut;  /* 1 and 0, unless top-p has run. */
+    float low, least_weight; /* Top-k's lowest logit; min-p's lowest weight, if there is no top-p. */
+    float first_scale, cut;  /* Top-p's normalisation and its lowest probability. 1 and 0 without it. */
     float scale;
 
     __device__ float below_top(float logit) const
@@ -75,28 +77,28 @@ struct Distribution {
     }
 };
 
-/* A token in the draw: see race.cuh. */
+/* A token's entry in the draw. The highest rank wins: see race.cuh. */
 struct Runner {
     double rank;
     float weight;
     uint32_t token : 31;
-    uint32_t is_close : 1; /* Another came so near that rounding could swap them. */
+    uint32_t is_close : 1; /* The runner-up's rank is so near that rounding could swap them. */
 };
 
 constexpr uint32_t BINS = 1024, MOST_PARTS = THREADS;
 
 struct slw_sample_slot {
     Findings findings;
-    uint32_t arrived, listed;  /* The third launch's counters. */
+    uint32_t arrived, listed;  /* In the third launch: finished blocks, and the list's length. */
     Distribution distribution; /* From SLW_TASK_SCORE, for SLW_TASK_RANK. */
     uint32_t bins[BINS];
     Runner leaders[MOST_PARTS];
 };
 
-/* The edited logits are not needed once there is a list, so top-p takes the first two arrays for itself. */
+/* A slot's scratch arrays. Once the list exists the edited logits are no longer needed, so top-p reuses
+ * EDITED and SPARE as its two partition buffers. */
 enum Scratch { EDITED, SPARE, LISTED_VALUES, LISTED_TOKENS };
 
-/* The functions from here on are for any one thread. */
 SLW_DEVICE slw_sample_slot &own_slot(const slw_sample_call &call)
 {
     return call.memory.slots[blockIdx.y];
@@ -127,7 +129,7 @@ SLW_DEVICE Row own_logits(const slw_sample_call &call, bool is_edited)
     return row;
 }
 
-/* Before top-k, top-p and the sum. */
+/* The distribution before top-k, top-p and normalisation. */
 SLW_DEVICE Distribution uncut_distribution(const Plan &plan, float peak)
 {
     return {plan.temperature, peak / plan.temperature, -FLT_MAX, plan.least_weight, 1, 0, 1};
@@ -145,7 +147,7 @@ SLW_DEVICE float scale_of(const Tally &tally)
         {(double)tally.sum_high * 0x1p-26, (double)(long long)tally.sum_low * 0x1p-52});
 }
 
-/* In the host's order. */
+/* The row's first fault, in the order in which the CPU sampler checks: settings, logits, draft. */
 SLW_DEVICE slw_fault fault_of(const Findings &found)
 {
     if (found.plan.route == Route::none)
@@ -157,7 +159,8 @@ SLW_DEVICE slw_fault fault_of(const Findings &found)
 /* Fewer groups than this are not worth a block. */
 constexpr uint32_t LEAST_GROUPS = 8;
 
-/* Cuts each row into as many parts as can all run at once, with `resident` blocks on a multiprocessor. */
+/* The grid for a wave: each row gets as many blocks as lets the whole grid run at once, given `resident`
+ * blocks on each multiprocessor. */
 static inline dim3 spread(const slw_sample_call *call, uint32_t resident)
 {
     uint32_t useful = (group_count(call->width) + LEAST_GROUPS - 1) / LEAST_GROUPS;
