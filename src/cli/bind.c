@@ -1,5 +1,5 @@
-/* Stands between a launcher and each rank: binds the process, sets the variables by which CUDA, NCCL and UCX
- * pick devices, and becomes the rank's program. */
+/* `slimwire bind` runs between a launcher and each rank's program. It binds the process to its cores, sets
+ * the environment variables by which CUDA, NCCL and UCX pick devices, and then execs the program. */
 #include <errno.h>
 #include <getopt.h>
 #include <stdio.h>
@@ -94,8 +94,8 @@ static slw_status find_rank(long *rank, long *ranks)
                                  "or give --dry-run --per-node N");
 }
 
-/* Stays within the GPUs that the user or the scheduler has listed. UUIDs do not say where a GPU sits, so
- * with those the cores are dealt as on a node without GPUs. */
+/* Restricts the topology to the GPUs in CUDA_VISIBLE_DEVICES, as set by the user or the job scheduler. A UUID
+ * does not say where its GPU is attached, so with UUIDs the cores are divided as on a node without GPUs. */
 static slw_status choose_gpus(binder *self)
 {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
@@ -123,7 +123,8 @@ static slw_status find_nic(const slw_device_list *nics, const char *name, int *i
                     name);
 }
 
-/* Plain Ethernet ports are used only by name, since the nearest may be unplugged or on another network. */
+/* Ethernet ports without RDMA are used only if --nics names them, because the nearest one may be unplugged or
+ * on another network. */
 static slw_status choose_nics(const binder *self)
 {
     if (!self->nics && slw_topology_has_rdma(self->topology))
@@ -164,8 +165,8 @@ static slw_status set_gpu(const binder *self, int gpu, long rank, long ranks)
     return self->all_gpus ? SLW_OK : set_variable(self, "CUDA_VISIBLE_DEVICES", index);
 }
 
-/* NCCL finds the nearest NIC by itself,
- * and cannot build its rings unless a node's ranks all see the same ones. */
+/* Gives NCCL all the allowed NICs, not just this rank's. It finds the nearest by itself, and cannot build its
+ * rings unless all ranks of a node see the same NICs. */
 static slw_status limit_nccl(const binder *self, bool rdma)
 {
     const slw_device_list *nics = &self->topology->devices[SLW_PCI_NIC];
@@ -173,7 +174,7 @@ static slw_status limit_nccl(const binder *self, bool rdma)
     char *end = list;
     for (int i = 0; i < nics->count; i++) {
         const slw_pci_device *nic = &nics->at[i].pci;
-        /* Without '=' before them the names are prefixes, and mlx5_1 would take in mlx5_10. */
+        /* Without a leading '=', NCCL treats the names as prefixes, so mlx5_1 would also match mlx5_10. */
         char before = end == list ? '=' : ',';
         if (nic->rdma_port)
             end += sprintf(end, "%c%s:%d", before, nic->name, nic->rdma_port);

@@ -9,7 +9,7 @@
 #include "core/file.h"
 #include "core/util.h"
 
-/* The rows so far, end to end. */
+/* The parser's state. `values` holds the rows read so far, concatenated, and `counts` their lengths. */
 struct reader {
     const char *what;
     size_t line;
@@ -30,7 +30,8 @@ static const char *find(const char *at, const char *end, const char *set)
     return at;
 }
 
-/* A comment's '#' stands alone, which tells it from a spreadsheet's #N/A or ####. */
+/* A '#' starts a comment only before a space, a tab or the end of the line, so that a spreadsheet's #N/A or
+ * #### is not taken for one. */
 static const char *find_comment(const char *at, const char *end)
 {
     at = find(at, end, "#");
@@ -79,8 +80,8 @@ static slw_status refuse_word(const struct reader *reader, const char *word, con
                     (int)slw_min((size_t)(end - word), 40), word, reason);
 }
 
-/* Where commas part the cells, "0,1" is two of them only as a whole row, in a file that has decimal points.
- */
+/* Rejects a word such as "0,1", which could be two cells or one number with a decimal comma. It is accepted
+ * as two cells only if it is the whole row and the file has decimal points elsewhere. */
 static slw_status check_commas(const struct reader *reader, const char *line, const char *end)
 {
     while (line < end && *line == ' ')
@@ -100,7 +101,7 @@ static slw_status check_commas(const struct reader *reader, const char *line, co
 
 static slw_status read_row(struct reader *reader, const char *at, const char *end)
 {
-    /* Beside other separators, a tab is only a space. */
+    /* A tab separates cells only in a line with no other separator. Otherwise it is just white space. */
     const char *separators = reader->decimal_comma ? ";" : ",;";
     if (!reader->bracketed && find(at, end, separators) == end)
         separators = "\t";
@@ -143,7 +144,7 @@ static bool rows_have(const char *at, const char *end, const char *set)
 
 static slw_status read_lines(struct reader *reader, const char *at, const char *end)
 {
-    /* Spreadsheets that write 0,5 part their cells with semicolons or tabs. */
+    /* Spreadsheets that write decimal commas, as in 0,5, separate their cells with semicolons or tabs. */
     reader->has_point = rows_have(at, end, ".");
     reader->decimal_comma = !reader->has_point && rows_have(at, end, ";\t");
     for (const char *stop; at < end; at = next_line(stop, end), reader->line++) {

@@ -4,7 +4,7 @@
 
 #include <slimwire/sched.h>
 
-/* The limits on a file, and on its rows times the longest of them. */
+/* The limits on a file's size, and on its number of rows times the length of the longest row. */
 enum { CONFIDENCES_MAX_BYTES = 32 << 20, CONFIDENCES_MAX_VALUES = 1 << 20 };
 
 /* Text may be a CSV file, with comments, or a JSON list of lists. Its rows may differ in length.

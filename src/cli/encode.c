@@ -55,7 +55,7 @@ static slw_status take_files(int argc, char **argv, arguments *args)
 
 static slw_status parse(int argc, char **argv, bool encoding, arguments *args)
 {
-    /* Decoding takes only the last two. */
+    /* `decode` accepts only the last two options. */
     static const struct option options[] = {{"codec", 1, NULL, 'c'},     {"exact", 1, NULL, 'x'},
                                             {"gradients", 0, NULL, 'g'}, {"output", 1, NULL, 'o'},
                                             {"help", 0, NULL, 'h'},      {0}};
@@ -82,13 +82,14 @@ static slw_status parse(int argc, char **argv, bool encoding, arguments *args)
     return SLW_OK;
 }
 
-/* Names such as "h[0].weight" hold pattern characters. */
+/* Tries a literal match too, because names such as "h[0].weight" contain glob characters. */
 static bool matches(const char *pattern, const char *name)
 {
     return strcmp(pattern, name) == 0 || fnmatch(pattern, name, 0) == 0;
 }
 
-/* A misspelt pattern would silently cost a tensor its exactness. */
+/* Rejects an --exact pattern that matches nothing: a typo would otherwise leave a tensor silently
+ * compressed. */
 static slw_status check_patterns(const arguments *args, const tensor_file *file)
 {
     for (int p = 0; p < args->pattern_count; p++) {
@@ -160,7 +161,9 @@ static bool ends_with(const char *path, const char *extension)
     return dot && strcasecmp(dot, extension) == 0;
 }
 
-/* A publisher sends equal arrays once, and lists the others as pairs of names. Decoding would omit those. */
+/* Rejects a federated publisher's file that does not hold every array in full. A publisher may send patches,
+ * and stores equal (tied) arrays only once, listing the others as pairs of names. Decoding would omit
+ * those. */
 static slw_status check_whole(const char *path, const tensor_file *file)
 {
     const char *text = json_string_value(json_object_get(file->metadata, "slimwire.names"));

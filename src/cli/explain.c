@@ -55,7 +55,8 @@ static void print_buffers(const slw_profile *profile, bool on_device)
         puts("  This profile describes GPUs, which these prices leave out. Add --device cuda for them.");
 }
 
-/* @return whether timings of whole calls have a say. */
+/* Returns whether the profile has timings of whole calls for these ranks and nodes, which then affect the
+ * prices. */
 static bool print_nccl_costs(const slw_profile *profile, const slw_query *query)
 {
     printf("Launches: the host takes %s to enqueue a kernel, and %s for an NCCL group; groups run in turn\n",

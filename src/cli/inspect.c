@@ -31,7 +31,7 @@ typedef struct column {
     slw_codec_info info;
     exact_rule rule; /* For the file being read. */
     compress_total total;
-    const json_t *worst; /* One of the rows. */
+    const json_t *worst; /* The row of the tensor with the worst error. */
 } column;
 
 typedef struct inspection {
@@ -40,7 +40,7 @@ typedef struct inspection {
     column columns[MAX_CODECS];
     int count;
     json_t *rows;  /* One for each tensor. */
-    json_t *names; /* Has a key for each of them. */
+    json_t *names; /* The set of tensor names, as keys. */
     bool as_json;
 } inspection;
 

@@ -44,7 +44,7 @@ void cli_print_timings(FILE *out, const slw_profile *profile)
                 slw_nccl_wins(timing) ? "auto stays with NCCL" : "auto may compress");
 }
 
-/* Why the link's figures are only bounds, or NULL. */
+/* Why the link's measurements are too noisy to be more than bounds, or NULL if they are not. */
 static const char *noise_in(const slw_link *link, const slw_link_evidence *evidence)
 {
     if (evidence->bandwidth.count == 0)

@@ -1,4 +1,4 @@
-/* Finds the command that the first words name. */
+/* Dispatches to the subcommand that the first arguments name. */
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
@@ -9,8 +9,8 @@
 #include "core/cpu.h"
 #include "core/error.h"
 
-/* `slimwire` never links MPI. It hands the commands that need it to its neighbour `slimwire-mpi`, which is
- * built from this file too, and has only those. */
+/* `slimwire` never links MPI. For commands that need it, it execs `slimwire-mpi` from the same directory.
+ * That program is built from this file too, and has only those commands. */
 #ifdef CLI_WITH_MPI
 #define PLAIN(function) NULL
 #define WITH_MPI(function) function
@@ -61,7 +61,8 @@ static void print_usage(FILE *out)
           out);
 }
 
-/* How many arguments spell the command, or 0. "all-reduce" and "all_reduce" spell "allreduce". */
+/* The number of arguments that match the command's `words`, or 0 if they do not. Hyphens and underscores are
+ * ignored, so "all-reduce" and "all_reduce" match "allreduce". */
 static int match(const char *words, int argc, char **argv)
 {
     for (int used = 1; used < argc && argv[used][0] != '-'; used++, words++) {

@@ -23,7 +23,8 @@ static slw_status join(const char *folder, const char *name, char path[PATH_MAX]
     return SLW_OK;
 }
 
-/* Checked now, so that a missing shard is not found only after all the others have been measured. */
+/* Checks now that the file is readable, so that a missing shard is reported before the others are
+ * measured. */
 static slw_status add_path(model_folder *model, const char *path)
 {
     for (size_t i = model->count; i-- > 0;)

@@ -6,15 +6,15 @@
 
 #include <slimwire/core.h>
 
-/* Starts zeroed. Free it even after a failure. */
+/* Must be zero-initialized before use, and freed even after a failure. */
 typedef struct model_folder {
     char **paths; /* Of the safetensors files, sorted. */
     size_t count;
     json_t *index; /* Has a key for each tensor that the shards should hold. NULL if there is no index. */
 } model_folder;
 
-/* Takes the shards that model.safetensors.index.json lists, or else model.safetensors, or else every
- * .safetensors file. A `path` that is no folder gives just itself. */
+/* Finds the shards that model.safetensors.index.json lists, or else model.safetensors, or else every
+ * .safetensors file. If `path` is not a folder, it is the only file. */
 slw_status model_folder_open(const char *path, model_folder *model);
 void model_folder_free(model_folder *model);
 

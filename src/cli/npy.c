@@ -57,7 +57,7 @@ static bool take_shape(header *text, tensor *array)
         if (text->at == start || array->dims == TENSOR_MAX_DIMS)
             return false;
         array->shape[array->dims++] = length;
-        take(text, "L"); /* From Python 2. */
+        take(text, "L"); /* Python 2 wrote long integers with this suffix. */
         if (!take(text, ","))
             return take(text, ")");
     }
@@ -124,7 +124,7 @@ static void copy_from_fortran_order(const char *source, tensor *array)
 
 static void swap_bytes(tensor *array)
 {
-    /* A complex number is two reals. */
+    /* A complex number is two reals, and the bytes of each are reversed separately. */
     size_t word = array->type->npy[0] == 'c' ? array->type->size / 2 : array->type->size;
     char *end = (char *)array->data + tensor_bytes(array);
     for (char *value = array->data; value < end; value += word)

@@ -34,13 +34,13 @@ typedef struct settings {
     bool help, on_gpu;
 } settings;
 
-/* Then the break-even figures are for buffers on the GPUs. */
+/* With NCCL, the break-even figures are for buffers on the GPUs. */
 static bool has_nccl(const slw_comm *comm)
 {
     return comm->device.memory == SLW_MEMORY_DEVICE;
 }
 
-/* Whether an all-reduce of `bytes` that may use the codec would use it. */
+/* Whether an all-reduce of `bytes` would choose the codec over "none". */
 static slw_status would_pay(const slw_profile *profile, const slw_comm *comm, const char *codec, size_t bytes,
                             bool *pays)
 {
@@ -143,7 +143,8 @@ static slw_status measure(const settings *given, slw_comm *comm, slw_link_eviden
 
 static slw_status probe(const settings *given, int rank)
 {
-    /* With a profile, even an empty one, the constructor measures nothing. */
+    /* Passing a profile, even an empty one, stops the communicator from probing the links when it is
+     * created. */
     slw_profile empty;
     slw_profile_init(&empty);
     slw_comm *comm;

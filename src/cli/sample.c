@@ -94,7 +94,7 @@ static slw_status out_of_memory(void)
     return slw_fail(SLW_ERR_MEMORY, "out of memory");
 }
 
-/* An option may be repeated, and its items parted by commas or spaces. */
+/* Appends to the list, so the option may be repeated. Items are separated by commas or spaces. */
 static slw_status parse_list(const char *option, bool has_values, token_list *list)
 {
     size_t room = list->count + strlen(optarg) + 1;
@@ -261,7 +261,8 @@ static void print_row(const job *work, size_t row)
     putchar('\n');
 }
 
-/* Every call here finds the same bad rows, so the status of any one tells of them. */
+/* All the sampler calls below fail on the same bad rows, so it is enough to keep the status of one of
+ * them. */
 static slw_status run(job *work, const char *path)
 {
     SLW_TRY(load(work, path));

@@ -1,4 +1,5 @@
-/* slimwire schedule: a cost table and confidences in; verify lengths and the expected speed out. */
+/* `slimwire schedule`: from a cost table and confidences, prints how many draft tokens to verify for each
+ * request, and the expected speed. */
 #include <getopt.h>
 #include <stdbool.h>
 #include <stdio.h>

@@ -10,7 +10,7 @@
 slw_status tensor_file_parse(const void *bytes, size_t size, const char *what, tensor_file *file);
 slw_status tensor_file_read(const char *path, tensor_file *file);
 
-/* Each replaces the file whole or not at all. */
+/* Each replaces the file atomically. */
 slw_status safetensors_write(const char *path, const tensor_file *file);
 slw_status packed_write(const char *path, const tensor_file *file);
 

@@ -11,7 +11,7 @@
 
 #include "core/portable.h"
 
-/* Keys are ordered as their floats are, so that a search can bisect them. */
+/* Maps a float to an integer key that sorts in the same order, so that a search can bisect the floats. */
 SLW_PORTABLE uint32_t slw_key(float value)
 {
     uint32_t bits;
@@ -27,7 +27,8 @@ SLW_PORTABLE float slw_key_value(uint32_t key)
     return value;
 }
 
-/* The lowest finite logit with logit / temperature - top >= least. `enough` is one such logit. */
+/* The lowest finite logit with logit / temperature - top >= least. `enough` is a logit known to satisfy
+ * that. */
 SLW_PORTABLE float slw_lowest_logit(float enough, float temperature, float top, float least)
 {
     uint32_t low = slw_key(-FLT_MAX), high = slw_key(enough);
@@ -45,7 +46,8 @@ SLW_PORTABLE float slw_lowest_logit(float enough, float temperature, float top, 
     return slw_key_value(high);
 }
 
-/* The lowest finite logit that scores as much as `logit`. Division can make different logits tie. */
+/* The lowest finite logit with the same score (logit / temperature) as `logit`. The division rounds, so
+ * different logits can tie. */
 SLW_PORTABLE float slw_lowest_tied(float logit, float temperature)
 {
     return slw_lowest_logit(logit, temperature, 0, logit / temperature);
@@ -54,10 +56,11 @@ SLW_PORTABLE float slw_lowest_tied(float logit, float temperature)
 #define SLW_LN2 0x1.62e42fefa39efp-1
 #define SLW_LOG2E 0x1.71547652b82fep+0
 
-/* The exponential of this and of anything lower rounds to a float of zero. */
+/* At or below this, exp(x) rounds to zero in fp32. */
 #define SLW_EXP_FLOOR (-105.0f)
 
-/* Adding this rounds to an integer, and leaves that integer's biased exponent in the low bits. */
+/* Adding this rounds a double to an integer n, and leaves n + 1023, the exponent field of 2^n, in its low
+ * bits. */
 #define SLW_EXP_ROUNDER (0x1.8p52 + 1023)
 
 /* Taylor's series to x^11 by Estrin's scheme, for doubles or vectors of them. */
@@ -66,10 +69,10 @@ SLW_PORTABLE float slw_lowest_tied(float logit, float temperature)
      (x2) * (1.0 / ((factorial) * ((n) + 1) * ((n) + 2)) +                                                   \
              (x) * (1.0 / ((factorial) * ((n) + 1) * ((n) + 2) * ((n) + 3)))))
 #define SLW_EXP_POLYNOMIAL(x, x2, x4)                                                                        \
-    (SLW_EXP_TERMS(x, x2, 1, 0) +                                                                            \
-     (x4) * (SLW_EXP_TERMS(x, x2, 24, 4) + (x4) * SLW_EXP_TERMS(x, x2, 40320, 8)))
+    (SLW_EXP_TERMS(x, x2, 1, 0) + (x4) * (SLW_EXP_TERMS(x, x2, 24, 4) + (x4)*SLW_EXP_TERMS(x, x2, 40320, 8)))
 
-/* For x <= 0. Good to 2^-45 before the last rounding, so it is nearly always the correctly rounded float. */
+/* exp(x) for x <= 0. The error is within 2^-45 before the final rounding to fp32, so the result is nearly
+ * always correctly rounded. */
 SLW_PORTABLE float slw_exp(float x)
 {
     double wide = x > SLW_EXP_FLOOR ? x : SLW_EXP_FLOOR;
@@ -83,7 +86,7 @@ SLW_PORTABLE float slw_exp(float x)
     return (float)(SLW_EXP_POLYNOMIAL(rest, square, fourth) * power);
 }
 
-/* For a positive, normal x. Good to a few units in the last place. */
+/* ln(x) for a positive, normal x. Accurate to a few units in the last place. */
 SLW_PORTABLE double slw_ln(double x)
 {
     const uint64_t root_half = 0x3fe6a09e667f3bcd, fraction = ((uint64_t)1 << 52) - 1;
@@ -101,8 +104,8 @@ SLW_PORTABLE double slw_ln(double x)
     return exponent * SLW_LN2 + (2 * s + s * sum);
 }
 
-/* A sum of up to 2^24 values in [0, 1] that is the same in any order. Each value is cut into a multiple of
- * 2^-26 and a multiple of 2^-52, and doubles add either kind exactly. */
+/* A sum of up to 2^24 values in [0, 1] that does not depend on their order. Each value is split into a
+ * multiple of 2^-26 and a multiple of 2^-52, and a double accumulates each kind without rounding. */
 typedef struct slw_exact_sum {
     double high, low;
 } slw_exact_sum;
@@ -122,9 +125,13 @@ SLW_PORTABLE float slw_exact_sum_inverse(slw_exact_sum sum)
     return (float)(1 / (sum.high + sum.low));
 }
 
-/* Top-p adds probabilities to a float in descending order. While that total stays under the next power of
- * two, each adds a fixed multiple of its last place, so order matters only if one falls halfway between two
- * multiples. A survey of some probabilities tells whether they can be added unsorted. */
+/* Top-p is defined as adding probabilities to an fp32 total in descending order. While the total stays below
+ * the next power of two, its ulp is constant, so each probability adds the same rounded amount whenever it
+ * comes. The exception is one that falls exactly halfway between two multiples of the ulp, where rounding to
+ * even depends on the total.
+ *
+ * A survey of some probabilities tells whether they can be added without sorting. It holds their range, the
+ * sum of their rounded amounts (`gain`), and whether any is such a halfway case. */
 typedef struct slw_survey {
     float least, most, gain;
     bool halfway;
@@ -145,27 +152,30 @@ SLW_PORTABLE void slw_survey_add(slw_survey *survey, float total, float p)
     survey->halfway |= fabsf(p - gain) == slw_binade(total) * 0x1p-24f;
 }
 
-/* True if the surveyed values bring the total to `total + gain` in any order, short of `top_p`. */
+/* True if adding the surveyed values in any order gives `total + gain`, and that is still below `top_p`. */
 SLW_PORTABLE bool slw_survey_is_short(slw_survey survey, float total, float top_p)
 {
     float after = total + survey.gain;
     return !survey.halfway && after < top_p && after < 2 * slw_binade(total);
 }
 
-/* Halves the range of the surveyed keys, which bounds the depth of splitting. */
+/* A pivot midway between the least and the greatest key. Halving the range of keys at each split bounds the
+ * depth of the recursion. */
 SLW_PORTABLE float slw_survey_pivot(slw_survey survey)
 {
     uint32_t low = slw_key(survey.least), high = slw_key(survey.most);
     return slw_key_value(low + (high - low) / 2);
 }
 
-/* What lies below this sums to less than 1 - top_p, so only rounding can make it matter. */
+/* Of `count` probabilities, those below this sum to under 1 - top_p, so top-p reaches them only through
+ * rounding error. */
 SLW_PORTABLE float slw_first_pivot(float top_p, size_t count)
 {
     return (1 - top_p) / (float)count;
 }
 
-/* Gives the value that brings the total to `top_p`, or 0 if none does. */
+/* Adds `values` to `*total` in order. Returns the value at which the total reaches `top_p`, or 0 if it never
+ * does. `*total` is updated only in the second case. */
 SLW_PORTABLE float slw_add_in_order(float *total, float top_p, const float *values, size_t count)
 {
     float sum = *total;

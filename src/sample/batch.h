@@ -7,7 +7,7 @@
 typedef struct slw_batch {
     slw_sampler *sampler;
     slw_logits logits;
-    const slw_row_source *sources; /* If set, in place of logits.data. */
+    const slw_row_source *sources; /* If not NULL, the rows come from here instead of logits.data. */
     const slw_sampling *settings;
     slw_status status;
     size_t failures, first_bad_row;
@@ -34,13 +34,13 @@ static inline slw_status slw_batch_load(slw_batch *batch, size_t index, slw_batc
     return slw_batch_load_after(batch, index, (slw_drafted){0}, row);
 }
 
-/* Records a row's failure. True if `status` is SLW_OK. */
+/* Records `status` as the row's failure unless it is SLW_OK. Returns whether it is SLW_OK. */
 bool slw_batch_note(slw_batch *batch, size_t index, slw_status status);
 
 /* Fails if any row did. */
 slw_status slw_batch_close(const slw_batch *batch);
 
-/* Marks or rewinds the generators of `count` rows. */
+/* Calls `action`, which is slw_mt19937_mark() or slw_mt19937_rewind(), on the generators of `count` rows. */
 void slw_batch_generators(const slw_batch *batch, size_t first, size_t count, void (*action)(slw_mt19937 *));
 
 #endif

@@ -1,4 +1,5 @@
-/* The delay pattern and the countdown at its end. */
+/* Sampling for models with several codebooks in a delay pattern: each codebook starts one step after the one
+ * before, and the end code starts a countdown to the end of the stream. See slw_codebooks. */
 #include <stdlib.h>
 
 #include "core/float_mode.h"
@@ -40,7 +41,7 @@ void slw_codebooks_destroy(slw_codebooks *codebooks)
     free(codebooks);
 }
 
-/* Even a codebook that has not started is drawn, since that moves its generator. */
+/* Codebooks that have not started yet are drawn too, because a draw advances the generator. */
 static slw_status draw_all(slw_codebooks *codebooks, slw_batch *batch)
 {
     SLW_DEFAULT_FLOAT_MODE();

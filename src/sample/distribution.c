@@ -15,7 +15,7 @@ static void cut_nucleus(slw_sampler *sampler, const slw_sampling *settings, slw_
     out->is_cut = out->ordered = true;
 }
 
-/* The logits that need an exponential. */
+/* The logits that survive top-k and min-p's conservative threshold. Only these need an exponential. */
 static slw_row shortlist(slw_sampler *sampler, const slw_row *row, const slw_sampling *settings, float peak)
 {
     slw_row list = *row;

@@ -1,4 +1,5 @@
-/* The three draws. */
+/* The three ways to draw a token: Gumbel, Philox and mt19937. The first two are races (see noise.h), which
+ * run in "heats" of up to HEAT tokens. */
 #include "core/util.h"
 #include "sample/sampler.h"
 
@@ -13,7 +14,8 @@ typedef struct race {
     int32_t winner;
 } race;
 
-/* Few tokens can beat the leader, so few logarithms are taken. */
+/* The `contender` kernel skips the tokens that cannot beat the leader, so only a few need their exact wait,
+ * which takes a logarithm. */
 static void run_heat(race *state, size_t start, const uint32_t *words, size_t count)
 {
     const slw_distribution *distribution = state->distribution;
@@ -66,7 +68,8 @@ static int32_t draw_philox(slw_sampler *sampler, const slw_distribution *distrib
 static int32_t draw_mt19937(slw_sampler *sampler, const slw_distribution *distribution,
                             slw_mt19937 *generator)
 {
-    /* A list of one takes nothing from the generator. Without top-p, tokens of probability zero count. */
+    /* With only one candidate, no random number is consumed. Without top-p, every token of the vocabulary
+     * counts as a candidate, even if its probability is zero. */
     if (distribution->ordered ? distribution->count == 1 : sampler->vocab == 1)
         return distribution->tokens[0];
     if (distribution->ordered)

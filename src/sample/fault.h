@@ -1,4 +1,5 @@
-/* What can be wrong with a row, as plain data, so that a GPU can find it and the host put it into words. */
+/* A row's errors as plain data, so that a GPU kernel can detect one and the host can format its message. The
+ * comments on each kind say what slw_fault's `index`, `value` and `other` hold. */
 #ifndef SLW_SAMPLE_FAULT_H
 #define SLW_SAMPLE_FAULT_H
 
@@ -10,7 +11,7 @@
 typedef enum slw_fault_kind {
     SLW_NO_FAULT,
 
-    /* A field of slw_sampling is `value`. */
+    /* A field of slw_sampling is invalid, and `value` holds it. */
     SLW_BAD_TEMPERATURE,
     SLW_BAD_TOP_K,
     SLW_BAD_TOP_P,
@@ -22,8 +23,8 @@ typedef enum slw_fault_kind {
     SLW_BAD_MULTIPROCESSORS,
     SLW_BAD_THREADS,
 
-    SLW_BAD_STRUCT_SIZE, /* It is `index`. */
-    SLW_UNKNOWN_FIELD,   /* At byte `index`. */
+    SLW_BAD_STRUCT_SIZE, /* `index` is the struct_size. */
+    SLW_UNKNOWN_FIELD,   /* `index` is the field's byte offset. */
     SLW_NO_GENERATOR,
     SLW_HOST_DRAW,
 
@@ -32,25 +33,25 @@ typedef enum slw_fault_kind {
     SLW_NO_BIAS_VALUES,
     SLW_NO_HISTORY,
 
-    /* Item `index` is `value`. */
+    /* Element `index` of the array is invalid, and `value` holds it. */
     SLW_BAD_BIAS_TOKEN,
     SLW_BAD_BIAS_VALUE,
     SLW_BAD_HISTORY,
     SLW_BAD_LENGTH,
 
     SLW_NOTHING_ALLOWED,
-    SLW_BAD_LOGIT,       /* That of token `index` is `value`, which is NaN or +Inf. */
-    SLW_OVERFLOW,        /* Likewise, but it is finite, and `other` is the temperature. */
-    SLW_SHARED_NOISE,    /* At position `index`. */
-    SLW_BAD_DRAFT_TOKEN, /* It is `value`. */
+    SLW_BAD_LOGIT,       /* The logit of token `index` is `value`, which is NaN or +Inf. */
+    SLW_OVERFLOW,        /* That logit is finite, but overflows at the temperature `other`. */
+    SLW_SHARED_NOISE,    /* Two consecutive rows have the same seed, and the position `index`. */
+    SLW_BAD_DRAFT_TOKEN, /* The draft token `value` is outside the vocabulary. */
     SLW_BAD_DRAFT_ODDS,  /* The draft token `index` had the probability `value`. */
-    SLW_BAD_DRAFT_PROBS, /* Likewise for any other token. */
+    SLW_BAD_DRAFT_PROBS, /* The draft gave some other token, `index`, the probability `value`. */
     SLW_BAD_ROW_COUNT,   /* The drafts need `index` rows, and there are `value`. */
-    SLW_BAD_TOKEN,       /* The one whose log-probability is asked for is `value`. */
+    SLW_BAD_TOKEN,       /* A log-probability was asked for `value`, which is not a token. */
 
-    /* In sampling from the records of shards. */
+    /* These arise when sampling from a sharded vocabulary: see shard.h. */
     SLW_NEEDS_ALL_LOGITS, /* A record has room for `index` candidates, and top_k is `value`. */
-    SLW_BAD_RECORD        /* That of rank `index`. */
+    SLW_BAD_RECORD        /* The record from rank `index` does not fit this rank's settings. */
 } slw_fault_kind;
 
 typedef struct slw_fault {
@@ -72,7 +73,7 @@ SLW_PORTABLE bool slw_is_settings_size(size_t size)
     return size && size <= SLW_LARGEST_STRUCT && size % sizeof size == 0;
 }
 
-/* The first fault that shows without reading an array. */
+/* The first fault in the settings that can be found without reading the arrays they point to. */
 SLW_PORTABLE slw_fault slw_settings_fault(const slw_sampling *settings)
 {
     if (!(settings->temperature >= 0 && settings->temperature <= FLT_MAX))
@@ -90,7 +91,7 @@ SLW_PORTABLE slw_fault slw_settings_fault(const slw_sampling *settings)
     if (!(fabsf(settings->presence_penalty) <= FLT_MAX))
         return slw_fault_of(SLW_BAD_PRESENCE, 0, settings->presence_penalty);
 
-    /* C++ may assume that an enum holds one of its values. */
+    /* Read as an integer, because a C++ compiler may assume that an enum is in range and drop the check. */
     int32_t draw;
     memcpy(&draw, &settings->draw, sizeof draw);
     if (draw < SLW_DRAW_GUMBEL || draw > SLW_DRAW_MT19937)
@@ -110,7 +111,7 @@ SLW_PORTABLE slw_fault slw_settings_fault(const slw_sampling *settings)
     return slw_fault_of(SLW_NO_FAULT, 0, 0);
 }
 
-/* The biases and then the history count as one list of items. */
+/* For validation, the biases followed by the history form a single list of "items". */
 SLW_PORTABLE size_t slw_item_count(const slw_sampling *settings)
 {
     return settings->bias_count + settings->history_count;
@@ -128,7 +129,7 @@ SLW_PORTABLE slw_fault slw_item_fault(const slw_sampling *settings, size_t item,
     return slw_fault_of(SLW_NO_FAULT, 0, 0);
 }
 
-/* For a row's first NaN or +Inf, or else its first maximum. */
+/* Checks the logit that a scan of the row found: its first NaN or +Inf, or else its first maximum. */
 SLW_PORTABLE slw_fault slw_peak_fault(const slw_sampling *settings, int32_t token, float logit)
 {
     slw_fault fault = {SLW_NO_FAULT, settings->temperature, (uint64_t)token, logit};
@@ -139,7 +140,7 @@ SLW_PORTABLE slw_fault slw_peak_fault(const slw_sampling *settings, int32_t toke
     return fault;
 }
 
-/* For a draft token. `probs` may be NULL. */
+/* Checks a draft token and its probability. `probs` may be NULL. */
 SLW_PORTABLE slw_fault slw_draft_fault(int32_t token, const float *probs, size_t vocab)
 {
     if ((uint32_t)token >= vocab)
@@ -151,7 +152,7 @@ SLW_PORTABLE slw_fault slw_draft_fault(int32_t token, const float *probs, size_t
 
 SLW_BEGIN_DECLS
 
-/* SLW_OK, or fails with the fault's sentence. */
+/* Returns SLW_OK for SLW_NO_FAULT, and otherwise fails with the fault's error message. */
 slw_status slw_fault_status(slw_fault fault, size_t vocab);
 
 SLW_END_DECLS

@@ -8,7 +8,7 @@
 #include "sample/noise.h"
 
 enum {
-    SLW_PEAK_SPAN = 128,  /* Logits under one peak. */
+    SLW_PEAK_SPAN = 128,  /* A row is scanned in spans of this many logits. A span's maximum is its peak. */
     SLW_KERNEL_SLACK = 16 /* Values that a kernel may write past its last result. */
 };
 
@@ -19,7 +19,8 @@ typedef struct slw_sample_kernels {
     /* Sets the values of forbidden tokens to -Inf. values[0] is that of token `first`. */
     void (*mask)(float *values, size_t first, size_t count, const uint32_t *allowed);
     size_t (*count)(const float *values, size_t count, float bar);
-    /* Keeps, in order, the values that reach `bar` and their tokens. It can work in place. */
+    /* Copies the values that are at least `bar`, and their tokens, in order. Returns how many there are. It
+     * can work in place. */
     size_t (*collect)(const void *values, slw_dtype dtype, const int32_t *tokens, size_t count, float bar,
                       float *kept, int32_t *kept_tokens);
     /* weight = exp(logit / temperature - top). It can work in place. */
@@ -28,17 +29,19 @@ typedef struct slw_sample_kernels {
     slw_exact_sum (*sum)(const float *values, size_t count);
     void (*scale)(const float *values, size_t count, float factor, float *scaled);
     slw_survey (*survey)(const float *values, size_t count, float total);
-    /* Moves the values above `pivot` to `above`, and counts them. The others close up. */
+    /* Moves the values above `pivot` to `above`, and returns how many there are. The rest are compacted to
+     * the start of `values`. */
     size_t (*split)(float *values, size_t count, float pivot, float *above);
     void (*hash)(uint32_t prefix, uint32_t stream, const int32_t *tokens, size_t count, uint32_t *words);
     void (*philox)(slw_philox philox, const int32_t *tokens, size_t count, uint32_t *words);
-    /* The first index whose weight is above `bar` times slw_least_wait(), or `count`. */
+    /* The first token that might beat the leader of a race (see noise.h): the first index whose weight is
+     * above `bar` times slw_least_wait() of its word. Returns `count` if there is none. */
     size_t (*contender)(const float *weights, const uint32_t *words, size_t count, float bar);
 } slw_sample_kernels;
 
 extern const slw_sample_kernels slw_sample_scalar, slw_sample_avx2;
 
-/* Overwrites some of the AVX2 kernels. */
+/* Replaces some entries of the AVX2 table with AVX-512 kernels. */
 void slw_sample_use_avx512(slw_sample_kernels *kernels);
 
 /* The best that this CPU can run. */
@@ -46,7 +49,8 @@ slw_sample_kernels slw_sample_best_kernels(void);
 
 #define SLW_KERNEL_INLINE static inline __attribute__((always_inline))
 
-/* Calls an inline function with a constant first argument, so that its loop holds no test of the type. */
+/* Calls an inline function with the dtype as a constant first argument, so that the compiler makes a loop for
+ * each type, with no test of the type inside. */
 #define SLW_FOR_DTYPE(function, dtype, ...)                                                                  \
     ((dtype) == SLW_FLOAT32   ? function(SLW_FLOAT32, __VA_ARGS__)                                           \
      : (dtype) == SLW_FLOAT16 ? function(SLW_FLOAT16, __VA_ARGS__)                                           \

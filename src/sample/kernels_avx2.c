@@ -1,10 +1,10 @@
-/* Each kernel leaves what does not fill its vectors to the scalar one. */
+/* AVX2 kernels. Each calls its scalar version for the values left over after the last whole vector. */
 #include <immintrin.h>
 
 #include "core/util.h"
 #include "sample/kernels.h"
 
-/* Unlike a plain load, this one is not repeated for each instruction that uses its result. */
+/* Uses LDDQU because the compiler may repeat a plain load in each instruction that uses its result. */
 SLW_KERNEL_INLINE __m256i load_words(const void *words)
 {
     return _mm256_lddqu_si256(words);
@@ -27,14 +27,15 @@ SLW_KERNEL_INLINE float largest(__m256 values)
     return _mm_cvtss_f32(_mm_max_ss(half, _mm_movehdup_ps(half)));
 }
 
-#define PLACE(m, i) ((uint64_t)((m) >> (i) & 1) * (i) << 8 * __builtin_popcount((m) & ((1 << (i)) - 1)))
+#define PLACE(m, i) ((uint64_t)((m) >> (i)&1) * (i) << 8 * __builtin_popcount((m) & ((1 << (i)) - 1)))
 #define ORDER(m)                                                                                             \
     (PLACE(m, 1) | PLACE(m, 2) | PLACE(m, 3) | PLACE(m, 4) | PLACE(m, 5) | PLACE(m, 6) | PLACE(m, 7))
 #define ORDERS_4(m) ORDER(m), ORDER((m) + 1), ORDER((m) + 2), ORDER((m) + 3)
 #define ORDERS_16(m) ORDERS_4(m), ORDERS_4((m) + 4), ORDERS_4((m) + 8), ORDERS_4((m) + 12)
 #define ORDERS_64(m) ORDERS_16(m), ORDERS_16((m) + 16), ORDERS_16((m) + 32), ORDERS_16((m) + 48)
 
-/* The permutation that moves the lanes of a mask to the front. A table, since PEXT is slow before Zen 3. */
+/* The permutation that moves the lanes set in a mask to the front. It uses a table because PEXT is slow on
+ * AMD CPUs before Zen 3. */
 SLW_KERNEL_INLINE __m256i compaction(unsigned lanes)
 {
     static const uint64_t orders[256] = {ORDERS_64(0), ORDERS_64(64), ORDERS_64(128), ORDERS_64(192)};
@@ -72,7 +73,8 @@ SLW_KERNEL_INLINE crest crest_of_64(slw_dtype dtype, const void *logits, size_t 
     return join(join(a, b), join(c, d));
 }
 
-/* Each span tests for NaN itself: a chain of ORs through all of them would set the pace. */
+/* NaNs are tested for in each span, because ORing the flags across spans would form a dependency chain that
+ * limits the loop's speed. */
 SLW_KERNEL_INLINE bool typed_peaks(slw_dtype dtype, const void *logits, size_t count, float *out)
 {
     _Static_assert(SLW_PEAK_SPAN == 2 * 64, "a span is two crests");
@@ -161,7 +163,7 @@ static size_t collect(const void *values, slw_dtype dtype, const int32_t *tokens
     return SLW_FOR_DTYPE(typed_collect, dtype, values, tokens, count, bar, kept, kept_tokens);
 }
 
-/* slw_exp(). */
+/* slw_exp() of four values, which must already be clamped to SLW_EXP_FLOOR. */
 SLW_KERNEL_INLINE __m128 exp_of_4(__m128 x)
 {
     __m256d wide = _mm256_cvtps_pd(x), rounded = wide * SLW_LOG2E + SLW_EXP_ROUNDER;
@@ -171,7 +173,8 @@ SLW_KERNEL_INLINE __m128 exp_of_4(__m128 x)
     return _mm256_cvtpd_ps(SLW_EXP_POLYNOMIAL(rest, square, fourth) * power);
 }
 
-/* Two loops, since one would be too long a chain for the processor to overlap with the next. */
+/* The division and the exponential have separate loops. Together they would form a dependency chain too long
+ * for the CPU to overlap consecutive iterations. */
 static void exponentiate(const void *logits, slw_dtype dtype, size_t count, float temperature, float top,
                          float *weights)
 {

@@ -69,7 +69,7 @@ static size_t count_reaching(const float *values, size_t count, float bar)
     return found + (size_t)_mm_popcnt_u32(reaching(load(values, SLW_FLOAT32, i, lanes), lanes, bar));
 }
 
-/* A compressing store would be slow on Zen 4. */
+/* Compresses in a register and stores the whole vector, because a compressing store is slow on Zen 4. */
 SLW_KERNEL_INLINE size_t append(void *to, __mmask16 lanes, __m512 values)
 {
     _mm512_storeu_ps(to, _mm512_mask_compress_ps(values, lanes, values));
@@ -107,7 +107,7 @@ static size_t collect(const void *values, slw_dtype dtype, const int32_t *tokens
     return SLW_FOR_DTYPE(typed_collect, dtype, values, tokens, count, bar, kept, kept_tokens);
 }
 
-/* slw_exp(). */
+/* slw_exp() of eight values, which must already be clamped to SLW_EXP_FLOOR. */
 SLW_KERNEL_INLINE __m256 exp_of_8(__m256 x)
 {
     __m512d wide = _mm512_cvtps_pd(x), rounded = wide * SLW_LOG2E + SLW_EXP_ROUNDER;
@@ -117,7 +117,7 @@ SLW_KERNEL_INLINE __m256 exp_of_8(__m256 x)
     return _mm512_cvtpd_ps(SLW_EXP_POLYNOMIAL(rest, square, fourth) * power);
 }
 
-/* Two loops, as for AVX2. They run on into the slack. */
+/* Two loops, for the same reason as in the AVX2 kernel. They write past `count`, within SLW_KERNEL_SLACK. */
 static void exponentiate(const void *logits, slw_dtype dtype, size_t count, float temperature, float top,
                          float *weights)
 {

@@ -37,7 +37,9 @@ slw_status slw_logprobs(slw_sampler *sampler, const slw_logits *logits, const sl
     return slw_batch_close(&batch);
 }
 
-/* Leaves up to `count` tokens at the start of the sampler's list. What a cut keeps are the highest logits. */
+/* Puts the likeliest tokens, up to `count`, at the start of the sampler's list, and returns their number.
+ * Top-k, top-p and min-p all keep the highest logits, so limiting the count excludes the tokens that they
+ * dropped. */
 static size_t list_likeliest(slw_sampler *sampler, const slw_batch_row *row, size_t count)
 {
     if (row->distribution.is_cut)

@@ -1,4 +1,4 @@
-/* The 32-bit Mersenne Twister, renewing one word at a time. */
+/* The 32-bit Mersenne Twister. It regenerates its state one word at a time, not 624 at once. */
 #include <stdlib.h>
 
 #include "sample/sampler.h"

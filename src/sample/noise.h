@@ -1,6 +1,8 @@
 /* The counter-based random numbers, for both C and CUDA.
  *
- * A draw is a race: each token waits an exponential time, and the highest probability over wait wins. */
+ * A draw is an exponential race, which is equivalent to the Gumbel-max trick. Each token gets a random 32-bit
+ * word, which gives it an exponentially distributed "wait". Its "rank" is its probability divided by its
+ * wait, and the token with the highest rank wins. */
 #ifndef SLW_SAMPLE_NOISE_H
 #define SLW_SAMPLE_NOISE_H
 
@@ -8,7 +10,8 @@
 
 #include "sample/arith.h"
 
-/* A stream is set in the hashed token, above the bits that a vocabulary can use. */
+/* Independent streams of random numbers: for the draw, for accepting a draft token, and for the redraw after
+ * a rejection. The stream is ORed into the token before hashing, above the bits that a token can use. */
 enum { SLW_STREAM_DRAW = 0, SLW_STREAM_COIN = 1 << 29, SLW_STREAM_REDRAW = 1 << 30 };
 
 /* One round of MurmurHash3_x86_32. */
@@ -33,39 +36,44 @@ SLW_PORTABLE uint32_t slw_hash_token(uint32_t prefix, uint32_t token)
     return hash ^ hash >> 16;
 }
 
-/* The two end hashes are clamped, or they would bar their token or force it. */
+/* The lowest and highest hashes are special cases. Their waits would be infinite and zero, so their tokens
+ * would never or always win. */
 SLW_PORTABLE double slw_gumbel_wait(uint32_t hash)
 {
     return hash == 0 ? 23 : hash == UINT32_MAX ? 0x1p-32 : -slw_ln(hash / 4294967295.0);
 }
 
-/* No wait of either draw is shorter than this many units of 2^-24, because -ln u >= 1 - u. */
+/* A cheap lower bound on slw_gumbel_wait() and slw_philox_wait(), in units of 2^-24. It follows from -ln u >=
+ * 1 - u. */
 SLW_PORTABLE float slw_least_wait(uint32_t word)
 {
     int32_t units = (int32_t)(~word >> 8) - 2;
     return (float)(units > 0 ? units : 0);
 }
 
-/* A token can beat the rank `best` only if its probability is above this times slw_least_wait(). */
+/* A cheap test that rules most tokens out: a token can beat the rank `best` only if its probability is above
+ * this times its slw_least_wait(). */
 SLW_PORTABLE float slw_race_bar(double best)
 {
     return best > 0x1p-80 ? (float)(best * 0x1.ffp-25) : 0;
 }
 
-/* Whether a draft token that had the probability `q` stands, when the target gives it `p`. */
+/* Whether to accept a draft token that has the probability `q` under the draft model and `p` under the
+ * target. */
 SLW_PORTABLE bool slw_coin_accepts(uint32_t prefix, float p, float q)
 {
     return slw_hash_token(prefix, SLW_STREAM_COIN) * 0x1p-32 * q < p;
 }
 
-/* Tokens from `first` on take one word of Philox4x32-10 each, as a PyTorch kernel's threads do. */
+/* A Philox4x32-10 key and counter for the tokens from `first` on. Each token stands for one thread of
+ * PyTorch's CUDA kernel, and takes output word number `word` of that thread's counter. */
 typedef struct slw_philox {
     uint64_t seed, offset;
     uint32_t first, word;
 } slw_philox;
 
-/* The threads that PyTorch would launch for a row:
- * a block for each 256 tokens, as far as they fit the GPU. */
+/* The number of threads that PyTorch would launch for a row: a block for each 256 tokens, up to the number of
+ * blocks that can be resident on the GPU. */
 SLW_PORTABLE uint32_t slw_philox_span(const slw_sampling *settings, uint32_t vocab)
 {
     const uint32_t block = 256, needed = (vocab + block - 1) / block;
@@ -74,7 +82,7 @@ SLW_PORTABLE uint32_t slw_philox_span(const slw_sampling *settings, uint32_t voc
     return block * (needed < resident ? needed : (uint32_t)resident);
 }
 
-/* The counter that a token shares with the rest of its span. */
+/* The Philox state for `token`. Each run of `span` consecutive tokens shares one. */
 SLW_PORTABLE slw_philox slw_philox_locate(const slw_sampling *settings, uint32_t vocab, uint32_t span,
                                           uint32_t token)
 {

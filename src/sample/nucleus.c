@@ -1,6 +1,6 @@
-/* Top-p without the sort. The probabilities are split as by quicksort, larger half first, but a part whose
- * order cannot change the total (see slw_survey) is added whole,
- * and the parts below the cut are never visited. */
+/* Top-p without a full sort. The probabilities are partitioned as in quicksort, and the part with the larger
+ * values is visited first. A part whose order cannot change the total (see slw_survey) is added unsorted, and
+ * the parts below the cut-off are never visited. */
 #include "sample/sampler.h"
 
 enum { FEW = 12 };
@@ -21,7 +21,9 @@ static void insertion_sort(float *values, size_t count)
     }
 }
 
-/* In both arrays, the parts that still wait lie before the pointers. */
+/* Adds `values` to the total in descending order. Returns the one that reaches top_p, or 0 if none does. The
+ * two arrays swap roles at each level of recursion. In both, the parts that callers have yet to visit lie
+ * before the pointers, so they are not overwritten. */
 static float descend(walk *state, float *values, size_t count, float *spare)
 {
     while (count > FEW) {

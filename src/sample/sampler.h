@@ -1,4 +1,15 @@
-/* The sampler's scratch memory, and the stages of a row. A stage fails without naming the row. */
+/* The sampler's scratch memory, and the stages that a row goes through. A stage's error message does not name
+ * the row; batch.c adds that.
+ *
+ * Terms used throughout this folder:
+ *
+ *     row     the logits for one draw
+ *     edit    to apply the bias, penalties and mask to a row
+ *     score   a logit divided by the temperature
+ *     weight  exp(score - the highest score), an unnormalised probability
+ *     peak    the highest logit of a row, or of a span of SLW_PEAK_SPAN logits
+ *     bar     a threshold; a value "reaches" it if it is at least as large
+ *     list    the sampler's `values` and `tokens`, which one stage leaves for the next */
 #ifndef SLW_SAMPLE_SAMPLER_H
 #define SLW_SAMPLE_SAMPLER_H
 
@@ -12,16 +23,16 @@ struct slw_sampler {
     size_t vocab;
     slw_sample_kernels kernels;
     int32_t *every_token; /* 0, 1, 2, ... */
-    uint32_t *repeats;    /* Zero between rows. */
+    uint32_t *repeats;    /* Each token's count in the history. All zero between rows. */
     float *edited;
-    float *peaks, peak; /* Of each span of the row last scanned, and of all. */
-    float *values;      /* With `tokens`, the list that one stage leaves for the next. */
+    float *peaks, peak; /* For the last row scanned: each span's maximum, and the row's. */
+    float *values;      /* With `tokens`, the list. */
     int32_t *tokens;
     float *spare[2];
     int32_t *spare_tokens;
 };
 
-/* Logits after bias, penalties and mask, for some ascending tokens. */
+/* The edited logits of `count` tokens, which are in ascending order. */
 typedef struct slw_row {
     const void *logits;
     slw_dtype dtype;
@@ -29,13 +40,14 @@ typedef struct slw_row {
     size_t count;
 } slw_row;
 
-/* tokens[i], which ascend, has the probability sampler->values[i] * scale. Any other token has none. */
+/* tokens[i] has the probability sampler->values[i] * scale, and any other token has zero. The tokens are in
+ * ascending order. */
 typedef struct slw_distribution {
     const int32_t *tokens;
     size_t count;
     float scale;
     bool ordered; /* Top-p ran, so ties and running sums go by descending probability. */
-    bool is_cut;  /* Tokens may have been dropped for some other reason than that they underflowed. */
+    bool is_cut;  /* Greedy sampling, top-k, top-p or min-p may have dropped tokens. */
     float top;    /* The highest score: a logit over the temperature. */
     double norm;  /* A kept token's probability is exp(score - top) * norm. */
 } slw_distribution;
@@ -47,7 +59,8 @@ slw_status slw_sampling_copy(const slw_sampling *settings, size_t row, slw_sampl
 
 /* row.c */
 
-/* The `count` logits of the tokens from `first` on. */
+/* Edits the `count` logits of the tokens from `first` on. If the settings need no edits, the row points to
+ * `logits`. */
 slw_row slw_row_edit(slw_sampler *sampler, const void *logits, slw_dtype dtype, size_t first, size_t count,
                      const slw_sampling *settings, slw_drafted drafted);
 
@@ -57,7 +70,8 @@ void slw_row_adjust(slw_sampler *sampler, size_t first, size_t count, const slw_
 
 /* shard.c */
 
-/* Joins records into a row in the sampler's list. `rest` is the largest logit that they left out. */
+/* Merges all ranks' records into a row, which is stored in the sampler's list. `rest` gets the largest logit
+ * that any record left out. */
 slw_status slw_row_merge(slw_sampler *sampler, const slw_row_source *records, slw_dtype dtype,
                          const slw_sampling *settings, slw_drafted drafted, slw_row *row, float *rest);
 
@@ -67,8 +81,9 @@ slw_status slw_row_merge(slw_sampler *sampler, const slw_row_source *records, sl
  * if every logit is -Inf. */
 size_t slw_row_scan(slw_sampler *sampler, const slw_row *row);
 
-/* Lists the finite logits of a scanned row that score as much as the k-th largest, and counts them.
- * `bar` is the lowest logit that would. */
+/* Top-k for a row that has been scanned. Fills the sampler's list with the finite logits that score at least
+ * as high as the k-th largest, and returns their number, which ties can make larger than k. `bar` gets the
+ * lowest logit that would qualify. */
 size_t slw_row_select(slw_sampler *sampler, const slw_row *row, size_t k, float temperature, float *bar);
 
 /* Sorts the sampler's list by descending value. Equal values keep their order. */
@@ -76,7 +91,8 @@ void slw_list_sort(slw_sampler *sampler, size_t count);
 
 /* nucleus.c */
 
-/* The last probability that top-p adds from the sampler's list, or 0 if the list ends first. */
+/* The top-p cut-off: the probability at which the sampler's list, scaled by `scale` and summed in descending
+ * order, reaches `top_p`. Returns 0 if it never does. */
 float slw_nucleus_cut(slw_sampler *sampler, size_t count, float scale, float top_p);
 
 /* distribution.c */

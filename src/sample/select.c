@@ -8,7 +8,7 @@ static size_t span_count(const slw_row *row)
     return slw_div_up(row->count, SLW_PEAK_SPAN);
 }
 
-/* From index `start` on, where there must be one: the first logit that reaches `bar` or is NaN. */
+/* The index of the first logit from `start` on that is at least `bar` or is NaN. There must be one. */
 static size_t find(const slw_row *row, size_t start, float bar)
 {
     while (slw_logit_at(row->logits, row->dtype, start) < bar)
@@ -24,7 +24,8 @@ size_t slw_row_scan(slw_sampler *sampler, const slw_row *row)
     if (!sampler->kernels.peaks(row->logits, row->dtype, row->count, sampler->peaks))
         return find(row, 0, INFINITY);
 
-    /* The peaks of the peaks lead to the maximum in three short searches. */
+    /* Taking the peaks of the peaks gives a three-level tree, so finding the maximum takes three short
+     * searches. */
     slw_row peaks = {sampler->peaks, SLW_FLOAT32, NULL, span_count(row)};
     float *upper = sampler->spare[0];
     size_t best = 0;
@@ -37,8 +38,9 @@ size_t slw_row_scan(slw_sampler *sampler, const slw_row *row)
     return find(row, find(&peaks, best * SLW_PEAK_SPAN, top) * SLW_PEAK_SPAN, top);
 }
 
-/* A value that k of the values reach, and no more than `slack` others unless they tie. -FLT_MAX if there is
- * none. The search gallops down from the peak before it bisects, since the answer is seldom far below. */
+/* A threshold that at least k values reach, and at most k + `slack` unless there are ties. Returns -FLT_MAX
+ * if there is none. The search takes doubling steps down from the peak before it bisects, because the answer
+ * is seldom far below the peak. */
 static float bisect(const slw_sampler *sampler, const float *values, size_t count, size_t k, size_t slack)
 {
     uint32_t low = slw_key(-FLT_MAX), high = count < k ? low : slw_key(sampler->peak + 0.0f);
@@ -68,7 +70,8 @@ size_t slw_row_select(slw_sampler *sampler, const slw_row *row, size_t k, float 
     const slw_sample_kernels *kernels = &sampler->kernels;
     float *values = sampler->values;
 
-    /* If k peaks reach a value, so do k logits. */
+    /* A threshold that k spans' peaks reach is also reached by at least k logits, so only those spans can
+     * hold the top k. */
     float low = slw_lowest_tied(bisect(sampler, sampler->peaks, span_count(row), k, k / 4), temperature);
     size_t spans = kernels->collect(sampler->peaks, SLW_FLOAT32, sampler->every_token, span_count(row), low,
                                     sampler->spare[0], sampler->spare_tokens);
@@ -83,7 +86,7 @@ size_t slw_row_select(slw_sampler *sampler, const slw_row *row, size_t k, float 
     return kernels->collect(values, SLW_FLOAT32, sampler->tokens, count, *bar, values, sampler->tokens);
 }
 
-/* Adding zero makes -0 and +0 one value. */
+/* One byte of the radix sort's key, for descending order. Adding zero turns -0 into +0, so that they tie. */
 static size_t digit(float value, unsigned shift)
 {
     return ~slw_key(value + 0.0f) >> shift & 0xff;

@@ -9,7 +9,8 @@ slw_status slw_sampling_copy(const slw_sampling *settings, size_t row, slw_sampl
     if (!slw_is_settings_size(settings->struct_size))
         return slw_fault_status(slw_fault_of(SLW_BAD_STRUCT_SIZE, settings->struct_size, 0), 0);
 
-    /* The caller's array is laid out by the caller's headers. */
+    /* The stride is the caller's struct_size, because it may have been compiled with another version's
+     * headers. */
     const char *theirs = (const char *)settings + row * settings->struct_size;
     size_t size;
     memcpy(&size, theirs, sizeof size);

@@ -1,5 +1,6 @@
-/* A record is a header and then candidates by ascending token, each three bytes of token and its logit as the
- * model gave it. The merge repeats the edits, so a 16-bit logit stays 16 bits on the wire. */
+/* A record is a header followed by candidates in ascending token order. Each is a three-byte token and its
+ * unedited logit, in the model's dtype. The merge applies the edits again, so a 16-bit logit stays 16 bits on
+ * the wire. */
 #include "core/float_mode.h"
 #include "core/util.h"
 #include "sample/sampler.h"
@@ -11,7 +12,8 @@ typedef struct header {
     float rest; /* The largest edited logit left out. */
 } header;
 
-/* Beyond k there is room for ties at the cut, should one shard hold all the likeliest tokens. */
+/* The most candidates in a record. There is room beyond k for ties at the cut-off, in case one shard holds
+ * all of the top k. */
 static size_t capacity(const slw_sampler *sampler, const slw_sampling *settings)
 {
     size_t k = (size_t)settings->top_k;
@@ -35,7 +37,8 @@ size_t slw_shard_record_size(const slw_sampler *sampler, slw_dtype dtype, const 
     return candidate_offset(dtype, capacity(sampler, &ours));
 }
 
-/* Leaves the candidates in sampler->tokens. A bad logit goes alone, so that the merge finds it. */
+/* Leaves the candidates in sampler->tokens. A NaN or +Inf logit becomes the only candidate, so that the
+ * merged row reports it. */
 static header choose(slw_sampler *sampler, const slw_row *row, size_t room)
 {
     header result = {0, -INFINITY};

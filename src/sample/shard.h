@@ -26,11 +26,12 @@ size_t slw_shard_record_size(const slw_sampler *sampler, slw_dtype dtype, const 
                              size_t row);
 
 /* Fills a record, at any alignment, from the `count` logits of the tokens from `first` on, which must lie
- * within the vocabulary. A bad logit travels in the record. */
+ * within the vocabulary. A NaN or +Inf logit is packed too, so that every rank reports it. */
 void slw_shard_pack(slw_sampler *sampler, const void *logits, slw_dtype dtype, size_t first, size_t count,
                     const slw_sampling *settings, size_t row, slw_drafted drafted, void *record);
 
-/* True if ties at the cut did not fit the records, so that the row needs all its logits after all. */
+/* True if a record had no room for all the logits that tie at the top-k cut-off, so that the row needs all
+ * its logits after all. */
 bool slw_shard_overflowed(slw_sampler *sampler, const slw_row_source *records, slw_dtype dtype,
                           const slw_sampling *settings, size_t row, slw_drafted drafted);
 

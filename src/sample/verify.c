@@ -1,8 +1,8 @@
-/* Speculative verification.
+/* Verification for speculative decoding, where p is the target model's distribution and q the draft's.
  *
- * A draft x drawn from q stands with probability min(1, p(x) / q(x)), which gives each token min(p, q).
- * Otherwise the token is drawn from max(p - q, 0), whose total is the chance of that happening. The two add
- * up to p. */
+ * A draft token x, drawn from q, is accepted with probability min(1, p(x) / q(x)), so each token comes out
+ * this way with probability min(p, q). After a rejection, the token is redrawn in proportion to max(p - q,
+ * 0), whose total equals the probability of a rejection. The two ways add up to p. */
 #include "core/float_mode.h"
 #include "sample/batch.h"
 
@@ -24,14 +24,14 @@ static slw_status redraw(slw_sampler *sampler, const slw_batch_row *row, draft g
     }
     *token = slw_race(sampler, &residual, &row->settings, SLW_STREAM_REDRAW);
     if (*token == SLW_NO_TOKEN) {
-        /* p is nowhere above q, so they differ by rounding alone. */
+        /* No token has p above q, so the two differ only by rounding. Draw from p instead. */
         memcpy(sampler->values, target, residual.count * sizeof *target);
         *token = slw_race(sampler, &residual, &row->settings, SLW_STREAM_REDRAW);
     }
     return SLW_OK;
 }
 
-/* The token of a row. It equals the draft token if that stands. */
+/* Chooses a row's token. The draft token is accepted if the result equals it. */
 static slw_status judge(slw_sampler *sampler, const slw_batch_row *row, draft guess, int32_t *token)
 {
     if (!guess.probs) {
@@ -51,7 +51,7 @@ typedef struct request {
     slw_sampling previous;
 } request;
 
-/* Noise that two rows shared would tie the second token to the first. */
+/* If two rows used the same random numbers, the second token would be correlated with the first. */
 static slw_status check_noise(const slw_sampling *previous, const slw_sampling *settings, bool has_probs)
 {
     if (slw_shares_noise(previous, settings) && (settings->draw != SLW_DRAW_MT19937 || has_probs))

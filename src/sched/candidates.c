@@ -4,10 +4,11 @@
 #include "core/float_mode.h"
 #include "core/half.h"
 
-/* The bits of a float in [0, 1] are below 2^30, and ordered as the float is. */
+/* The bits of a float in [0, 1] are below 2^30 and sort as the float does, so a radix sort needs three 10-bit
+ * digits. */
 enum { DIGIT_BITS = 10, DIGITS = 3, BUCKETS = 1 << DIGIT_BITS, FEW_TOKENS = 96 };
 
-/* The position of the first value that is no probability, or `count`. */
+/* The position of the first value that is not in [0, 1], or `count`. */
 static size_t first_bad(const float *confidences, size_t count)
 {
     size_t i = 0;
@@ -16,7 +17,7 @@ static size_t first_bad(const float *confidences, size_t count)
     return i;
 }
 
-/* Adding 0 makes -0 positive. */
+/* Adding 0 turns -0 into +0, which the radix sort needs. */
 static inline float survive(double *product, float confidence)
 {
     *product *= confidence;

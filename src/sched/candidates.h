@@ -1,4 +1,13 @@
-/* Draft tokens, ranked by their chance of being accepted. */
+/* Draft tokens, ranked by their chance of being accepted.
+ *
+ * Terms used throughout this folder:
+ *
+ *     confidence    the chance that a draft token is accepted, given that those before it are
+ *     survival      the product of a request's confidences up to a token: its overall chance of acceptance
+ *     budget        the number of draft tokens that a step verifies, over all requests
+ *     batch tokens  the budget, plus one token for each request
+ *     score         the expected tokens per second for a budget
+ *     probe         one point of a cost table: a number of tokens or requests, and its speed or time */
 #ifndef SLW_SCHED_CANDIDATES_H
 #define SLW_SCHED_CANDIDATES_H
 
@@ -9,7 +18,7 @@
 #include "core/buffer.h"
 #include "core/util.h"
 
-/* Checked drafts. */
+/* A call's confidences, after validation: one row of `width` for each request. */
 typedef struct slw_draft_rows {
     const float *confidences;
     const int32_t *counts;
@@ -24,7 +33,8 @@ static inline size_t slw_draft_count(const slw_draft_rows *rows, size_t request)
 
 slw_status slw_draft_rows_check(const slw_draft_rows *rows);
 
-/* A request's survivals never rise, and ties keep their order, so its nth candidate is its nth token. */
+/* The token's position need not be stored. A request's survivals never rise, and the sort is stable, so its
+ * nth entry in a ranking is its nth token. */
 typedef struct slw_ranked_token {
     float survival;
     uint32_t request;

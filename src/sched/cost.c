@@ -45,7 +45,8 @@ static double table_seconds(const slw_step_cost *cost, size_t requests, size_t b
 double slw_step_score(const slw_step_cost *cost, size_t requests, size_t budget, double tokens)
 {
     size_t batch_tokens = requests + budget;
-    /* A table of speeds multiplies, so that near ties fall as they do in SGLang. */
+    /* Multiplies by the table's speed, as SGLang does, instead of dividing by a time, so that rounding breaks
+     * near ties in the same way. */
     if (cost->link_probes == 0 && cost->table->kind != SLW_COST_ADDITIVE && batch_tokens <= cost->end)
         return tokens * slw_cost_table_steps_per_sec(cost->table, requests, batch_tokens);
     return tokens / (table_seconds(cost, requests, batch_tokens) + link_seconds(cost, batch_tokens));

@@ -29,7 +29,7 @@ static slw_status assemble(const slw_measure_options *options, const double *ste
                                        options->max_batch_tokens, table);
 }
 
-/* Finds a bad list of probes before any time is spent on it. */
+/* Builds a table with dummy speeds, to reject a bad list of probes before any time is spent measuring. */
 static slw_status check_probes(const slw_measure_options *options, double *scratch)
 {
     for (size_t i = 0; i < options->count; i++) {
@@ -63,7 +63,8 @@ static slw_status measure(slw_step_function step, void *context, const slw_measu
     size_t count = options->count, repeats = (size_t)options->repeats;
     double *steps_per_sec = memory, *times = memory + count;
     SLW_TRY(check_probes(options, steps_per_sec));
-    /* Rounds over all sizes spread any drift of the machine evenly. The second overwrites the warm-up. */
+    /* Each round times every size once, so that any drift in the machine's speed affects all sizes alike.
+     * Round 0 is a warm-up, whose times round 1 overwrites. */
     for (size_t round = 0; round <= repeats; round++)
         for (size_t i = 0; i < count; i++)
             SLW_TRY(time_step(step, context, options->tokens[i], &times[i * repeats + round - (round > 0)]));

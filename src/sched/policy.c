@@ -1,4 +1,4 @@
-/* From confidences to verify lengths. */
+/* The policies, which turn confidences into the number of draft tokens to verify for each request. */
 #include <math.h>
 #include <string.h>
 
@@ -8,7 +8,7 @@
 #include "sched/predict.h"
 #include "sched/scheduler.h"
 
-/* Tokens a second that a token must add for the prefix policy to go on. */
+/* The prefix policy stops at the first token that does not raise the score by more than this. */
 #define PREFIX_MARGIN 1e-8
 
 static slw_status read_drafts(const slw_scheduler *scheduler, const slw_confidences *given,
@@ -43,14 +43,14 @@ slw_status slw_schedule_check_outputs(size_t requests, const int32_t *lengths, c
     return slw_options_check(forecast, "slw_forecast");
 }
 
-/* How many draft tokens the cap leaves room for. */
+/* How many draft tokens fit within the option max_batch_tokens. */
 static size_t room(const slw_scheduler *scheduler, size_t requests)
 {
     size_t cap = (size_t)scheduler->options.max_batch_tokens;
     return cap == 0 ? SIZE_MAX : cap - slw_min(cap, requests);
 }
 
-/* The same for a budget that is chosen by its cost, which is known only as far as the table goes. */
+/* The same, but also within the cost table's range, for policies that choose the budget by its cost. */
 static size_t priced_room(const slw_scheduler *scheduler, size_t requests)
 {
     size_t end = scheduler->cost.end;
@@ -85,7 +85,8 @@ static size_t prefix_budget(const slw_scheduler *scheduler, size_t requests, slw
     return budget;
 }
 
-/* The ranking may come from a step of `ranked_requests`, and is then stretched to fit `requests`. */
+/* The budget with the highest score. The ranking may come from an earlier step, which had `ranked_requests`
+ * requests. It is then resampled to fit `requests`. */
 static size_t best_budget(const slw_scheduler *scheduler, size_t requests, slw_ranking ranking,
                           size_t ranked_requests)
 {
@@ -106,7 +107,8 @@ static size_t best_budget(const slw_scheduler *scheduler, size_t requests, slw_r
     return budget;
 }
 
-/* `lengths` may be NULL. */
+/* Divides the budget among the requests by taking tokens from the top of the ranking. `lengths` may be
+ * NULL. */
 static slw_forecast share(const slw_scheduler *scheduler, size_t requests, slw_ranking ranking, size_t budget,
                           int32_t *lengths)
 {
@@ -122,7 +124,7 @@ static slw_forecast share(const slw_scheduler *scheduler, size_t requests, slw_r
     return slw_step_forecast(&scheduler->cost, requests, budget, (double)requests + accepted);
 }
 
-/* So that slw_schedule_commit() cannot fail. */
+/* Reserves room for this call's ranking now, so that slw_schedule_commit() cannot fail. */
 static slw_status reserve_past(struct slw_ranked_step *past, const slw_draft_rows *rows)
 {
     SLW_TRY(slw_buffer_reserve(&past->memory, rows->requests * rows->depth * sizeof(slw_ranked_token),
@@ -145,7 +147,8 @@ static slw_status schedule_ranked(slw_scheduler *scheduler, const slw_draft_rows
     slw_ranking ranking = now->ranking;
     size_t budget;
     if (policy == SLW_POLICY_PREDICTIVE) {
-        /* The width may be that of the longest draft, and so tell of its tokens. */
+        /* This call's width may be the length of its longest draft, which would leak information about draft
+         * tokens not yet admitted. So prefer max_draft, or else the greatest depth seen so far. */
         int32_t max_draft = scheduler->options.max_draft;
         size_t depth = max_draft > 0 ? (size_t)max_draft : slw_max(scheduler->deepest, rows->depth);
         SLW_TRY(slw_predict_budget(&scheduler->cost, rows, ranking, depth,
@@ -162,7 +165,8 @@ static slw_status schedule_ranked(slw_scheduler *scheduler, const slw_draft_rows
     return SLW_OK;
 }
 
-/* Goes position by position, so that a cap cuts the latest tokens and never looks ahead. */
+/* Admits all requests' first tokens, then their second tokens, and so on. So max_batch_tokens cuts the latest
+ * positions, and no token's admission depends on a later position. */
 static slw_forecast schedule_static(const slw_scheduler *scheduler, const slw_draft_rows *rows,
                                     int32_t *lengths)
 {

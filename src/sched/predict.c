@@ -1,14 +1,16 @@
-/* Tokens are admitted in the order of the ranking, and never taken back. A token's confidence, and whether
- * the token exists, depend on the draft token before it, so both are read only once that one is admitted.
- * No token can then sway its own admission, which keeps sampling unbiased.
+/* Tokens are admitted to the budget in the order of the ranking, and never removed. A token's confidence, and
+ * whether the token exists, depend on the draft token before it, so both are read only after that one is
+ * admitted. No token's value can then influence its own admission, which keeps sampling unbiased.
  *
- * Where the next token would lower the score, the rest of the ranking is simulated, to see whether the score
- * recovers. Each confidence not yet read is predicted to be the mean of those read in its request. */
+ * When the next token would lower the score, the rest of the ranking is simulated, to see whether the score
+ * recovers. The simulation replaces each unread confidence with the mean of those read so far in its
+ * request. */
 #include "sched/predict.h"
 
 #include "core/error.h"
 
-/* A request is simulated for at most so many more tokens, and until they are this unlikely. */
+/* The simulation follows a request for at most HORIZON more tokens, and until its survival is below
+ * NEGLIGIBLE. */
 enum { HORIZON = 256 };
 #define NEGLIGIBLE 1e-9
 
@@ -20,8 +22,8 @@ struct request {
 
 /* A request's next token in the simulation. */
 struct guess {
-    double survival, confidence; /* The confidence is that predicted for each token after it. */
-    size_t left;                 /* Tokens after it. */
+    double survival, confidence; /* `confidence` is the prediction for each later token. */
+    size_t left;                 /* The number of later tokens. */
 };
 
 struct walk {
@@ -75,9 +77,10 @@ static size_t start_heap(const struct walk *walk)
     return count;
 }
 
-/* A larger budget that is predicted to score better, or else the present one. It takes the nearest, since
- * more will be known there. But it looks some way on in a large batch, or a jagged table would cost a pass
- * over the requests for every token. */
+/* Returns a larger budget that is predicted to score better, or the current one if there is none. It prefers
+ * the nearest, because more confidences will be known once that is reached. In a large batch it still looks
+ * at least requests / 16 tokens ahead, because with a jagged cost table it would otherwise rebuild the heap
+ * for every token. */
 static size_t better_budget(const struct walk *walk)
 {
     struct guess *heap = walk->heap;

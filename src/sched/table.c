@@ -9,7 +9,7 @@
 #include "core/error.h"
 #include "core/util.h"
 
-/* Differences of probes stay exact in a double. */
+/* With probes within this limit, the difference between any two is exact in a double. */
 #define PROBE_LIMIT ((int64_t)1 << 52)
 
 const slw_probe_keys slw_token_keys[3] = {

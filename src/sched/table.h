@@ -14,10 +14,10 @@ struct slw_cost_table {
     int64_t max_tokens; /* Floor tables only. */
     double bias;        /* Additive tables only. */
     size_t token_probes, request_probes;
-    slw_probe probes[]; /* By tokens, then by requests. */
+    slw_probe probes[]; /* The token probes, followed by the request probes. */
 };
 
-/* The JSON keys of a list of probes, which errors name too. */
+/* The JSON keys of a list of probes. Error messages use them too. */
 typedef struct slw_probe_keys {
     const char *at, *value;
 } slw_probe_keys;
@@ -28,7 +28,7 @@ extern const slw_probe_keys slw_token_keys[3], slw_request_keys;
 slw_status slw_cost_table_alloc(slw_cost_kind kind, size_t token_probes, size_t request_probes,
                                 slw_status failure, slw_cost_table **table);
 
-/* Moves a valid `draft` to `*table`. An invalid one is freed, and gives `failure`. */
+/* Validates `draft` and moves it to `*table`. If it is invalid, frees it and returns `failure`. */
 slw_status slw_cost_table_finish(slw_cost_table *draft, slw_status failure, slw_cost_table **table);
 
 slw_status slw_cost_table_copy(const slw_cost_table *table, slw_cost_table **copy);

@@ -80,8 +80,8 @@ static slw_status read_fields(const json_t *root, slw_cost_table *table)
     return read_probes(root, slw_token_keys[table->kind], table->probes, table->token_probes);
 }
 
-/* A key in another letter case stands in for one that is missing. Beside the key itself, it is unknown and so
- * ignored, as it is by SGLang. */
+/* If the key `wanted` is missing, accepts it in another letter case. If it is present, other spellings are
+ * unknown keys and are ignored, as they are by SGLang. */
 static slw_status fold_key(json_t *root, const char *wanted)
 {
     if (json_object_get(root, wanted))
@@ -177,7 +177,7 @@ slw_status slw_cost_table_load(const char *path, slw_cost_table **table)
     return status;
 }
 
-/* NULL if memory runs out, which json_pack() passes on. */
+/* Returns NULL if memory runs out, which makes json_pack() return NULL too. */
 static json_t *column(const slw_probe *probes, size_t count, bool values)
 {
     json_t *list = json_array();
