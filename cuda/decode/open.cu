@@ -94,7 +94,7 @@ static __device__ __forceinline__ uint64_t digest_tokens(const slw_gpu_step &ste
 }
 
 /* A thread block for each row, and a last one for the envelope. */
-static __global__ void __launch_bounds__(STEP_THREADS) open_step(const slw_gpu_step step)
+static __global__ void __launch_bounds__(STEP_THREADS, 1) open_step(const slw_gpu_step step)
 {
     uint32_t row = blockIdx.x;
     bool is_sound = step.status == SLW_OK, leads = threadIdx.x == 0;
