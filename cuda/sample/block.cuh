@@ -95,7 +95,7 @@ template <typename T> SLW_DEVICE T block_scan(T value)
 #pragma unroll
     for (uint32_t warp = 0; warp < WARPS; warp++)
         value += warp < threadIdx.x / LANES ? of_warp[warp] : 0;
-    __syncthreads();
+    __syncthreads(); /* Defensive: needed only if two scans have no other barrier between them. */
     return value;
 }
 

@@ -50,7 +50,7 @@ SLW_DEVICE List open_list(const slw_sample_call &call, const Findings &found)
         return list;
     for (uint32_t i = threadIdx.x; i < list.count; i += THREADS)
         values[i] = list.values[i], tokens[i] = list.tokens[i];
-    __syncthreads();
+    __syncthreads(); /* Defensive: needed only if a thread reads entries that another one copied. */
     return {values, tokens, list.count, spare, SHORT};
 }
 

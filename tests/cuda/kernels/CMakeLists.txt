@@ -2,7 +2,7 @@ foreach(name batch dense topk)
   slw_add_cuda_test(kernels_${name} SOURCES ${name}.c trial.c)
 endforeach()
 slw_add_cuda_test(kernels_huge SOURCES huge.c)
-slw_add_cuda_test(kernels_barriers SOURCES barriers.c trial.c EMULATED_ONLY)
+slw_add_cuda_test(kernels_barriers SOURCES barriers.c removal.c trial.c EMULATED_ONLY)
 
 add_executable(emulated-bench-kernels)
 target_link_libraries(emulated-bench-kernels PRIVATE bench_kernels slimwire_cuda_emulated)

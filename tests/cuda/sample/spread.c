@@ -5,6 +5,7 @@
 #include "core/util.h"
 #include "cuda/emu/emu.h"
 #include "cuda/sample/twins.h"
+#include "sample/random_row.h"
 
 enum { VOCAB = 128256, ROW_BYTES = VOCAB * sizeof(float), H100_MULTIPROCESSORS = 132 };
 
@@ -86,6 +87,34 @@ static void top_k_has_thirty_blocks_on_any_gpu(void **unused)
     twins_destroy(pair);
 }
 
+/* On one multiprocessor, a block's part of this row is longer than the 1,024 groups that it filters at a
+ * time. On an H100, the row is cut into the most parts that a slot has room for. */
+static void the_grid_does_not_change_the_result(void **unused)
+{
+    enum { LONG_VOCAB = 400003, TRIALS = 4 };
+    static const int multiprocessors[] = {1, H100_MULTIPROCESSORS};
+    static const int32_t top_ks[TRIALS] = {0, 0, 50, 3000};
+    (void)unused;
+    uint64_t state = 14;
+    for (size_t m = 0; m < SLW_COUNT_OF(multiprocessors); m++) {
+        emu_set_multiprocessors(multiprocessors[m]);
+        twins *pair = twins_create(LONG_VOCAB);
+        for (int trial = 0; trial < TRIALS; trial++) {
+            random_row row;
+            random_row_make(&row, &state, LONG_VOCAB, (slw_dtype)(trial % 3));
+            row.settings.temperature = 0.7f;
+            row.settings.top_k = top_ks[trial];
+            row.settings.top_p = trial % 2 ? 0.9f : 1;
+            const slw_logits *logits = SLW_LOGITS(.data = row.logits, .rows = 1, .dtype = row.dtype);
+            emu_set_order((emu_order)(trial % EMU_ORDER_COUNT));
+            assert_ok(twins_run(pair, logits, &row.settings, NULL));
+            assert_ok(twins_logprobs(pair, logits, &row.settings, pair->tokens, 0));
+            random_row_free(&row);
+        }
+        twins_destroy(pair);
+    }
+}
+
 int main(void)
 {
     uint64_t state = 10;
@@ -96,6 +125,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_path_uses_a_whole_h100),
         cmocka_unit_test(top_k_has_thirty_blocks_on_any_gpu),
+        cmocka_unit_test(the_grid_does_not_change_the_result),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     free(values);
