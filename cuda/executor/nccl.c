@@ -38,12 +38,6 @@ static struct {
 static char load_error[SLW_ERROR_CAPACITY];
 static bool is_asked_to_order; /* NCCL_LAUNCH_ORDER_IMPLICIT, read once, as NCCL does. */
 
-static bool is_set(const char *variable)
-{
-    const char *text = getenv(variable);
-    return text && strcmp(text, "1") == 0;
-}
-
 static void find(void *library, const char *name, void *function)
 {
     void *address = dlsym(library, name);
@@ -62,7 +56,8 @@ static void load(void)
                  dlerror());
         return;
     }
-    is_asked_to_order = is_set("NCCL_LAUNCH_ORDER_IMPLICIT");
+    const char *implicit = getenv("NCCL_LAUNCH_ORDER_IMPLICIT");
+    is_asked_to_order = implicit && strcmp(implicit, "1") == 0;
 #define FIND(name) find(library, "nccl" #name, (void *)&api.name);
     FUNCTIONS(FIND)
 }
@@ -194,7 +189,9 @@ static slw_status launch(slw_nccl *nccl, const slw_nccl_call *calls, size_t coun
     ncclResult_t result = ncclSuccess;
     for (size_t i = 0; i < count && (result == ncclSuccess || result == ncclInProgress); i++)
         result = issue(comm, &calls[i], stream);
+    nccl->is_launching = true;
     ncclResult_t ended = api.GroupEnd();
+    nccl->is_launching = false;
     return settle(nccl, result == ncclSuccess || result == ncclInProgress ? ended : result,
                   "start a transfer");
 }
@@ -222,17 +219,17 @@ slw_status slw_nccl_check(slw_nccl *nccl)
 
 /* Clears the handle so that no other thread can use it, and returns it if it is ours to close.
  *
- * A thread that is inside NCCL normally leaves at its next poll, so this waits for it. But NCCL_COMM_BLOCKING
- * makes the communicator blocking, and then only the abort can release that thread, so the wait is
- * bounded. */
+ * A thread that is inside NCCL normally leaves at its next poll, so this waits for it. But before NCCL 2.23,
+ * or under NCCL_COMM_BLOCKING, ncclGroupEnd() launches on the calling thread even for a non-blocking
+ * communicator. If the stream is full, only the abort can release that thread, so that wait is bounded. */
 static ncclComm_t take(slw_nccl *nccl)
 {
     if (atomic_exchange(&nccl->is_closing, true))
         return NULL;
-    double patience = !nccl->is_ours ? 0 : is_set("NCCL_COMM_BLOCKING") ? seconds_to_abort : INFINITY;
     bool has_entered;
-    for (double start = slw_now(); !(has_entered = try_to_enter(nccl)) && slw_now() - start < patience;)
-        usleep(50);
+    for (double start = slw_now(); !(has_entered = try_to_enter(nccl)) && nccl->is_ours; usleep(50))
+        if (nccl->is_launching && slw_now() - start > seconds_to_abort)
+            break;
     ncclComm_t comm = atomic_exchange(&nccl->handle, NULL);
     if (has_entered)
         nccl->is_in_use = false;

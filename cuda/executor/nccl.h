@@ -17,7 +17,8 @@ typedef struct slw_nccl {
     bool is_blocking; /* Only for benchmark baselines: it cannot time out or be aborted. */
     int rank, ranks, device;
     double timeout;
-    atomic_bool is_in_use; /* A thread is calling NCCL on `handle`. */
+    atomic_bool is_in_use;    /* A thread is calling NCCL on `handle`. */
+    atomic_bool is_launching; /* That thread is in ncclGroupEnd(). */
     atomic_bool is_closing;
 } slw_nccl;
 

@@ -135,8 +135,25 @@ struct absence {
     const char *name;
     void (*act)(gpu_member *self, gpu_twin *twin);
     bool is_printed; /* No function could return the failure when it happened. */
+    /* ncclGroupEnd() launches on the calling thread, as it does before NCCL 2.23. NCCL_COMM_BLOCKING brings
+     * that about, and is unset once NCCL has read it, so that the library cannot tell. */
     bool blocks_in_nccl;
+    int padding;
 };
+
+/* An exact call enqueues a wait, NCCL's kernel and an event, so one of three paddings makes the kernel the
+ * launch that finds the stream full. */
+static void block_in_nccl(gpu_member *self, gpu_twin *twin)
+{
+    const struct absence *absence = self->world->arg;
+    slw_status status = twin_issue(twin, NULL);
+    for (int i = 0; i < absence->padding; i++)
+        assert_cuda(cudaMemsetAsync(twin->device.recv, 0, 4, self->stream));
+    for (int i = 0; i < FLOOD && status == SLW_OK; i++)
+        status = slw_allreduce(twin->device.recv, twin->device.recv, 1, SLW_INT32, SLW_SUM, self->comm,
+                               SLW_CALL(.stream = self->stream));
+    rank_fails(status, SLW_ERR_TIMEOUT, "timed out after 0.2 s");
+}
 
 /* Rank 1 stays alive but makes no call, so NCCL has no error to report. */
 static void lose_a_peer(gpu_member *self)
@@ -144,6 +161,7 @@ static void lose_a_peer(gpu_member *self)
     const struct absence *absence = self->world->arg;
     gpu_twin twin;
     warm_up(self, &twin);
+    unsetenv("NCCL_COMM_BLOCKING");
     if (self->rank == 0) {
         gpu_set_timeout(self, short_timeout);
         absence->act(self, &twin);
@@ -159,7 +177,9 @@ static void a_dead_peer_is_a_timeout_wherever_the_caller_is(void **state)
     static const struct absence cases[] = {
         {"a launch on a full stream", block_in_a_launch, .is_printed = true},
         {"a call on a full stream", block_in_a_call, .is_printed = false},
-        {"the same under NCCL_COMM_BLOCKING", block_in_a_call, .blocks_in_nccl = true},
+        {"ncclGroupEnd on a full stream", block_in_nccl, .blocks_in_nccl = true},
+        {"the same, one launch later", block_in_nccl, .blocks_in_nccl = true, .padding = 1},
+        {"the same, two launches later", block_in_nccl, .blocks_in_nccl = true, .padding = 2},
         {"cudaStreamSynchronize", block_in_a_wait, .is_printed = true},
         {"cudaDeviceSynchronize, and no further call", block_and_then_close, .is_printed = true},
         {"a replayed graph", block_in_a_replay, .is_printed = true},
