@@ -59,6 +59,9 @@ static slw_status allreduce(struct probe *probe, cudaStream_t stream)
 static slw_status time_repeats(struct probe *probe, enqueuer *enqueue, size_t repeats, double *seconds)
 {
     slw_executor *executor = probe->executor;
+    /* The probe also launches NCCL directly, which must be ordered and watched like any call. */
+    SLW_TRY(
+        slw_tracker_fail(&executor->tracker, slw_tracker_begin(&executor->tracker, executor->own_stream, 0)));
     double start = slw_now();
     for (size_t i = 0; i < repeats; i++)
         SLW_TRY(slw_tracker_fail(&executor->tracker, enqueue(probe, executor->own_stream)));
@@ -245,16 +248,16 @@ static slw_status time_sizes(struct probe *probe, double seconds, slw_nccl_costs
 }
 
 /* The timed calls take their arenas from a temporary pool, so that a communicator that makes only small calls
- * does not keep the memory of large ones. They run unchecked, since SLW_CHECK=1 would make each wait for its
- * peers. */
+ * does not keep the memory of large ones. They keep their seals, as real calls do, but skip the greetings of
+ * SLW_CHECK=1, which would make each wait for its peers. */
 slw_status slw_executor_time_calls(slw_executor *executor, double seconds, slw_profile *profile)
 {
     struct probe probe = {.executor = executor};
     slw_workspace *work = &executor->work;
     slw_area arenas = work->arenas, scratch = work->scratch, undo = work->undo;
-    bool checks = executor->checks;
+    slw_checks checks = executor->checks;
     work->pool = &probe.pool;
-    executor->checks = false;
+    executor->checks = checks == SLW_CHECK_GREETINGS ? SLW_CHECK_SEALS : checks;
 
     slw_status status = time_sizes(&probe, seconds, &profile->nccl);
 

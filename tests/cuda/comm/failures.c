@@ -30,6 +30,18 @@ static void slw_check_names_both_sides(void **state)
     }
 }
 
+static void probe_and_disagree(gpu_member *self)
+{
+    rank_ok(slw_comm_probe(self->comm, 0.02));
+    disagree(self);
+}
+
+static void slw_check_outlasts_a_probe(void **state)
+{
+    (void)state;
+    gpu_run_world(&(gpu_world){2, GPU_UNIQUE_ID, .checks = true}, probe_and_disagree);
+}
+
 /* After one good call, so that there is a residual to keep. */
 static void begin_alone(gpu_member *self, gpu_twin *twin)
 {
@@ -216,6 +228,7 @@ int main(void)
     gpu_require_for_ranks();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(slw_check_names_both_sides),
+        cmocka_unit_test(slw_check_outlasts_a_probe),
         cmocka_unit_test(a_missing_peer_times_out_and_the_residual_is_kept),
         cmocka_unit_test(a_staged_group_that_fails_late_is_undone_whole),
         cmocka_unit_test(so_does_a_replay_though_its_graph_holds_nccl),

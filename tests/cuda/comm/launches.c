@@ -2,6 +2,7 @@
  * graph that is never launched, so that large ones cost the emulator nothing. */
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "codec/ops.h"
@@ -150,6 +151,8 @@ static void run_rank(const gpu_rank *process)
 {
     const cluster *given = self.cluster = process->context;
     self.rank = process->rank;
+    unsetenv(
+        "SLW_CHECK"); /* The counts must hold with the default check, which adds the seal's all-reduce. */
     slw_profile *profile;
     rank_ok(*given->profile == '{' ? slw_profile_parse(given->profile, strlen(given->profile), &profile)
                                    : slw_profile_load(given->profile, &profile));
