@@ -1,8 +1,10 @@
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for pthread_tryjoin_np(). */
 #include "cuda/executor/tracker.h"
 
 #include <math.h>
 #include <sched.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "core/hash.h"
 #include "core/util.h"
@@ -95,11 +97,27 @@ slw_status slw_tracker_seal(slw_tracker *tracker, slw_pool *pool, slw_sealed_cal
     return SLW_OK;
 }
 
+/* Waits until the next ticket's mark is free. */
+static slw_status open_ticket(slw_tracker *tracker)
+{
+    if (tracker->issued - tracker->finished >= SLW_TRACKER_MARKS)
+        SLW_TRY(slw_tracker_poll(tracker, tracker->issued - SLW_TRACKER_MARKS + 1, true, &(bool){false}));
+    tracker->is_busy = true;
+    return SLW_OK;
+}
+
+static slw_status issue_ticket(slw_tracker *tracker, cudaStream_t stream)
+{
+    SLW_TRY(slw_cuda_record(mark_of(tracker, tracker->issued + 1), stream));
+    tracker->issued++;
+    tracker->is_busy = false;
+    return SLW_OK;
+}
+
 slw_status slw_tracker_begin(slw_tracker *tracker, cudaStream_t stream, unsigned long long capture)
 {
-    if (!capture && tracker->issued - tracker->finished >= SLW_TRACKER_MARKS)
-        SLW_TRY(slw_tracker_poll(tracker, tracker->issued - SLW_TRACKER_MARKS + 1, true, &(bool){false}));
-    tracker->is_enqueuing = !capture;
+    if (!capture)
+        SLW_TRY(open_ticket(tracker));
     SLW_TRY(slw_order_wait(&tracker->order, stream, capture));
     /* The host is not told when a graph is replayed, so the graph itself signals that a call has begun. */
     return capture ? slw_signals_pulse(tracker->signals, true, stream) : SLW_OK;
@@ -113,10 +131,8 @@ slw_status slw_tracker_end(slw_tracker *tracker, cudaStream_t stream, unsigned l
     }
     tracker->signals.seal_count = 0;
     cudaEvent_t mark = capture ? tracker->captured_mark : mark_of(tracker, tracker->issued + 1);
-    SLW_TRY(slw_cuda_record(mark, stream));
+    SLW_TRY(capture ? slw_cuda_record(mark, stream) : issue_ticket(tracker, stream));
     slw_order_pass(&tracker->order, (slw_order_mark){mark, capture});
-    tracker->issued += !capture;
-    tracker->is_enqueuing = false;
     return SLW_OK;
 }
 
@@ -220,7 +236,10 @@ static slw_status look(slw_tracker *tracker, uint64_t ticket, bool is_watchdog)
     pthread_mutex_lock(&tracker->lock);
     slw_status status = tracker->has_failed ? SLW_OK : advance(tracker, ticket);
     bool is_waiting =
-        tracker->finished < ticket || (is_watchdog && (tracker->is_enqueuing || tracker->pulse % 2 == 1));
+        tracker->finished < ticket || (is_watchdog && (tracker->is_busy || tracker->pulse % 2 == 1));
+    /* Otherwise the time spent idle could count against the next call. */
+    if (is_watchdog && !is_waiting)
+        tracker->stalled_since = 0;
     if (status == SLW_OK && is_waiting && !tracker->has_failed)
         status = check_stall(tracker, !is_watchdog || tracker->nccl->is_ours);
     pthread_mutex_unlock(&tracker->lock);
@@ -251,23 +270,56 @@ slw_status slw_tracker_poll(slw_tracker *tracker, uint64_t ticket, bool waits, b
     return slw_tracker_fail(tracker, wait_for(tracker, ticket, waits, done));
 }
 
+/* The ticket takes no place in the order of calls. It launches nothing, and the peers may join another
+ * communicator's call only after this wait has returned. */
 slw_status slw_tracker_synchronize(slw_tracker *tracker, cudaStream_t stream)
 {
-    SLW_TRY(slw_tracker_fail(tracker, slw_tracker_begin(tracker, stream, 0)));
-    SLW_TRY(slw_tracker_fail(tracker, slw_tracker_end(tracker, stream, 0)));
+    SLW_TRY(slw_tracker_fail(tracker, open_ticket(tracker)));
+    SLW_TRY(slw_tracker_fail(tracker, issue_ticket(tracker, stream)));
     return slw_tracker_poll(tracker, tracker->issued, true, &(bool){false});
 }
+
+/* NOLINTBEGIN(performance-no-int-to-ptr): the thread may outlive any memory that it was given. */
+static void *synchronize_device(void *device)
+{
+    slw_cuda_adopt_thread((int)(intptr_t)device);
+    return (void *)(intptr_t)cudaDeviceSynchronize();
+}
+
+/* Graphs may have been launched on any stream, so waiting for them means waiting for the whole device. That
+ * has no timeout, and no abort ends it if the NCCL communicator is borrowed, so another thread does it.
+ * Returns cudaErrorNotReady if the device is still busy `seconds_to_drain` after a failure. */
+static cudaError_t await_graphs(slw_tracker *tracker)
+{
+    pthread_t thread;
+    if (slw_cuda_start_thread(&thread, synchronize_device, (void *)(intptr_t)tracker->nccl->device) != SLW_OK)
+        return cudaDeviceSynchronize();
+    tracker->is_awaited = tracker->is_busy = true;
+    void *result;
+    bool has_joined;
+    double deadline = INFINITY;
+    while (!(has_joined = pthread_tryjoin_np(thread, &result) == 0) && slw_now() < deadline) {
+        look(tracker, tracker->issued, true);
+        if (tracker->has_failed)
+            deadline = fmin(deadline, slw_now() + seconds_to_drain);
+        usleep(200);
+    }
+    tracker->is_awaited = tracker->is_busy = false;
+    if (!has_joined)
+        pthread_detach(thread);
+    return has_joined ? (cudaError_t)(intptr_t)result : cudaErrorNotReady;
+}
+/* NOLINTEND(performance-no-int-to-ptr) */
 
 slw_status slw_tracker_drain(slw_tracker *tracker)
 {
     if (tracker->is_finished)
         return SLW_OK;
     SLW_TRY(wait_for(tracker, tracker->issued, true, &(bool){false}));
-    /* Graphs may have been launched on any stream. If one stalls, the watchdog's abort ends this wait. */
-    if (tracker->has_captured && tracker->nccl->is_ours && !tracker->has_failed)
-        SLW_TRY_CUDA(cudaDeviceSynchronize(), "finish the graphs that hold calls");
+    cudaError_t error = tracker->has_captured && !tracker->has_failed ? await_graphs(tracker) : cudaSuccess;
     look(tracker, 0, false);
-    return failure_of(tracker);
+    SLW_TRY(failure_of(tracker));
+    return slw_cuda_status(error, "finish the graphs that hold calls");
 }
 
 slw_status slw_tracker_finish(slw_tracker *tracker, double patience)
@@ -294,8 +346,10 @@ slw_status slw_tracker_finish(slw_tracker *tracker, double patience)
 
 static bool is_idle(const slw_tracker *tracker)
 {
-    return tracker->finished == tracker->issued ||
-           cudaEventQuery(mark_of(tracker, tracker->issued)) == cudaSuccess;
+    for (uint64_t ticket = tracker->issued; ticket > tracker->finished; ticket--)
+        if (cudaEventQuery(mark_of(tracker, ticket)) != cudaSuccess)
+            return false;
+    return true;
 }
 
 bool slw_tracker_close(slw_tracker *tracker)
@@ -305,6 +359,8 @@ bool slw_tracker_close(slw_tracker *tracker)
     for (double start = slw_now(); tracker->nccl->is_ours && !idle && slw_now() - start < seconds_to_drain;
          sched_yield())
         idle = is_idle(tracker);
+    if (idle && tracker->has_captured && tracker->has_failed)
+        idle = await_graphs(tracker) != cudaErrorNotReady;
     slw_order_leave(&tracker->order);
     for (size_t i = 0; i < SLW_TRACKER_MARKS; i++)
         slw_cuda_destroy_event(tracker->marks[i]);

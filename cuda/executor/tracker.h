@@ -29,8 +29,9 @@ typedef struct slw_tracker {
     cudaEvent_t captured_mark;            /* Recorded after the latest captured call. */
     slw_signalling signals;
     _Atomic uint64_t issued;
-    atomic_bool is_enqueuing; /* A call has begun but has no ticket yet. It may be blocked in a launch. */
-    atomic_bool is_awaited;   /* The caller is polling, so the watchdog need not. */
+    /* The caller may be blocked on work that has no ticket, such as a call that is still being enqueued. */
+    atomic_bool is_busy;
+    atomic_bool is_awaited; /* The caller is polling, so the watchdog need not. */
     atomic_bool has_captured, is_finished;
 
     /* Guards changes to the fields below. Never held during a launch, since a launch can block. */
@@ -73,7 +74,8 @@ slw_status slw_tracker_judge(slw_tracker *tracker, cudaStream_t stream, const in
  * or CUDA error, on a broken seal, or if no call finishes within the timeout. */
 slw_status slw_tracker_poll(slw_tracker *tracker, uint64_t ticket, bool waits, bool *done);
 
-/* Waits like slw_tracker_poll() for all calls, and for the work on `stream`. */
+/* Waits like slw_tracker_poll() for all calls, and for the work on `stream`, but not for the calls of other
+ * communicators. */
 slw_status slw_tracker_synchronize(slw_tracker *tracker, cudaStream_t stream);
 
 /* Unless `status` is SLW_OK, abandons the calls and fails the communicator's queue. Returns the
@@ -89,7 +91,7 @@ bool slw_tracker_abandon(slw_tracker *tracker, slw_status status);
 /* The watchdog's poll of all unfinished work. Returns a failure only if no other thread found it first. */
 slw_status slw_tracker_watch(slw_tracker *tracker);
 
-/* Waits for all calls, including replayed graphs, and returns the failure if there is one. */
+/* Waits for all calls, including replayed graphs, within the timeout. Returns the failure if there is one. */
 slw_status slw_tracker_drain(slw_tracker *tracker);
 
 /* Drains the calls and closes NCCL. After `patience` seconds, NCCL is left to close in the background. */

@@ -200,6 +200,33 @@ static void a_dead_peer_is_a_timeout_wherever_the_caller_is(void **state)
     }
 }
 
+/* Rank 1 replays its graph only once rank 0 has closed, and nobody aborts NCCL. */
+static void close_during_a_replay(gpu_member *self)
+{
+    gpu_twin twin;
+    warm_up(self, &twin);
+    cudaGraphExec_t runnable = capture(self, &twin);
+    if (self->rank == 1)
+        gpu_barrier(self->process);
+    assert_cuda(cudaGraphLaunch(runnable, self->stream));
+    assert_cuda(cudaGraphExecDestroy(runnable));
+    if (self->rank == 0) {
+        gpu_set_timeout(self, short_timeout);
+        rank_fails(slw_comm_finish(self->comm), SLW_ERR_TIMEOUT, "timed out after 0.2 s");
+        slw_comm_destroy(self->comm);
+        self->comm = NULL;
+        gpu_barrier(self->process);
+    }
+    assert_cuda(cudaStreamSynchronize(self->stream));
+    twin_close(&twin);
+}
+
+static void closing_times_out_on_a_replay_that_cannot_be_aborted(void **state)
+{
+    (void)state;
+    gpu_run_world(&(gpu_world){2, .way = GPU_BORROWED}, close_during_a_replay);
+}
+
 static void rest(gpu_member *self)
 {
     gpu_twin twin;
@@ -334,6 +361,21 @@ static void bytes_that_never_leave_are_a_failure(void **state)
 }
 #endif
 
+/* Rank 1 joins the second communicator's call only after rank 0's wait on the first has returned. */
+static void wait_for_one_communicator(gpu_member *self, gpu_twin *on_second)
+{
+    if (self->rank == 0) {
+        rank_ok(twin_issue(on_second, NULL));
+        gpu_set_timeout(self, 10);
+        rank_ok(slw_comm_synchronize(self->comm, self->stream));
+        gpu_set_timeout(self, 120);
+    }
+    gpu_barrier(self->process);
+    if (self->rank == 1)
+        rank_ok(twin_issue(on_second, NULL));
+    twin_check(on_second);
+}
+
 /* As FSDP2 does. Each rank waits for another stream first, so left alone they would start different kernels.
  */
 static void use_two_communicators(gpu_member *self)
@@ -361,6 +403,7 @@ static void use_two_communicators(gpu_member *self)
             twin_draw(&twins[i]);
         }
     }
+    wait_for_one_communicator(self, &twins[1]);
     slw_comm_destroy(members[1].comm);
     assert_cuda(cudaStreamDestroy(members[1].stream));
     twin_run(&twins[0]);
@@ -382,6 +425,7 @@ int main(void)
     gpu_require_for_ranks();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_dead_peer_is_a_timeout_wherever_the_caller_is),
+        cmocka_unit_test(closing_times_out_on_a_replay_that_cannot_be_aborted),
         cmocka_unit_test(an_idle_communicator_does_not_time_out),
         cmocka_unit_test(closing_finishes_the_enqueued_calls),
         cmocka_unit_test(a_program_that_exits_delivers_what_it_sent),
