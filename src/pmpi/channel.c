@@ -48,7 +48,7 @@ static slw_pmpi_channel *find(MPI_Comm mpi)
 static slw_status agree(MPI_Comm mpi, const char *codec, slw_pmpi_channel *channel)
 {
     int hash = (int)(slw_hash_text(0, codec) >> 33);
-    int largest[] = {hash, -hash, slw_pmpi_gpu_is_loaded()};
+    int largest[] = {hash, -hash, slw_pmpi_gpu_has_driver()};
     if (PMPI_Allreduce(MPI_IN_PLACE, largest, SLW_COUNT_OF(largest), MPI_INT, MPI_MAX, mpi) != MPI_SUCCESS)
         return slw_fail(SLW_ERR_TRANSPORT, "the ranks could not compare their settings");
     if (largest[0] != -largest[1])

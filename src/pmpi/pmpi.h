@@ -20,7 +20,7 @@ slw_status slw_pmpi_codec_check(const char *list);
 /* What is kept for one of the program's communicators, until the program frees it. */
 typedef struct slw_pmpi_channel {
     slw_comm *comm; /* NULL if every call goes to MPI. */
-    bool has_gpu;   /* Some rank has loaded the CUDA driver. */
+    bool has_gpu;   /* Some rank's machine has the CUDA driver. */
 } slw_pmpi_channel;
 
 /* The first call on a communicator is collective. Threads may call at once on different communicators. */
@@ -33,8 +33,7 @@ void slw_pmpi_channel_drop(MPI_Comm mpi);
  * survive that. */
 void slw_pmpi_channels_forget(void);
 
-/* Neither function loads the CUDA driver: a process that has not loaded it has no GPU memory. */
-bool slw_pmpi_gpu_is_loaded(void);
+bool slw_pmpi_gpu_has_driver(void);
 bool slw_pmpi_gpu_holds(const void *buffer);
 
 /* The totals for the summary that SLW_LOG prints when MPI ends. */

@@ -27,9 +27,9 @@ passes 3 SLW_CODEC=int8 SLW_LOG= SLW_TIMEOUT=0.001 "$program" threads compressed
     intercommunicator pending_receive late_rank in_finalize
 ! grep slimwire log.txt || fail "without SLW_LOG, the library must be silent"
 
-# Without a profile the links are measured. Only rank 1 has a GPU.
+# Without a profile the links are measured. Only rank 1 has a GPU, whose driver it has not loaded at the first sum.
 passes 1 SLW_CODEC=int8 SLW_PROFILE= "$program" compressed on_gpu : \
-    -n 1 env LD_PRELOAD="$library $driver" SLW_CODEC=int8 "$program" compressed on_gpu
+    -n 1 env LD_PRELOAD="$library" LD_LIBRARY_PATH="$(dirname "$driver")" SLW_CODEC=int8 "$program" compressed on_gpu
 
 passes 2 SLW_CODEC=int9 "$program" refused
 has log.txt '^slimwire: MPI_Allreduce failed under SLW_CODEC=int9: .*int9'
