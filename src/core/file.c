@@ -104,6 +104,9 @@ slw_status slw_file_write(const char *path, const void *data, size_t size)
     int fd = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, exists ? info.st_mode & 0777 : 0666);
     if (fd < 0)
         return fail_io("write", path, errno);
+    /* The umask may have cleared some of the old file's permissions. Not every file system has them. */
+    if (exists)
+        (void)fchmod(fd, info.st_mode & 0777);
     int error = write_and_close(fd, data, size, true);
     if (!error && rename(temporary, target) != 0)
         error = errno;

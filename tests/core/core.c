@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "core/file.h"
@@ -64,6 +65,21 @@ static void files_round_trip_within_their_limit(void **state)
     assert_fails(slw_file_write("no/such/folder", "", 0), SLW_ERR_IO, "no/such/folder");
 }
 
+static void a_replaced_file_keeps_its_permissions(void **state)
+{
+    (void)state;
+    char path[] = "core-XXXXXX";
+    struct stat info;
+    close(mkstemp(path));
+    assert_int_equal(chmod(path, 0664), 0);
+    mode_t mask = umask(077);
+    assert_ok(slw_file_write(path, "", 0));
+    umask(mask);
+    assert_int_equal(stat(path, &info), 0);
+    assert_int_equal(info.st_mode & 0777, 0664);
+    unlink(path);
+}
+
 static void json_errors_give_the_place(void **state)
 {
     (void)state;
@@ -100,6 +116,7 @@ int main(void)
         cmocka_unit_test(every_half_rounds_to_nearest_even),
         cmocka_unit_test(options_come_from_older_and_newer_programs),
         cmocka_unit_test(files_round_trip_within_their_limit),
+        cmocka_unit_test(a_replaced_file_keeps_its_permissions),
         cmocka_unit_test(json_errors_give_the_place),
         cmocka_unit_test(names_match_in_any_case_and_spacing),
     };
