@@ -173,8 +173,10 @@ slw_status slw_comm_from_mpi(MPI_Comm mpi, const slw_comm_options *options, slw_
     SLW_TRY(check(MPI_Comm_dup(mpi, &own), "MPI_Comm_dup"));
     MPI_Comm_set_errhandler(own, MPI_ERRORS_RETURN);
     struct context *context = calloc(1, sizeof *context);
-    if (!context)
+    if (!context) {
+        MPI_Comm_free(&own);
         return slw_fail(SLW_ERR_MEMORY, "cannot allocate an MPI transport");
+    }
     context->comm = own;
     slw_transport transport = {.struct_size = sizeof transport,
                                .context = context,
