@@ -7,9 +7,9 @@
 
 #include <slimwire/core.h>
 
-/* The link starts by echoing: whatever is received is a copy of what this rank sends. Setting a communicator up
- * needs that, and it fills the receive buffers with real payloads. A free link moves nothing, and so takes no
- * time. */
+/* The link starts by echoing: whatever is received is a copy of what this rank sends. Setting a communicator
+ * up needs that, and it fills the receive buffers with real payloads. A free link moves nothing, and so takes
+ * no time. */
 SLW_API void free_link_set_free(int is_free);
 
 /* How many NCCL groups the link has been given. */

@@ -11,7 +11,8 @@
 
 static const char help[] =
     "\nTimes a compressed all-reduce on the first visible GPU, as one rank of eight on a stand-in link that\n"
-    "costs nothing, and gives the link speed below which the bytes that it saves would take longer than that.\n"
+    "costs nothing, and gives the link speed below which the bytes that it saves would take longer than "
+    "that.\n"
     "The defaults are -b 16K -e 256M -f 4, and a codec of each kind. Results are not checked.\n";
 
 enum { RANKS = 8 };
@@ -93,12 +94,12 @@ static slw_status report(command *self, size_t size, const call_cost *cost)
            cost->report.algorithm, (int)cost->kernels, (int)cost->groups, 1e6 * cost->host_seconds,
            1e6 * cost->device_seconds, 1e6 * cost->seconds, 8e-9 * pays_below);
     fflush(stdout);
-    json_t *row = json_pack("{sI ss ss si si sI so so so so}", "size", (json_int_t)size, "codec",
-                            self->call.codec, "algorithm", cost->report.algorithm, "kernels", (int)cost->kernels,
-                            "groups", (int)cost->groups, "wire_bytes", (json_int_t)cost->report.wire_bytes,
-                            "host_seconds", bench_json_real(cost->host_seconds), "device_seconds",
-                            bench_json_real(cost->device_seconds), "seconds", bench_json_real(cost->seconds),
-                            "pays_below_bytes_per_second", bench_json_real(pays_below));
+    json_t *row = json_pack(
+        "{sI ss ss si si sI so so so so}", "size", (json_int_t)size, "codec", self->call.codec, "algorithm",
+        cost->report.algorithm, "kernels", (int)cost->kernels, "groups", (int)cost->groups, "wire_bytes",
+        (json_int_t)cost->report.wire_bytes, "host_seconds", bench_json_real(cost->host_seconds),
+        "device_seconds", bench_json_real(cost->device_seconds), "seconds", bench_json_real(cost->seconds),
+        "pays_below_bytes_per_second", bench_json_real(pays_below));
     return json_array_append_new(self->rows, row) ? slw_fail(SLW_ERR_MEMORY, "cannot allocate the results")
                                                   : SLW_OK;
 }
@@ -108,7 +109,8 @@ static slw_status run(command *self)
     const bench_options *options = &self->options;
     SLW_TRY(set_up(self));
     print_heading(self);
-    for (size_t size = options->min_bytes; size <= options->max_bytes; size = bench_next_size(options, size)) {
+    for (size_t size = options->min_bytes; size <= options->max_bytes;
+         size = bench_next_size(options, size)) {
         self->call.count = size / slw_dtype_size(options->dtype);
         for (int codec = 0; codec < options->codecs.count; codec++) {
             call_cost cost = {0};

@@ -77,7 +77,9 @@ def main() -> None:
     link = ctypes.CDLL(_abi.cuda.path)
     dist.init_process_group("fake", rank=0, world_size=RANKS, store=FakeStore())
     device = torch.device("cpu" if args.emulated else "cuda:0")
-    tiny = dict(vocab_size=128, n_positions=16, n_embd=32, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0)
+    tiny = dict(
+        vocab_size=128, n_positions=16, n_embd=32, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0
+    )
     config = GPT2Config(**tiny) if args.emulated else GPT2Config()
     tokens = torch.randint(config.vocab_size, (args.batch, config.n_positions), device=device)
     update = make_update(config, device)
@@ -98,14 +100,17 @@ def main() -> None:
         seconds_a_step(ddp, 3)  # DDP rebuilds its buckets in the second.
     link.free_link_set_free(1)
     rounds = [
-        {codec: seconds_a_step(ddp, args.steps) for codec, (ddp, _) in models.items()} for _ in range(args.rounds)
+        {codec: seconds_a_step(ddp, args.steps) for codec, (ddp, _) in models.items()}
+        for _ in range(args.rounds)
     ]
 
     baseline, _ = models.pop(BASELINE)
     values = sum(parameter.numel() for parameter in baseline.parameters())
     plain = statistics.median(times[BASELINE] for times in rounds)
     name = "the CPU, as a rehearsal" if args.emulated else torch.cuda.get_device_name(device)
-    print(f"# GPT-2 of {values:,} values on {name}: {1e3 * plain:.2f} ms for a step of {tokens.numel()} tokens")
+    print(
+        f"# GPT-2 of {values:,} values on {name}: {1e3 * plain:.2f} ms for a step of {tokens.numel()} tokens"
+    )
     print(f"# {'codec':<22} {'chosen':<22} {'adds (ms)':>9} {'adds':>7} {'pays below (Gbit/s)':>20}")
     rows = []
     for codec, (_, state) in models.items():
@@ -117,7 +122,9 @@ def main() -> None:
         print(f"  {codec:<22} {chosen:<22} {1e3 * added:9.2f} {added / plain:7.1%} {pays:>20}")
         rows.append({"codec": codec, "chosen": chosen, "added_seconds": added, "saved_bytes": saved})
     if args.json:
-        args.json.write_text(json.dumps({"device": name, "step_seconds": plain, "rows": rows}, indent=1) + "\n")
+        args.json.write_text(
+            json.dumps({"device": name, "step_seconds": plain, "rows": rows}, indent=1) + "\n"
+        )
     dist.destroy_process_group()
 
 

@@ -24,7 +24,9 @@ breathe_domain_by_extension = {"h": "c"}
 breathe_show_include = False
 
 autodoc_default_options = {"members": True, "undoc-members": True, "show-inheritance": True}
-autodoc_default_options["inherited-members"] = "object, BaseException, dict, Optimizer, Callback, TrainerCallback, Strategy"
+autodoc_default_options["inherited-members"] = (
+    "object, BaseException, dict, Optimizer, Callback, TrainerCallback, Strategy"
+)
 autodoc_member_order = "bysource"
 autodoc_inherit_docstrings = False
 

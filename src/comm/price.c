@@ -198,7 +198,7 @@ static void add_greetings(const struct simulation *sim, struct load *load)
 static void add_signature(const struct simulation *sim, struct load *load)
 {
     const slw_layout *layout = sim->cluster->layout;
-    bool crosses[] = {[WITHIN] = layout->nodes<layout->ranks, [BETWEEN] = layout->nodes> 1};
+    bool crosses[] = {[WITHIN] = layout->nodes < layout->ranks, [BETWEEN] = layout->nodes > 1};
     for (int path = WITHIN; path <= BETWEEN; path++)
         for (int way = OUT; way <= IN && crosses[path]; way++) {
             load->bytes[path][way] += GREETING_BYTES;

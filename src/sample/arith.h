@@ -69,7 +69,8 @@ SLW_PORTABLE float slw_lowest_tied(float logit, float temperature)
      (x2) * (1.0 / ((factorial) * ((n) + 1) * ((n) + 2)) +                                                   \
              (x) * (1.0 / ((factorial) * ((n) + 1) * ((n) + 2) * ((n) + 3)))))
 #define SLW_EXP_POLYNOMIAL(x, x2, x4)                                                                        \
-    (SLW_EXP_TERMS(x, x2, 1, 0) + (x4) * (SLW_EXP_TERMS(x, x2, 24, 4) + (x4)*SLW_EXP_TERMS(x, x2, 40320, 8)))
+    (SLW_EXP_TERMS(x, x2, 1, 0) +                                                                            \
+     (x4) * (SLW_EXP_TERMS(x, x2, 24, 4) + (x4) * SLW_EXP_TERMS(x, x2, 40320, 8)))
 
 /* exp(x) for x <= 0. The error is within 2^-45 before the final rounding to fp32, so the result is nearly
  * always correctly rounded. */

@@ -73,7 +73,9 @@ class Oracle:
 @pytest.mark.parametrize("device", DEVICES)
 @on_ranks(2)
 def test_residuals_stay_with_their_parameters_when_buckets_are_rebuilt(rank, as_view, device):
-    ddp = DDP(Weights(SHAPES).to(take_device(rank, device)), bucket_cap_mb=0.03, gradient_as_bucket_view=as_view)
+    ddp = DDP(
+        Weights(SHAPES).to(take_device(rank, device)), bucket_cap_mb=0.03, gradient_as_bucket_view=as_view
+    )
     state, oracle, layouts = compress(ddp, **TOPK), Oracle(), []
     for step in range(4):
         got = backward(ddp, gradients(rank, step))

@@ -49,7 +49,9 @@ def test_ddp(rank):
     for step in range(3):
         train(rank, ddp, device, step)
         for name, parameter in ddp.module.named_parameters():
-            terms = [through("none" if name == "small" else "fp8", noise(SHAPES[name], r, step)) for r in (0, 1)]
+            terms = [
+                through("none" if name == "small" else "fp8", noise(SHAPES[name], r, step)) for r in (0, 1)
+            ]
             assert_same_bits(parameter.grad, (terms[0] + terms[1]) / 2)
 
 
