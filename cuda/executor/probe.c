@@ -231,7 +231,7 @@ static slw_status time_size(struct probe *probe, double budget, slw_timing *timi
 static slw_status time_sizes(struct probe *probe, double seconds, slw_nccl_costs *costs)
 {
     enum { SIZES = 7, GROWTH = 8 };
-    _Static_assert(SMALLEST << 2 * (SIZES - 1) == LARGEST && (int)SIZES <= SLW_PROFILE_MAX_TIMINGS,
+    _Static_assert(SMALLEST << 2 * (SIZES - 1) == LARGEST && SIZES - 1 < SLW_PROFILE_MAX_TIMINGS,
                    "sizes grow by 4");
     double each = seconds / (2 * SIZES);
     const slw_timing *first = costs->timings;

@@ -62,7 +62,9 @@ static slw_status seal_captured(slw_tracker *tracker, slw_sealed_call call, slw_
     for (size_t i = 0; i < call.job_count; i++)
         key = slw_hash_word(key, call.jobs[i].choice.digest);
     *seals = slw_seals_find(&tracker->captured_seals, key);
-    if (*seals || (*seals = add_seals(tracker, &tracker->captured_seals, &call, key)))
+    if (!*seals)
+        *seals = add_seals(tracker, &tracker->captured_seals, &call, key);
+    if (*seals)
         return SLW_OK;
     return slw_fail(
         SLW_ERR_ARG,
