@@ -172,6 +172,34 @@ def test_an_absent_rank_gives_a_timeout(rank):
 
 @on_host_only
 @on_backend(2)
+def test_a_late_rank_never_meets_the_call_after_one_that_failed_to_connect(rank):
+    group = dist.new_group()
+    group.set_timeout(timedelta(seconds=0.5))
+    if rank == 0:
+        with pytest.raises(slimwire.PeerTimeoutError):
+            dist.all_reduce(values(rank), group=group)
+    dist.barrier()
+    with pytest.raises([slimwire.TransportError, slimwire.PeerTimeoutError][rank]):
+        dist.all_reduce(values(rank, seed=1 - rank), group=group)
+
+
+@on_backend(2, also="send")
+def test_the_result_of_a_functional_collective_travels_as_a_plain_tensor_does(rank):
+    group = dist.new_group(timeout=timedelta(seconds=20))
+
+    def wrapped_on_rank_0():
+        result = functional.broadcast(values(0), 0, group)
+        assert isinstance(result, functional.AsyncCollectiveTensor)
+        return result if rank == 0 else values(1)
+
+    dist.all_reduce(x := wrapped_on_rank_0(), group=group)
+    assert_went_as("rot8", x + 0, total())
+    (dist.recv if rank else dist.send)(x := wrapped_on_rank_0(), 1 - rank, group)
+    assert_went_as("rot8" if rank else "none", x + 0, values(0))
+
+
+@on_host_only
+@on_backend(2)
 def test_an_exact_receive_never_takes_a_frame_for_values(rank):
     if rank == 0:
         with use_codec("rot8", also="send"):

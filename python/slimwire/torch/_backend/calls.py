@@ -24,6 +24,8 @@ class Call(NamedTuple):
 
 
 class _Form(NamedTuple):
+    """How to read one method's arguments."""
+
     arguments: int
     """How many come before the options."""
     job: Callable[..., Job | None]
@@ -98,6 +100,16 @@ FORMS = {
 }
 
 
+def unwrapped(argument: Any) -> Any:
+    """Replaces each AsyncCollectiveTensor, as functional collectives and DTensor return, by its plain tensor.
+
+    Left wrapped it would stay exact, and never meet the compressed call of a rank that passes a plain tensor.
+    """
+    if isinstance(argument, list | tuple):
+        return [unwrapped(each) for each in argument]
+    return argument.trigger_wait() if hasattr(type(argument), "trigger_wait") else argument
+
+
 def first_tensor(arguments: Sequence[Any]) -> Tensor | None:
     for argument in arguments:
         found = first_tensor(argument) if isinstance(argument, list | tuple) else argument
@@ -133,7 +145,7 @@ def read(
 
 
 def _options(arguments: Sequence[Any]) -> tuple[str | None, bool, timedelta | None]:
-    """They come as one object or, in the short signatures, each by itself."""
+    """Finds the operation, `async_op` and the timeout: in an options object, or as arguments of their own."""
     op: Any = dist.ReduceOp.SUM
     is_async, timeout = True, None
     for argument in arguments:

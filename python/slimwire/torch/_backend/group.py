@@ -57,7 +57,7 @@ class Group(dist.ProcessGroup):
             dist.ProcessGroup._set_default_backend(group, kind)
 
     def _compare_rules(self) -> None:
-        """Ranks with different rules would take different ways for one call, and wait for each other."""
+        """With different rules, one rank could compress a call that another gives to Gloo, and both would hang."""
         rules = self._options._rules
         text = f'"{rules.codec}" from {rules.exact_below} values, also for [{", ".join(rules.also)}]'
         own = torch.frombuffer(bytearray(text.encode().ljust(256)[:256]), dtype=torch.uint8)
@@ -72,7 +72,7 @@ class Group(dist.ProcessGroup):
 
     @cached_property
     def _device_types_to_compress(self) -> set[str]:
-        """Under "cpu:gloo,cuda:slimwire", PyTorch gives this group the calls of both."""
+        """Under "cpu:gloo,cuda:slimwire", PyTorch gives this group the CPU's calls too, which must stay exact."""
         pairs = (pair.split(":") for pair in dist.get_backend_config(self).split(","))
         return {device for device, backend in pairs if backend == NAME}
 
@@ -97,6 +97,7 @@ class Group(dist.ProcessGroup):
         return self._note(result) if isinstance(result, dist.Work) else result
 
     def _collective(self, method: str, /, *arguments: Any, **keywords: Any) -> Any:
+        arguments = calls.unwrapped(arguments)
         tensor = calls.first_tensor(arguments)
         call = tensor is not None and calls.read(
             method, arguments, keywords, self._rules(tensor), self.rank(), self.size()
@@ -124,9 +125,10 @@ class Group(dist.ProcessGroup):
     def _exchange_joined(
         self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], *arguments: Any, **keywords: Any
     ) -> dist.Work:
-        """Gloo's all-to-all of lists is missing in PyTorch 2.9, and later takes only equal sizes.
+        """An exact all-to-all of lists, as an all-to-all of one concatenated tensor.
 
-        torch.distributed.nn avoids it, but only for a back end that is named "gloo".
+        Gloo's own is missing in PyTorch 2.9, and later takes only equal sizes. torch.distributed.nn avoids it,
+        but only for a back end that is named "gloo".
         """
         received, sent = ([tensor.numel() for tensor in tensors] for tensors in (outputs, inputs))
         source = jobs.joined(inputs).detach()
@@ -137,6 +139,7 @@ class Group(dist.ProcessGroup):
     def _pairwise(
         self, move: Callable[..., dist.Work], post: pairwise.Post, tensors: Any, tag: int
     ) -> dist.Work:
+        tensors = calls.unwrapped(tensors)
         if len(tensors) != 1:
             return self._note(post(tensors, tag))
         return self._note(move(self._rules(tensors[0]), post, tensors[0], tag))
@@ -165,7 +168,7 @@ class Group(dist.ProcessGroup):
         work = self._exact("barrier", *arguments, **keywords)
         return self._note(Joined([*earlier, work])) if earlier else work
 
-    # NCCL's own batch would neither hold the compressed calls nor wait for them.
+    # These two are not forwarded: NCCL's batch would neither hold the compressed calls nor wait for them.
     def _start_coalescing(self, device: torch.device) -> None:
         self._batch = []
 
@@ -207,8 +210,8 @@ def _method(name: str, route: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _override_the_rest() -> None:
-    """Goes by what this release of PyTorch has, so that a method that a later one adds is forwarded too."""
-    # These only tell of the object itself.
+    """Overrides every method that the installed PyTorch has, so that one added by a later release is covered too."""
+    # The base class keeps the methods that only describe the group object, and never reach Gloo.
     own = {*vars(Group), "rank", "size", "boxed", "_id", "_pybind11_conduit_v1_"}
     for name, member in vars(dist.ProcessGroup).items():
         is_method = inspect.isroutine(member) and not isinstance(member, staticmethod)
@@ -256,8 +259,8 @@ def _describe(options: Any, place: Any) -> None:
 def _connect(
     store: Any, rank: int, ranks: int, device: torch.device, timeout: timedelta, options: BackendOptions
 ) -> Comm:
-    # The program's thread may be using the store meanwhile, even to connect. A client that waits for a key
-    # blocks its other users, so this takes a client and keys of its own.
+    # This may run on a lane's thread while the program uses the store, even for a connect() of its own. A store
+    # client that waits for a key blocks its other users, so this takes its own client and key prefix.
     own = c10d.PrefixStore(f"compressed/{device.type}", store.clone())
     group = dist.ProcessGroup(own, rank, ranks)
     return connect(group, device, timeout=timeout.total_seconds(), profile=options._profile)

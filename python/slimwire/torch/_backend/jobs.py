@@ -20,7 +20,7 @@ class Job(NamedTuple):
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
     issue: Callable[[Comm], Tensor | None]
-    """Makes the call, perhaps within a group. It gives a tensor if the outputs are yet to be filled from that."""
+    """Makes the call, perhaps within a group. Returns None, or a tensor to be copied into the outputs afterwards."""
 
 
 class Context(NamedTuple):
@@ -32,7 +32,7 @@ class Context(NamedTuple):
 
 
 def run(jobs: Sequence[Job], comm: Comm) -> None:
-    # This lets any thread write to any tensor, whatever mode it was made in.
+    # Only in inference mode may a tensor that was made in that mode be written, and the mode is per thread.
     with torch.inference_mode():
         if len(jobs) == 1:
             results = [jobs[0].issue(comm)]
@@ -178,5 +178,5 @@ def _are_alike(rules: Rules, kind: str, tensors: Sequence[Tensor]) -> bool:
 
 
 def _share_memory(a: Tensor, b: Tensor) -> bool:
-    """Gloo lets an input and an output overlap in any way, and a communicator only in place."""
+    """Gloo lets an input and an output overlap in any way, but a communicator allows only an exact in-place call."""
     return a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()

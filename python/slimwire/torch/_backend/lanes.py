@@ -1,4 +1,4 @@
-"""Runs a group's compressed calls in order, on a communicator that the first of them makes."""
+"""A *lane* runs a group's compressed calls for one device in order, on a communicator that the first call makes."""
 
 from __future__ import annotations
 
@@ -17,6 +17,23 @@ from .jobs import Job, run
 from .work import Work, too_late
 
 _POLL_SECONDS = 0.001
+
+
+def _only_once(connect: Callable[[], Comm]) -> Callable[[], Comm]:
+    """Refuses to connect again after a failure.
+
+    A second try could meet a late peer's first, and the ranks would then sum the tensors of different calls.
+    """
+    has_tried = False
+
+    def connect_once() -> Comm:
+        nonlocal has_tried
+        if has_tried:
+            raise TransportError("the process group refuses calls to compress, because it failed to connect")
+        has_tried = True
+        return connect()
+
+    return connect_once
 
 
 class _HostWork(Work):
@@ -42,7 +59,7 @@ class HostLane:
     """Has a thread for async calls. That thread also connects, so an async call never waits for a peer."""
 
     def __init__(self, connect: Callable[[], Comm]) -> None:
-        self._connect = connect
+        self._connect = _only_once(connect)
         self._comm: Comm | None = None
         self._lock = threading.Lock()
         self._thread = futures.ThreadPoolExecutor(1, "slimwire-backend")
@@ -56,7 +73,7 @@ class HostLane:
         if is_async or not self._last.done():
             self._last = self._thread.submit(self._run, jobs)
             return _HostWork(outputs, self._last)
-        # The caller would only wait, so it saves two switches of thread by running the call itself.
+        # The caller would only wait, so running the call on its thread saves two context switches.
         outcome: futures.Future[None] = futures.Future()
         try:
             self._run(jobs)
@@ -66,11 +83,11 @@ class HostLane:
         return _HostWork(outputs, outcome)
 
     def unfinished(self) -> Work | None:
-        """Completes once all the calls so far have."""
+        """A work that completes once all the calls so far have, or None if they already have."""
         return None if self._last.done() else _HostWork([], self._last)
 
     def close(self, *, abort: bool) -> None:
-        """A call that is under way cannot be stopped. An abort leaves it to end, and its communicator to be collected."""
+        """A running call cannot be stopped, so an abort leaves the communicator open for the garbage collector."""
         self._is_closed = True
         self._thread.shutdown(wait=not abort, cancel_futures=abort)
         if self._comm is not None and not abort:
@@ -84,7 +101,7 @@ class HostLane:
 
 
 class _GpuWork(Work):
-    """Waits on the host, unlike NCCL's. Otherwise the program would go on with the output of a failed call."""
+    """Its wait() blocks the host, unlike NCCL's. Otherwise the program would use the output of a failed call."""
 
     def __init__(
         self, outputs: Sequence[torch.Tensor], end: torch.cuda.Event, synchronize: Callable[[], None]
@@ -114,7 +131,7 @@ class GpuLane:
     """
 
     def __init__(self, connect: Callable[[], Comm], device: torch.device) -> None:
-        self._connect, self._device = connect, device
+        self._connect, self._device = _only_once(connect), device
         self._comm: Comm | None = None
         self._stream = torch.cuda.Stream(device, priority=-1)  # type: ignore[no-untyped-call]
         self._last: _GpuWork | None = None

@@ -95,7 +95,7 @@ class BackendOptions(Backend.Options):
         self._profile = profile
 
 
-# Not for each thread: autograd makes the calls of a backward pass on threads of its own.
+# The open use_codec() blocks. Not thread-local: autograd makes the calls of a backward pass on its own threads.
 _changes: dict[object, tuple[dist.ProcessGroup | None, dict[str, Any]]] = {}
 
 
@@ -153,7 +153,7 @@ def slow_link_choice(codec: str, dtype: torch.dtype) -> str:
 
 
 def _stay_out_of_graph() -> None:
-    """Traced, the block would open and close while the graph is made, and leave no mark on it."""
+    """If torch.compile traced the block, it would be open only during tracing, and not when the graph runs."""
     if torch.compiler.is_compiling():
         torch._dynamo.graph_break()
 
@@ -171,13 +171,13 @@ def _resolve(codec: str) -> str:
         raise TypeError(f"codec must be a string, not {type(codec).__name__}")
     for candidate in _candidates(codec):
         info = codec_info(candidate.codec)
-        # A bound of 1 lets it lose a value whole.
+        # A relative error bound of 1 means that the codec may drop a value entirely.
         if info.needs_feedback and info.error_bound >= 1:
             raise ArgumentError(
                 f'"{candidate.codec}" cannot work without error feedback, which torch.distributed calls do not '
                 'have; use compress() or LocalSteps, or a codec such as "fp8" or "rot4"'
             )
-    # A tensor may hold counts beside sums of any size. Only a cast keeps each to its own precision.
+    # A tensor may hold small counts beside large sums. Only a cast keeps the relative precision of each value.
     return "none/bfloat16" if "auto" in codec.lower() and "=" not in codec else codec
 
 

@@ -27,7 +27,7 @@ def too_late(seconds: float | None) -> PeerTimeoutError:
 
 class Work(dist.Work):
     default_timeout: timedelta | None = None
-    """The call's own, if it was given one."""
+    """The timeout in the call's options, which holds for a wait() that is given none."""
 
     def __init__(self, outputs: Sequence[torch.Tensor]) -> None:
         super().__init__()
@@ -76,7 +76,7 @@ class Work(dist.Work):
 
 
 class Joined(Work):
-    """Several calls as one, with a step to take once they are complete."""
+    """Several works as one. `then` runs once they are complete, on the first thread that waits."""
 
     def __init__(
         self,
@@ -110,7 +110,7 @@ class Joined(Work):
     def is_completed(self) -> bool:
         if not all(part.is_completed() for part in tuple(self._unfinished)):
             return False
-        # The last step is still to take. An error is left for wait() to raise.
+        # The outputs are not ready until `then` has run. An error is left for wait() to raise.
         with suppress(Exception):
             self._finish(None)
         return True
