@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -214,9 +214,13 @@ class BaseWorker:
             )
         return int(buffer.count // width)
 
-    def _fresh_seeds(self) -> Callable[[], int]:
-        """Each call takes seeds from a range of its own, whatever the ranks took in earlier calls."""
+    def _drawing(self, function: Any, *arguments: Any) -> AbstractContextManager[None]:
+        """As `joining()`, for a call that may need seeds. It is counted first, so also on a rank that refuses it."""
         self._draws += 1
+        return joining(function, self._handle, *arguments)
+
+    def _fresh_seeds(self) -> Callable[[], int]:
+        """Each counted call takes seeds from a range of its own, however many the ranks took in earlier calls."""
         sequences = itertools.count(1 << 63 | self._draws << 24)
         return lambda: self.sequence_seed(next(sequences))
 

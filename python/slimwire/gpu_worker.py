@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from . import _abi, _gpu_memory
 from ._abi import core
-from ._base_worker import BaseWorker, WorkerOptions, joining
+from ._base_worker import BaseWorker, WorkerOptions
 from ._buffer import Buffer, as_numpy, is_tensor
 from ._ffi import checked
 from ._refusal import collective
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 class GpuSettings:
     """Sampling settings at a fixed place on the GPU, which a CUDA graph can read. `GpuWorker.upload()` makes them.
 
-    A `history` or an `allowed` that is an int32 tensor on the GPU is read where it lies, each time that the
+    A `history` or an `allowed` that is a contiguous int32 tensor on the GPU is read in place, each time that the
     kernels run. All else is copied.
     """
 
@@ -44,14 +44,15 @@ class GpuSettings:
         Rows without a seed get fresh noise here, not in each replay. So where logits are sharded, all ranks
         call it equally often.
         """
-        self._write(settings, self._worker._fresh_seeds())
+        self._worker._draws += 1
+        self._write(settings)
 
-    def _write(self, settings: Sampling | Sequence[Sampling], fresh_seed: Callable[[], int]) -> None:
+    def _write(self, settings: Sampling | Sequence[Sampling]) -> None:
         worker, vocab = self._worker, self._worker._options.vocab
         self._is_shared = isinstance(settings, Sampling)
         split = [_split(row, vocab) for row in ([settings] if isinstance(settings, Sampling) else settings)]
         on_host = split[0][0] if self._is_shared else [row for row, _ in split]
-        packed = pack_settings(on_host, self._rows, vocab, fresh_seed, on_gpu=True)
+        packed = pack_settings(on_host, self._rows, vocab, worker._fresh_seeds(), on_gpu=True)
         self._arrays = _move_arrays(packed, worker._device), split
         for row, (_, on_gpu) in zip(packed, split * self._rows if self._is_shared else split, strict=True):
             for name, buffer in on_gpu.items():
@@ -95,7 +96,7 @@ class GpuWorker(BaseWorker):
         assert comm.device is not None
         self._device = comm.device
         self._refused_settings: Any = None
-        """The last that held a row which Python could not pack, and so the reason that C lacks."""
+        """The last settings with a row that Python could not pack. C reports that row, but only these say why."""
 
     def upload(
         self, settings: Sampling | Sequence[Sampling], rows: int, *, max_top_k: int | None = None
@@ -114,7 +115,7 @@ class GpuWorker(BaseWorker):
     def sample(self, logits: Any = None, settings: Settings | GpuSettings = None, *, rows: int = 0) -> Any:
         """Enqueues `Worker.sample()`, and returns the tensor that gets the tokens."""
         with self._lock():
-            with joining(core.worker_sample, self._handle, None, None, None):
+            with self._drawing(core.worker_sample, None, None, None):
                 batch = _Batch(self, logits, settings, rows)
                 tokens = batch.output(batch.shape, "int32")
             batch.run(core.worker_sample, tokens.pointer)
@@ -148,7 +149,7 @@ class GpuWorker(BaseWorker):
             and its other rows `NO_TOKEN`.
         """
         with self._lock():
-            with joining(core.worker_verify, self._handle, None, None, None, None, None):
+            with self._drawing(core.worker_verify, None, None, None, None, None):
                 if drafts is None:
                     lengths = as_numpy(lengths, np.uint32, "lengths")
                     batch = _Batch(self, logits, settings, int(lengths.sum()) + lengths.size)
@@ -177,7 +178,7 @@ class GpuWorker(BaseWorker):
     ) -> Any:
         """Enqueues `Worker.logprobs()`, and returns the tensor that gets them. Whole shards of logits travel."""
         with self._lock():
-            with joining(core.worker_logprobs, self._handle, None, None, None, None):
+            with self._drawing(core.worker_logprobs, None, None, None, None):
                 batch = _Batch(self, logits, settings, rows)
                 asked = None if tokens is None else _to_gpu(tokens, "int32", "tokens", self._device)
                 if asked and asked.count != batch.logits.rows:
@@ -192,7 +193,7 @@ class GpuWorker(BaseWorker):
     ) -> tuple[Any, Any]:
         """Enqueues `Worker.top_logprobs()`, and returns the tensors of the tokens and their log-probabilities."""
         with self._lock():
-            with joining(core.worker_top_logprobs, self._handle, None, None, 0, None, None):
+            with self._drawing(core.worker_top_logprobs, None, None, 0, None, None):
                 batch = _Batch(self, logits, settings, rows)
                 shape = (*batch.shape, min(checked(_abi.Size, count, "count"), _abi.WORKER_MAX_TOP))
                 tokens, logprobs = batch.output(shape, "int32"), batch.output(shape, "float32")
@@ -224,7 +225,6 @@ class _Batch:
     """One call's logits and settings, and whatever must live until it has been enqueued."""
 
     def __init__(self, worker: GpuWorker, logits: Any, settings: Settings | GpuSettings, rows: int) -> None:
-        fresh_seed = worker._fresh_seeds()
         self._worker = worker
         self.shape: tuple[int, ...] = (rows,)
         self.logits = _abi.Logits(rows=rows)
@@ -235,7 +235,7 @@ class _Batch:
             self._settings = settings
         elif settings is not None:
             self._settings = GpuSettings(worker, self.logits.rows, None)
-            self._settings._write(settings, fresh_seed)
+            self._settings._write(settings)
         if self._settings and self._settings._rows != self.logits.rows:
             raise ArgumentError(f"there are {self._settings._rows} settings for {self.logits.rows} rows")
         self._limit = self._settings._limit if self._settings else 0

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from . import _abi
 from ._abi import core
-from ._base_worker import BaseWorker, WorkerStats, joining
+from ._base_worker import BaseWorker, WorkerStats
 from ._buffer import as_numpy
 from ._ffi import checked
 from ._refusal import collective
@@ -47,7 +47,7 @@ class Worker(BaseWorker):
         A rank that holds none gives `rows`. If several hold shards, all give the same settings.
         """
         with self._lock():
-            with joining(core.worker_sample, self._handle, None, None, None):
+            with self._drawing(core.worker_sample, None, None, None):
                 batch, shape = self._open(logits, settings, rows)
             tokens = np.full(shape, NO_TOKEN, np.int32)
             return run_rows(lambda: tokens, core.worker_sample, self._handle, *batch, tokens)
@@ -65,7 +65,7 @@ class Worker(BaseWorker):
     ) -> list[list[int]]:
         """As `Sampler.verify()`. If one rank holds all the logits, the others need give only `lengths`."""
         with self._lock():
-            with joining(core.worker_verify, self._handle, None, None, None, None, None):
+            with self._drawing(core.worker_verify, None, None, None, None, None):
                 if drafts is None:
                     lengths = as_numpy(lengths, np.uint32, "lengths")
                     offer, rows = _abi.Drafts(requests=lengths.size), int(lengths.sum()) + lengths.size
@@ -81,7 +81,7 @@ class Worker(BaseWorker):
     ) -> NDArray[np.float32]:
         """As `Sampler.logprobs()`. If one rank holds all the logits, the others need give only `rows`."""
         with self._lock():
-            with joining(core.worker_logprobs, self._handle, None, None, None, None):
+            with self._drawing(core.worker_logprobs, None, None, None, None):
                 batch, shape = self._open(logits, settings, rows)
                 logprobs = np.full(shape, np.nan, np.float32)
                 tokens = None if tokens is None else as_numpy(tokens, np.int32, "tokens")
@@ -95,14 +95,13 @@ class Worker(BaseWorker):
     ) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
         """As `Sampler.top_logprobs()`, for a `count` of up to 256. A rank with no logits gives None and `rows`."""
         with self._lock():
-            with joining(core.worker_top_logprobs, self._handle, None, None, 0, None, None):
+            with self._drawing(core.worker_top_logprobs, None, None, 0, None, None):
                 batch, shape = self._open(logits, settings, rows)
                 shape = (*shape, min(checked(_abi.Size, count, "count"), _abi.WORKER_MAX_TOP))
                 result = np.full(shape, NO_TOKEN, np.int32), np.full(shape, -np.inf, np.float32)
             return run_rows(lambda: result, core.worker_top_logprobs, self._handle, *batch, count, *result)
 
     def _open(self, logits: Any, settings: Settings, rows: int) -> tuple[tuple[Any, Any], tuple[int, ...]]:
-        fresh_seed = self._fresh_seeds()
         vocab, shard = self._options.vocab, self._options.shard
         shape: tuple[int, ...] = (rows,)
         if logits is None:
@@ -114,4 +113,4 @@ class Worker(BaseWorker):
             packed.data = None
         if settings is None:
             return (packed, None), shape
-        return (packed, pack_settings(settings, packed.rows, vocab, fresh_seed)), shape
+        return (packed, pack_settings(settings, packed.rows, vocab, self._fresh_seeds())), shape

@@ -174,6 +174,17 @@ def test_an_odd_setting_costs_a_worker_only_its_row(shards):
     run_ranks(2, rank)
 
 
+def test_ranks_draw_alike_after_one_has_refused_its_drafts():
+    def rank(comm):
+        worker, shard = Worker(comm, 1000, shard=500), np.zeros((2, 500), np.float32)
+        with pytest.raises((TypeError, slimwire.ArgumentError)):
+            worker.verify(shard, [[1.5] if comm.rank else [1]])
+        return worker.sample(shard, Sampling(top_k=900)).tolist()
+
+    first, second = run_ranks(2, rank)
+    assert first == second and min(first) >= 0
+
+
 def test_logprobs():
     logits = np.log([[0.2, 0.5, 0.3]])
     assert Sampler(3).logprobs(logits, [2]) == pytest.approx([math.log(0.3)], rel=1e-5)
