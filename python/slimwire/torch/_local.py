@@ -254,7 +254,7 @@ class LocalSteps(torch.optim.Optimizer):
         self._exchanged.update(parameters.values())
 
     def _share_loaded_weights(self) -> None:
-        """Weights that all ranks loaded since they last agreed are no drift, to be sent or given momentum."""
+        """If all ranks have loaded the same new weights, takes those as the shared weights, and not as drift."""
         changes = gather(self._comm, (bool(bucket.drift().any()) for bucket in self._buckets))
         for bucket, changed in zip(self._buckets, changes, strict=True):
             if any(changed) and len(set(gather(self._comm, [checksum(bucket.read())])[0])) == 1:
@@ -300,7 +300,7 @@ class LocalSteps(torch.optim.Optimizer):
             self._exchange = None
 
     def _compare_drifts(self) -> None:
-        """A model does not know that DDP wraps it, but its ranks then drift alike."""
+        """Warns if all ranks drift alike. That is the only sign of a DDP wrapper that we were not given."""
         drifts = (bucket.drift() for bucket in self._buckets)
         (sums,) = gather(self._comm, [sum(checksum(drift) for drift in drifts if drift.any())])
         self._has_compared_drifts = any(sums)
@@ -312,7 +312,7 @@ class LocalSteps(torch.optim.Optimizer):
             )
 
     def _read_on_all_ranks(self, saved: Mapping[str, Any], check_rank: bool) -> list[Bucket]:
-        """Loads the optimizer's state, which is the only way to check it, and nothing else."""
+        """Checks the saved state on all ranks. The optimizer's part can be checked only by loading it."""
         try:
             _local_state.check_header(saved, self._comm, check_rank)
             _local_state.check_buffers(saved["buffers"], saved_buffers(self._model))
@@ -328,16 +328,17 @@ class LocalSteps(torch.optim.Optimizer):
         return buckets
 
     def _resume(self, was_in_flight: bool) -> None:
-        """Sends the saved exchange again if all ranks have it. If not, its drift goes with the next."""
-        can_send = was_in_flight and all(bucket.sent is not None for bucket in self._buckets)
-        ours = self._steps, self._started, self._is_synchronized, can_send
-        steps, started, synchronized, senders = gather(self._comm, ours)
+        """Sends again each bucket of the saved exchange that all ranks have. Another's drift goes with the next."""
+        # A bucket that was added while the exchange was in flight has no part in it.
+        can_send = (was_in_flight and bucket.sent is not None for bucket in self._buckets)
+        ours = self._steps, self._started, self._is_synchronized, *can_send
+        steps, started, synchronized, *senders = gather(self._comm, ours)
         self._steps, self._started, self._is_synchronized = max(steps), max(started), all(synchronized)
-        if all(senders):
-            self._exchange = Exchange(self._comm, self._buckets, self._codec)
-        else:
-            for bucket in self._buckets:
+        for bucket, its_senders in zip(self._buckets, senders, strict=True):
+            if not all(its_senders):
                 bucket.sent = None
+        if in_flight := [bucket for bucket in self._buckets if bucket.sent is not None]:
+            self._exchange = Exchange(self._comm, in_flight, self._codec)
         # A failure may have cut the last step short.
         self._advance()
 
@@ -363,7 +364,7 @@ class LocalSteps(torch.optim.Optimizer):
 
 
 def _unscales_by_itself(optimizer: torch.optim.Optimizer) -> bool:
-    """As fused optimizers do. Those of an older kind want the scaler itself, which we do not have."""
+    """Fused optimizers do. Older ones ask for the scaler as an argument, and we have none to give them."""
     is_fused = getattr(optimizer, "_step_supports_amp_scaling", False)
     return is_fused and "grad_scaler" not in inspect.signature(optimizer.step).parameters
 

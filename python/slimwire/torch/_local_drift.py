@@ -42,7 +42,7 @@ class Bucket:
         self.velocity: torch.Tensor | None = None
         """The outer momentum, also the same on every rank."""
         self.carry: torch.Tensor | None = None
-        """What 16-bit parameters could not hold of the weights that were last written to them."""
+        """The rounding error from when weights were last written to 16-bit parameters. It counts as drift."""
         self.sent: torch.Tensor | None = None
         """On the host, this rank's part of an exchange that has yet to be applied: a frame, or the drift."""
         self.rounds = 0
@@ -69,7 +69,7 @@ class Bucket:
 
     def prepare(self, codec: str) -> None:
         drift = self.drift()
-        # A rank keeps what such a codec leaves out, so it must know what it sent. An all-reduce would not say.
+        # A rank keeps as drift what such a codec leaves out, so it encodes here, to know exactly what it sent.
         if codec_info(codec).needs_feedback:
             self.sent = torch.frombuffer(bytearray(encode(drift, codec)), dtype=torch.uint8)
         else:

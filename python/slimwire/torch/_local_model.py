@@ -77,7 +77,7 @@ def agree(comm: Comm, facts: Mapping[str, object]) -> None:
 def align(comm: Comm, tensors: Sequence[tuple[str, torch.Tensor]], *, average: bool = False) -> None:
     """Gives every rank the values of rank 0, or the mean of floats. Collective.
 
-    Only tensors that differ travel. That spares a slow link a pretrained model, and a constant any rounding.
+    Only tensors that differ travel, so a pretrained model is not sent, and averaging never rounds a constant.
     """
     layout = [(name, tuple(tensor.shape), tensor.dtype) for name, tensor in tensors]
     agree(comm, {"the names, shapes or types of their parameters and buffers": layout})

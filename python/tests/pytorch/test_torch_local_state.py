@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 import torch
 import torch.distributed as dist
-from local_runs import Run, assert_one_model, flat
+from local_runs import DEVICE, Run, assert_one_model, flat
 from torch_ranks import FAST, SLOW, assert_same_bits, on_ranks
 
 import slimwire
@@ -48,6 +48,22 @@ def test_a_resumed_run_has_the_bits_of_one_that_never_stopped(rank):
                 range(stop, 10)
             )
             assert_same_bits(run.model.state_dict(), whole.model.state_dict())
+
+
+@on_ranks(2)
+def test_a_parameter_that_thaws_during_an_exchange_resumes_with_the_same_bits(rank):
+    def start(run):
+        layer = torch.nn.Linear(3, 3).requires_grad_(False).to(DEVICE)
+        run.optimizer.add_param_group({"params": layer.parameters()})
+        run.model.append(layer)
+        return run
+
+    whole = start(Run(rank)).train(range(3))
+    whole.model.requires_grad_()
+    saved, resumed = save(whole.train([3])), start(Run(rank, seed=1))
+    resumed.model.requires_grad_()
+    resumed.optimizer.load_state_dict(saved)
+    assert_same_bits(*(flat(run.train(range(4, 9)).model) for run in (resumed, whole)))
 
 
 @on_ranks(2)
