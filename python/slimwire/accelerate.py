@@ -28,7 +28,8 @@ def compress(
     ```
 
     It follows the accelerator's loss scaler. `save_state()` and `load_state()` then include the residuals, in
-    the way that `slimwire.transformers.CompressionCallback` describes, so every rank must call them. Do not
+    the way that `slimwire.transformers.CompressionCallback` describes, so every rank must call them. Under
+    DDP with a codec that keeps no residuals, such as the default, the main process may also save alone. Do not
     pass the state to `register_for_checkpointing()`, which saves from one rank alone.
 
     Args:
@@ -44,7 +45,7 @@ def compress(
     compression.start(model, accelerator.scaler)
 
     def folders(checkpoint: str) -> list[Path]:
-        """One, numbered as accelerate numbers its models' files, or none once it has let go of the model."""
+        """This model's folder, numbered as accelerate numbers its models' files. Empty after `free_memory()`."""
         return [
             Path(checkpoint, f"slimwire_{index}" if index else "slimwire")
             for index, prepared in enumerate(accelerator._models)

@@ -37,7 +37,8 @@ class CompressionCallback(Callback):
     - On another number of ranks, or another sharding, what the residuals owe to the averaged gradient is
       shared out among the new ranks. A single process adds it to its first gradient.
     - From a checkpoint made without slimwire, the residuals start at zero.
-    - A checkpoint that is taken on an exception or a signal holds no residuals, with a warning.
+    - A checkpoint that is taken on an exception or a signal holds no residuals. Saving it warns, and so
+      does resuming from it, which starts them at zero.
 
     Args:
         codec: As for `compress()`.
@@ -67,8 +68,15 @@ class CompressionCallback(Callback):
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         """Called by Lightning."""
-        if trainer.state.fn == TrainerFn.FITTING:
-            self._loaded = checkpoint.get(_KEY, [])
+        if trainer.state.fn != TrainerFn.FITTING:
+            return
+        saved = checkpoint.get(_KEY, [])
+        if saved is None:
+            warnings.warn(
+                "slimwire's residuals start at zero: the checkpoint was taken on an exception or a signal",
+                stacklevel=2,
+            )
+        self._loaded = saved or []
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
@@ -79,7 +87,8 @@ class CompressionCallback(Callback):
         elif not (trainer.interrupted or _is_being_requeued()):
             checkpoint[_KEY] = self._compression.gather()
         elif self.state and self.state._feedbacks():
-            # Waiting for a rank that never comes would lose the whole checkpoint.
+            # Waiting for a rank that never comes would lose the whole checkpoint. None makes resuming warn.
+            checkpoint[_KEY] = None
             warnings.warn(
                 "a checkpoint that is taken on an exception or a signal holds none of slimwire's residuals, "
                 "since the other ranks may not be saving it; a run that resumes from it starts them at zero",

@@ -1,4 +1,4 @@
-"""What Trainer, Lightning and accelerate need alike: compression that follows their model and checkpoints."""
+"""What the Trainer, Lightning and accelerate layers share: starting compression, and saving and resuming it."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Compression:
     """`state` is None before `start()`, and in a single process, which has nothing to send."""
 
     def __init__(self, codec: str, options: Mapping[str, Any]) -> None:
-        # A mistake shows at once, and also in a trial run on one process.
+        # Checked here, so that a wrong option shows at once, even in a single process, which never calls compress().
         known = {*inspect.signature(compress).parameters, *CommOptions.__annotations__} - {"model", "options"}
         for name in options.keys() - known:
             raise TypeError(f'"{name}" is not an option of compress(), which has {", ".join(sorted(known))}')
@@ -74,12 +74,17 @@ class Compression:
         return _snapshot_store.gather(self._take(self.state)) if self.state else []
 
     def save(self, folder: Path, is_saver: bool) -> None:
-        """Collective. `is_saver` is true on the ranks that write the framework's own files."""
-        if self.state:
+        """Collective, unless all ranks have the same state. `is_saver` ranks write the framework's own files."""
+        if self.state is None:
+            # A callback that never started must leave alone the folder that another has just written.
+            if is_saver and self.module is not None:
+                _snapshot_store.remove(folder)
+        elif _is_same_on_all_ranks(self.state):
+            # Many accelerate scripts save from the main process alone.
+            if is_saver:
+                _snapshot_store.write_for_all(folder, _snapshot.take(self.state))
+        else:
             _snapshot_store.write(folder, self._take(self.state), is_saver)
-        # One that never started may stand beside another that has just written the folder.
-        elif is_saver and self.module is not None:
-            _snapshot_store.remove(folder)
 
     def load(self, folder: Path) -> None:
         """Collective, after `start()`."""
@@ -89,6 +94,12 @@ class Compression:
     def _take(state: State) -> Snapshot:
         with together("save slimwire's state"):
             return _snapshot.take(state)
+
+
+def _is_same_on_all_ranks(state: State) -> bool:
+    """Without residuals the state is only the link profiles, and a communicator's ranks share one."""
+    has_residuals = any(route.new_feedback for route in state._routes.values())
+    return not has_residuals and all(comm.ranks == place()[1] for comm in state._comms)
 
 
 def _warn_of_unmanaged(module: torch.nn.Module, state: State) -> None:

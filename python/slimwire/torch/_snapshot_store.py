@@ -18,7 +18,7 @@ _SAVING = "save slimwire's state"
 
 
 def gather(own: Snapshot) -> list[Snapshot]:
-    """Collective. Rank 0 gets them all, and the others none."""
+    """Collective. Rank 0 gets every rank's snapshot, and the others an empty list."""
     moved = [_move(own, source, 0) for source in range(place()[1])]
     return [snapshot for snapshot in moved if snapshot is not None]
 
@@ -47,6 +47,13 @@ def write(folder: Path, own: Snapshot, is_saver: bool) -> None:
                     _write_file(folder, snapshot)
 
 
+def write_for_all(folder: Path, own: Snapshot) -> None:
+    """Writes every rank's file from this rank's snapshot, which the others' must equal. Not collective."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for rank in range(own["ranks"]):
+        _write_file(folder, {**own, "rank": rank})
+
+
 def remove(folder: Path) -> None:
     """For a checkpoint that is being written over, whose residuals belong to other weights."""
     # Several savers may share a file system.
@@ -54,7 +61,7 @@ def remove(folder: Path) -> None:
 
 
 def read(folder: Path) -> list[Snapshot]:
-    """Collective. The files are mapped, so a rank reads only what it uses. Empty if slimwire saved nothing."""
+    """Collective. The files are memory-mapped, so a rank reads only what it uses. Empty if slimwire saved nothing."""
     snapshots = []
     if any(from_all(folder.is_dir())):
         with together("load slimwire's state"):

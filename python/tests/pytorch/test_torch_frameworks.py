@@ -218,6 +218,25 @@ def test_accelerate_resumes_with_the_bits_of_an_unbroken_run(rank, tmp_path, sha
 
 
 @on_ranks(2)
+def test_without_residuals_accelerate_may_save_from_the_main_process_alone(rank, tmp_path):
+    as_under_torchrun(rank)
+
+    def start(profile):
+        accelerator = accelerate.Accelerator(cpu=True)
+        model = accelerator.prepare(llama())
+        return accelerator, model, slimwire.accelerate.compress(accelerator, model, profile=profile)
+
+    accelerator, *_ = start(SLOW)
+    if accelerator.is_main_process:
+        accelerator.save_state(tmp_path)
+    accelerator.wait_for_everyone()
+    accelerator, model, state = start(FAST)
+    accelerator.load_state(tmp_path)
+    model(TOKENS[:2], labels=TOKENS[:2]).loss.backward()
+    assert "fp8" in {report.codec for report in state.reports.values()}
+
+
+@on_ranks(2)
 def test_accelerate_keeps_two_models_apart(rank, tmp_path):
     as_under_torchrun(rank)
     accelerator = accelerate.Accelerator(cpu=True)
@@ -335,6 +354,10 @@ def test_lightning_fits_again_and_saves_on_an_exception(rank, tmp_path):
     with pytest.warns(UserWarning, match="holds none of slimwire's residuals"), pytest.raises(KeyError):
         trainer.fit(module, *loaders())
     assert_same_bits(at_start, owed)
+
+    dist.barrier()
+    with pytest.warns(UserWarning, match="start at zero.* on an exception"):
+        fit(tmp_path / "resumed", tmp_path / "again/on_exception.ckpt", lora=True, epochs=1)
 
 
 def test_each_framework_resumes_on_three_ranks_and_alone(tmp_path):
