@@ -7,8 +7,8 @@ SLW_API slw_status slw_python_shards(int collective, const char *send, char *rec
                                      size_t tensors, slw_dtype dtype, slw_op op, void *stream, slw_comm *comm,
                                      const slw_call *calls);
 
-/* Each rank's part of a buffer holds `counts[t]` values of each tensor t in turn. The group is the caller's.
- */
+/* Each rank's part of a buffer holds `counts[t]` values of each tensor t in turn. The caller starts and ends
+ * the group. */
 slw_status slw_python_shards(int collective, const char *send, char *recv, const size_t *counts,
                              size_t tensors, slw_dtype dtype, slw_op op, void *stream, slw_comm *comm,
                              const slw_call *calls)

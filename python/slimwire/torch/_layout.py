@@ -23,10 +23,11 @@ class Layout(NamedTuple):
     dim: int
     shards: int
     shard: int | None
-    """The one that the residual is for, or None if it holds each in turn."""
+    """The shard that the residual covers, or None if it covers all of them, one after another."""
     holders: int
     """How many ranks have a residual for the same values."""
     divisor: float
+    """What the collective's input is divided by on its way to the gradient."""
 
     @classmethod
     def whole(cls, parameter: str, count: int, ranks: int) -> Layout:
@@ -35,12 +36,12 @@ class Layout(NamedTuple):
 
     @property
     def size(self) -> int:
-        """The residual's values."""
+        """The number of values in the residual."""
         return math.prod(self._shard_shape) * (self.shards if self.shard is None else 1)
 
     @property
     def ranks(self) -> int:
-        """How many average this gradient together."""
+        """How many ranks average this gradient together."""
         return self.holders * (1 if self.shard is None else self.shards)
 
     def debt(self, residual: torch.Tensor) -> torch.Tensor:

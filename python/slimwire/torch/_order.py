@@ -18,16 +18,16 @@ _VARIABLE = "NCCL_LAUNCH_ORDER_IMPLICIT"
 
 
 def ask_nccl_for_order() -> None:
-    """Unless NCCL may have read the variable already. Setting it then would only hide that it is off."""
+    """Does nothing once NCCL may have read the variable: `in_turn_with()` would then wrongly take it to be on."""
     if not dist.is_initialized():
         os.environ.setdefault(_VARIABLE, "1")
 
 
 @contextmanager
 def in_turn_with(streams: Iterable[torch.cuda.Stream], device: torch.device) -> Iterator[None]:
-    """Where NCCL does not see to it, runs the block's work after what is on `streams`, and before what follows.
+    """Orders the block's GPU work after the work already on `streams`, and before their later work.
 
-    A stream that is being captured cannot wait for others.
+    It does nothing if NCCL orders its launches, or during graph capture, when a stream cannot wait for others.
     """
     if device.type != "cuda" or os.environ.get(_VARIABLE) == "1" or torch.cuda.is_current_stream_capturing():
         yield

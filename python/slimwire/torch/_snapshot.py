@@ -1,4 +1,4 @@
-"""A job's compression as a list of snapshots, one from each rank, which any job of that model can take up.
+"""A job's compression as a list of snapshots, one from each rank, from which any job of that model can resume.
 
 A snapshot is what `State.state_dict()` gives, with each residual's `Layout` under the key "layouts".
 """
@@ -77,7 +77,7 @@ def take_back(state: State, own: Snapshot) -> None:
 
 
 class Debts:
-    """What the residuals of checked snapshots owe to each parameter's gradient."""
+    """Each parameter's debt, as `_layout` defines it, from snapshots that have passed `check()`."""
 
     def __init__(self, snapshots: Sequence[Snapshot]) -> None:
         self._terms: defaultdict[str, list[tuple[Snapshot, str, Layout]]] = defaultdict(list)
@@ -129,6 +129,7 @@ def _layouts(state: State) -> dict[Route, Layout]:
 
 
 def _fits(state: State, own: Snapshot) -> bool:
+    """Whether each saved residual is laid out as its parameter's is now. Names may differ by wrappers."""
     layouts = {route: layout._replace(parameter="") for route, layout in _layouts(state).items()}
     return len(own["profiles"]) == len(state._comms) and all(
         layouts.get(state._routes.get(name)) == Layout(**layout)._replace(parameter="")
@@ -137,6 +138,7 @@ def _fits(state: State, own: Snapshot) -> bool:
 
 
 def _share_out(state: State, debts: Debts, scale: float) -> dict[str, bytes]:
+    """This rank's equal share of each debt, as saved residuals by route name."""
     # Under HSDP a gradient can have two residuals. The last, between the replicas, takes the whole debt.
     heirs = {layout.parameter: (route, layout) for route, layout in _layouts(state).items()}
     residuals, dropped = {}, []

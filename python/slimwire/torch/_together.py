@@ -28,7 +28,7 @@ def from_all(value: Value) -> list[Value]:
 
 @contextmanager
 def together(purpose: str) -> Iterator[None]:
-    """Collective. Ends when the block has on all ranks, and raises on all if it did on any."""
+    """Collective. Waits until all ranks have run the block, and raises on all of them if it raised on any."""
     try:
         yield
     except Exception as error:
