@@ -247,8 +247,6 @@ slw_status slw_comm_abort(slw_comm *comm)
     slw_executor *executor;
     SLW_TRY(find_executor(comm, &executor));
     if (has_calls_to_end(executor))
-        slw_tracker_abandon(
-            &executor->tracker,
-            slw_fail(SLW_ERR_TRANSPORT, "rank %d aborted the communicator", executor->nccl.rank));
+        slw_tracker_abort(&executor->tracker);
     return SLW_OK;
 }

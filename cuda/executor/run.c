@@ -367,15 +367,16 @@ static slw_status run_pairwise(const struct call *call)
 
 /* The host may learn of a failure long after it has enqueued the call, so the undo is always enqueued, and
  * the device decides whether to run it. */
-static slw_status undo_if_failed(const struct call *call)
+static slw_status undo_if_failed(const struct call *call, unsigned long long capture)
 {
     slw_executor *executor = call->executor;
-    if (executor->work.restores.count == 0)
+    size_t count = executor->work.restores.count;
+    /* A captured call's seals are checked by its last pulse. */
+    if (count == 0 && !(executor->tracker.judges_all && is_sealed(call) && !capture))
         return SLW_OK;
     const int *verdict;
-    SLW_TRY(slw_tracker_judge(&executor->tracker, call->stream, &verdict));
-    return slw_cuda_move(SLW_ITEMS(executor->work.restores, slw_move), executor->work.restores.count, verdict,
-                         call->stream);
+    SLW_TRY(slw_tracker_judge(&executor->tracker, call->stream, capture, &verdict));
+    return slw_cuda_move(SLW_ITEMS(executor->work.restores, slw_move), count, verdict, call->stream);
 }
 
 static slw_status enqueue(const struct call *call, unsigned long long capture)
@@ -386,7 +387,7 @@ static slw_status enqueue(const struct call *call, unsigned long long capture)
     SLW_TRY(slw_workspace_begin(&call->executor->work, call->stream));
     slw_status status = run_collectives(call);
     status = slw_tracker_fail(tracker, status == SLW_OK ? run_pairwise(call) : status);
-    SLW_TRY(status == SLW_OK ? undo_if_failed(call)
+    SLW_TRY(status == SLW_OK ? undo_if_failed(call, capture)
                              : slw_workspace_undo(&call->executor->work, call->stream));
     SLW_TRY(slw_tracker_end(tracker, call->stream, capture));
     SLW_TRY(hand_over(call, call->stream, call->callers));

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/hash.h"
+#include "core/util.h"
 
 struct note {
     uint64_t owner;
@@ -70,7 +71,7 @@ slw_seal *slw_seals_add(slw_seal_ring *ring, const slw_sealed_call *call, uint64
 {
     size_t needed = slw_seals_needed(call), collectives = count_collectives(call);
     size_t left = ring->capacity - ring->end % ring->capacity, skipped = needed > left ? left : 0;
-    if (ring->end - ring->first + skipped + needed > ring->capacity)
+    if (ring->end - (ring->holder ? ring->held : ring->first) + skipped + needed > ring->capacity)
         return NULL;
     for (; skipped > 0; skipped--, ring->end++) {
         *seal_at(ring, ring->end) = (slw_seal){{0}, {0}};
@@ -83,6 +84,16 @@ slw_seal *slw_seals_add(slw_seal_ring *ring, const slw_sealed_call *call, uint64
         if (slw_job_has_header(&call->jobs[i]))
             add(ring, &call->jobs[i], 1, 0, owner);
     return seals;
+}
+
+void slw_seals_hold(slw_seal_ring *ring, uint64_t holder, slw_seal *runs[2], size_t counts[2])
+{
+    ring->holder = holder;
+    ring->held = ring->first;
+    runs[0] = seal_at(ring, ring->first);
+    runs[1] = seal_at(ring, 0);
+    counts[0] = slw_min(ring->end - ring->first, ring->capacity - ring->first % ring->capacity);
+    counts[1] = ring->end - ring->first - counts[0];
 }
 
 slw_seal *slw_seals_find(const slw_seal_ring *ring, uint64_t owner)
@@ -101,6 +112,8 @@ slw_status slw_seals_check(slw_seal_ring *ring, uint64_t owner, bool releases, i
             return slw_seals_blame(ring, seal_at(ring, position), self);
     if (releases)
         ring->first = position;
+    if (releases && owner == ring->holder)
+        ring->holder = 0;
     return SLW_OK;
 }
 

@@ -18,6 +18,8 @@ typedef struct slw_seal_ring {
     slw_buffer notes;
     size_t capacity;
     uint64_t first, end;
+    /* Unless `holder` is 0, seals from `held` on are not reused before that owner's are released. */
+    uint64_t holder, held;
 } slw_seal_ring;
 
 /* A call's jobs, with the collectives first. The collectives share one seal, and each send or receive that
@@ -46,6 +48,10 @@ void slw_seals_free(slw_seal_ring *ring);
 /* Returns the call's seals, which are contiguous, or NULL if the ring is full. `owner` identifies them to
  * slw_seals_find() and slw_seals_check(). */
 slw_seal *slw_seals_add(slw_seal_ring *ring, const slw_sealed_call *call, uint64_t owner);
+
+/* Returns the seals in use, as two runs since the ring may wrap. None is reused before `holder`'s are
+ * released, so its kernels may read them. */
+void slw_seals_hold(slw_seal_ring *ring, uint64_t holder, slw_seal *runs[2], size_t counts[2]);
 
 /* Returns `owner`'s seals, or NULL. Only for a ring whose seals are never released. */
 slw_seal *slw_seals_find(const slw_seal_ring *ring, uint64_t owner);

@@ -138,10 +138,29 @@ slw_status slw_tracker_end(slw_tracker *tracker, cudaStream_t stream, unsigned l
     return SLW_OK;
 }
 
-slw_status slw_tracker_judge(slw_tracker *tracker, cudaStream_t stream, const int **verdict)
+static slw_status judge_unfinished(slw_tracker *tracker, cudaStream_t stream)
+{
+    slw_seal *runs[2];
+    size_t counts[2];
+    pthread_mutex_lock(&tracker->lock);
+    slw_seals_hold(&tracker->seals, tracker->issued + 1, runs, counts);
+    pthread_mutex_unlock(&tracker->lock);
+    slw_signalling signals = tracker->signals;
+    for (int i = 0; i < 2; i++) {
+        signals.seals = runs[i], signals.seal_count = counts[i];
+        SLW_TRY(slw_signals_judge(signals, stream));
+    }
+    return SLW_OK;
+}
+
+slw_status slw_tracker_judge(slw_tracker *tracker, cudaStream_t stream, unsigned long long capture,
+                             const int **verdict)
 {
     *verdict = &tracker->signals.on_device->alarm;
-    return slw_signals_judge(tracker->signals, stream);
+    if (tracker->judges_all || capture)
+        return slw_signals_judge(tracker->signals, stream);
+    tracker->judges_all = true;
+    return judge_unfinished(tracker, stream);
 }
 
 /* The alarm must be raised before the abort, which lets the queued kernels run on with garbage for
@@ -251,6 +270,13 @@ static slw_status look(slw_tracker *tracker, uint64_t ticket, bool is_watchdog)
 slw_status slw_tracker_watch(slw_tracker *tracker)
 {
     return tracker->is_awaited ? SLW_OK : look(tracker, tracker->issued, true);
+}
+
+void slw_tracker_abort(slw_tracker *tracker)
+{
+    look(tracker, tracker->issued, true);
+    slw_tracker_abandon(tracker,
+                        slw_fail(SLW_ERR_TRANSPORT, "rank %d aborted the communicator", tracker->nccl->rank));
 }
 
 static slw_status wait_for(slw_tracker *tracker, uint64_t ticket, bool waits, bool *done)

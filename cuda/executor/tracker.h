@@ -33,6 +33,9 @@ typedef struct slw_tracker {
     atomic_bool is_busy;
     atomic_bool is_awaited; /* The caller is polling, so the watchdog need not. */
     atomic_bool has_captured, is_finished;
+    /* A call has had a residual. From then on the device checks every seal, since a call must keep its
+     * residual after an earlier call's mismatch that the host has yet to see. */
+    bool judges_all;
 
     /* Guards changes to the fields below. Never held during a launch, since a launch can block. */
     pthread_mutex_t lock;
@@ -68,7 +71,8 @@ slw_status slw_tracker_end(slw_tracker *tracker, cudaStream_t stream, unsigned l
 
 /* Enqueues a check. Kernels after it on `stream` find `**verdict` non-zero if the communicator had failed by
  * then. */
-slw_status slw_tracker_judge(slw_tracker *tracker, cudaStream_t stream, const int **verdict);
+slw_status slw_tracker_judge(slw_tracker *tracker, cudaStream_t stream, unsigned long long capture,
+                             const int **verdict);
 
 /* Tells whether the call with `ticket` has finished, blocking if `waits`. Fails the communicator on an NCCL
  * or CUDA error, on a broken seal, or if no call finishes within the timeout. */
@@ -87,6 +91,9 @@ slw_status slw_tracker_fail(slw_tracker *tracker, slw_status status);
 /* Records `status` and slw_last_error() as the failure, and aborts NCCL. Unfinished calls then undo their
  * changes to residuals. Returns false if a failure had been recorded already. */
 bool slw_tracker_abandon(slw_tracker *tracker, slw_status status);
+
+/* Like slw_tracker_abandon(), but calls that have completed unnoticed still count as successes. */
+void slw_tracker_abort(slw_tracker *tracker);
 
 /* The watchdog's poll of all unfinished work. Returns a failure only if no other thread found it first. */
 slw_status slw_tracker_watch(slw_tracker *tracker);

@@ -200,6 +200,25 @@ static void a_dead_peer_is_a_timeout_wherever_the_caller_is(void **state)
     }
 }
 
+static void abort_after_the_call(gpu_member *self)
+{
+    float *value = gpu_upload((float[1]){1}, sizeof *value);
+    slw_request *request;
+    rank_ok(slw_allreduce(value, value, 1, SLW_FLOAT32, SLW_SUM, self->comm,
+                          SLW_CALL(.stream = self->stream, .request = &request)));
+    assert_cuda(cudaStreamSynchronize(self->stream));
+    rank_ok(slw_comm_abort(self->comm));
+    rank_ok(slw_request_wait(request));
+    cudaFree(value);
+}
+
+/* Such a call has changed its residual, so it must not be reported as failed. */
+static void a_call_that_ended_before_an_abort_succeeds(void **state)
+{
+    (void)state;
+    gpu_run_world(&(gpu_world){1, .way = GPU_UNIQUE_ID}, abort_after_the_call);
+}
+
 /* Rank 1 replays its graph only once rank 0 has closed, and nobody aborts NCCL. */
 static void close_during_a_replay(gpu_member *self)
 {
@@ -425,6 +444,7 @@ int main(void)
     gpu_require_for_ranks();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_dead_peer_is_a_timeout_wherever_the_caller_is),
+        cmocka_unit_test(a_call_that_ended_before_an_abort_succeeds),
         cmocka_unit_test(closing_times_out_on_a_replay_that_cannot_be_aborted),
         cmocka_unit_test(an_idle_communicator_does_not_time_out),
         cmocka_unit_test(closing_finishes_the_enqueued_calls),

@@ -113,6 +113,34 @@ static void a_call_that_one_rank_refused_does_not_meet_the_next(void **state)
     gpu_run_world(&(gpu_world){2, .way = GPU_UNIQUE_ID}, refuse_on_one_rank);
 }
 
+/* The call with the residual is the same on both ranks. `arg` says that it is not the first with one. */
+static void disagree_before_a_residual(gpu_member *self)
+{
+    gpu_twin twin;
+    twin_open(&twin, self, twin_allreduce(512, "int8", "gather"), NULL);
+    if (self->world->arg)
+        twin_run(&twin);
+    twin_draw(&twin);
+    let_nccl_miss_it(self);
+    float *value = gpu_upload((float[1]){1}, sizeof *value);
+    rank_ok(slw_allreduce(value, value, 1, SLW_FLOAT32, self->rank ? SLW_SUM : SLW_AVG, self->comm,
+                          SLW_CALL(.stream = self->stream)));
+    slw_status status = twin_issue(&twin, NULL);
+    assert_cuda(cudaStreamSynchronize(self->stream));
+    twin_check_residual(&twin);
+    require_failure(status == SLW_OK ? slw_comm_synchronize(self->comm, self->stream) : status,
+                    "none by nccl");
+    twin_close(&twin);
+    cudaFree(value);
+}
+
+static void calls_after_a_mismatch_keep_their_residuals(void **state)
+{
+    (void)state;
+    gpu_run_world(&(gpu_world){2, .way = GPU_UNIQUE_ID}, disagree_before_a_residual);
+    gpu_run_world(&(gpu_world){2, GPU_UNIQUE_ID, .arg = "not the first"}, disagree_before_a_residual);
+}
+
 /* The ranks first replay different graphs, and then the same one. */
 static void replay_another_graph(gpu_member *self)
 {
@@ -189,6 +217,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_rank_with_a_wrong_result_gets_an_error),
         cmocka_unit_test(a_call_that_one_rank_refused_does_not_meet_the_next),
+        cmocka_unit_test(calls_after_a_mismatch_keep_their_residuals),
         cmocka_unit_test(replays_are_checked_too),
         cmocka_unit_test(any_number_of_sends_is_checked),
     };
