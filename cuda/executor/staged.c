@@ -46,7 +46,7 @@ static slw_status reserve(void *context, slw_staging **staging, size_t size, cha
 static slw_status save_apart(slw_job *job)
 {
     slw_device_residual *residual = slw_device_residual_of(job->feedback);
-    if (!job->may_be_undone || !job->residual || residual->previous)
+    if (!job->may_be_undone || !residual || !job->residual || residual->previous)
         return SLW_OK;
     if (!residual->spare)
         SLW_TRY(slw_cuda_allocate(residual->size, (void **)&residual->spare));
@@ -85,7 +85,7 @@ static void undo(void *context, const slw_job *job)
 {
     const slw_executor *executor = context;
     int previous;
-    if (!job->residual || slw_cuda_enter(executor->device, &previous) != SLW_OK)
+    if (!slw_device_residual_of(job->feedback) || slw_cuda_enter(executor->device, &previous) != SLW_OK)
         return;
     slw_cuda_copy(job->residual, job->saved, job->feedback->count * sizeof(float), executor->own_stream);
     cudaStreamSynchronize(executor->own_stream);
