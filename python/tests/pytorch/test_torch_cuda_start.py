@@ -101,6 +101,8 @@ def test_hsdp_holds_its_shard_for_the_hook_s_stream_and_waits_at_the_end(rank):
     mesh = init_device_mesh("cpu", (2, 1), mesh_dim_names=("replicate", "shard"))
     model, calls = fully_shard(Weights({"a": (5000,)}), mesh=mesh), mock.Mock()
     state = compress(model, "bfloat16", profile=SLOW)
+    # The first pass also waits at its start, to learn which parameters have hooks.
+    model({"a": torch.ones(5000)}).backward()
     with (
         # Only the shard is to seem on a GPU.
         mock.patch.multiple(
