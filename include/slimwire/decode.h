@@ -31,8 +31,8 @@
  *
  *  A call itself reports only what its own host can see. A bad row gets SLW_NO_TOKEN, a count of 0 or NaN, on
  *  every rank. All rows do if one rank refused the call, or the ranks' settings or drafts differ. In each
- *  case slw_worker_synchronize() says why. Over NCCL, ranks that disagree about the size of a call get a
- *  timeout or undefined results, unless `SLW_CHECK=1`. */
+ *  case slw_worker_synchronize() says why. Over NCCL, ranks that disagree about the size of a call get
+ *  SLW_ERR_MISMATCH or a timeout, as cuda.h describes. */
 #ifndef SLIMWIRE_DECODE_H
 #define SLIMWIRE_DECODE_H
 

@@ -114,7 +114,7 @@ class CostTable:
 
     @property
     def max_batch_tokens(self) -> int:
-        """A floor table's stored limit, or 0. It binds only if passed on to the scheduler."""
+        """A floor table's stored limit, or 0. "predictive", "lagged" and "search" add no draft beyond it."""
         return int(core.cost_table_max_batch_tokens(self._handle))
 
     @property
