@@ -121,8 +121,14 @@ SLW_API slw_status slw_alltoall(const void *send, void *recv, size_t count, slw_
  *
  *  The counts are in host memory, and are read before this returns. Any may be 0. Each part is encoded as
  *  slw_send() would encode it, but the part that a rank keeps is exact. It takes no feedback, and cannot
- *  work in place. A rank that passes NULL for both buffers is taken to use NCCL if the communicator has it.
- *  Over NCCL, only `SLW_CHECK=1` checks the counts of parts that are empty or exact. */
+ *  work in place. The report's `expected_error` is that of all that this rank receives.
+ *
+ *  A rank with no data still makes the call. If the communicator has both NCCL and a host transport, that
+ *  rank's pointers show which the call uses: any host address, or else NULL in both for NCCL.
+ *
+ *  Over a host transport, counts that disagree give SLW_ERR_MISMATCH on every rank. In a group with other
+ *  staged collectives, or over NCCL, only the ranks concerned may get it, and the others their parts or a
+ *  timeout. Over NCCL, only `SLW_CHECK=1` checks the counts of parts that are empty or exact. */
 SLW_API slw_status slw_alltoallv(const void *send, const size_t *send_counts, void *recv,
                                  const size_t *recv_counts, slw_dtype dtype, slw_comm *comm,
                                  const slw_call *call);

@@ -65,7 +65,8 @@ typedef struct slw_worker_options {
     /** Of activations. */
     slw_dtype dtype SLW_ZERO;
     /** How many sends, one after another, and how many gathers a step waits for. The scheduler adds their
-     *  price on the communicator's links to its table; leave them 0 if the table includes them. */
+     *  price on the communicator's links to its table; leave them 0 if the table includes them. A send is
+     *  priced from the first rank to the last. */
     int sends_per_step SLW_ZERO;
     int gathers_per_step SLW_ZERO;
     /** The same for all-reduces. Tensor parallelism makes two for each layer. */

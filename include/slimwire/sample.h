@@ -149,6 +149,9 @@ typedef struct slw_drafts {
  *  Without `probs`, each row is sampled and the draft stands while it matches. The tokens are then the very
  *  ones that slw_sample() gives, however the draft was made.
  *
+ *  With `probs`, the choice to verify a token must not depend on that token, or the output is biased.
+ *  slw_policy in sched.h says which schedulers ensure that.
+ *
  *  A request that reaches a bad row gets a count of 0, and its generator does not move. The others go on.
  *  @return SLW_ERR_ARG, naming the first such row. */
 SLW_API slw_status slw_verify(slw_sampler *sampler, const slw_logits *logits, const slw_sampling *settings,

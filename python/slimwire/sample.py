@@ -30,7 +30,8 @@ class Sampler:
 
     A row with bad settings, a NaN or +inf logit, or nothing allowed raises RowError, which names the row and
     holds the results of the others. CUDA tensors are read on their GPU, and the call waits for its result.
-    Only `probs()`, and `top_logprobs()` of more than 1,024 tokens, copy them to the host.
+    Only `probs()`, and `top_logprobs()` of more than 1,024 tokens, copy them to the host. Reading on a GPU
+    needs torch, for pinned memory, even if the logits are another library's.
 
     ```python
     sampler = slimwire.Sampler(vocab=1024)

@@ -23,8 +23,9 @@ class Replica:
     """A client's copy of the server's model, with the same bits as `Publisher.model`. It can be pickled.
 
     Given a torch module or a dict of tensors, it updates that in place and keeps no copy of its own. The
-    module must have the published names, shapes and types, and must not run during `apply()`. That call reads
-    every tensor on the host for its checksum, so a module on a GPU is copied there, a tensor at a time.
+    module must have the published names, shapes and types, may tie only arrays that are equal, and must not
+    run during `apply()`. That call reads every tensor on the host for its checksum, so a module on a GPU is
+    copied there, a tensor at a time.
     """
 
     def __init__(self, module: Any = None) -> None:

@@ -46,6 +46,8 @@ class Encoder:
     ) -> bytes:
         """Encodes an update. With `base`, encodes a model as its change from that, for `decode(base=)`.
 
+        Arrays that equal the base's are left out, unless they have a residual to send.
+
         If you clip to a norm that falls over time, give this round's as `max_norm`. It never cuts a decoded
         update below the norm of the update itself.
         """

@@ -46,11 +46,15 @@ def compress(
 ) -> State:
     """Averages the gradients of a DDP or FSDP2 model through `codec`. All its ranks call this alike.
 
+    If ranks later disagree or one goes missing, `backward()` raises `MismatchError`, `PeerTimeoutError` or
+    `TransportError`.
+
     Args:
         exact: Shell-style patterns for parameters that stay exact. Any of a parameter's names may match.
         exact_below: Parameters with fewer values than this stay exact. By default 4096, or less if those
-            would hold over a tenth of the trained values.
-        feedback: Whether to keep residuals. By default, if a codec that may be chosen needs them.
+            would hold over a tenth of the trained values, not counting those that `exact` names.
+        feedback: Whether to keep residuals. By default, if a codec that may be chosen needs them, as top-k,
+            "sign" and "int4" do. A frozen parameter gets its residual when it first travels.
         decay: The fraction of a residual that is forgotten at each step.
         scaler: The GradScaler whose scale and skipped steps the residuals follow. By default, the one that
             scaled the loss. To learn that, a model with residuals wraps the method `GradScaler.scale`.

@@ -57,7 +57,10 @@ class State:
 
     @property
     def reports(self) -> dict[str, Report]:
-        """How each parameter last travelled: its codec, algorithm and bytes."""
+        """How each parameter last travelled: its codec, algorithm and bytes.
+
+        Like `residuals()`, it lists a parameter once, by its name inside DDP, but finds it by any of its names.
+        """
         reports = {name: read(Report, route.report) for name, route in self._routes.items() if route.report}
         return ByName(reports, self._usual_names)
 
