@@ -30,6 +30,9 @@ typedef struct command {
     struct cudaDeviceProp device;
     slw_buffer input;
     void *send;
+    /* For codecs without and with feedback. Once a communicator has had a residual, its other calls take one
+     * more kernel. */
+    slw_comm *comms[2];
     timed_call call;
     json_t *rows;
 } command;
@@ -63,7 +66,8 @@ static slw_status set_up(command *self)
 {
     const bench_options *options = &self->options;
     size_t size = options->max_bytes;
-    SLW_TRY(make_communicator(&self->call.comm));
+    SLW_TRY(make_communicator(&self->comms[0]));
+    SLW_TRY(make_communicator(&self->comms[1]));
     SLW_TRY_CUDA(cudaGetDeviceProperties(&self->device, 0), "describe the GPU");
     SLW_TRY(slw_buffer_reserve(&self->input, size, 0));
     bench_fill(&self->data, 0, self->input.data, size / slw_dtype_size(options->dtype), options->dtype);
@@ -115,6 +119,9 @@ static slw_status run(command *self)
         for (int codec = 0; codec < options->codecs.count; codec++) {
             call_cost cost = {0};
             self->call.codec = options->codecs.names[codec];
+            slw_codec_info info = SLW_CODEC_INFO_INIT;
+            SLW_TRY(slw_codec_inspect(self->call.codec, &info));
+            self->call.comm = self->comms[info.needs_feedback];
             SLW_TRY(call_measure(&options->timer, &self->call, &cost));
             SLW_TRY(report(self, size, &cost));
         }
@@ -133,7 +140,8 @@ int main(int argc, char **argv)
     else if (status == SLW_OK)
         status = run(&self);
     int exit_status = cli_finish(status);
-    slw_comm_destroy(self.call.comm);
+    slw_comm_destroy(self.comms[0]);
+    slw_comm_destroy(self.comms[1]);
     if (self.call.stream)
         cudaStreamDestroy(self.call.stream);
     cudaFree(self.send);

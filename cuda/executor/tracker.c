@@ -146,7 +146,7 @@ static slw_status judge_unfinished(slw_tracker *tracker, cudaStream_t stream)
     slw_seals_hold(&tracker->seals, tracker->issued + 1, runs, counts);
     pthread_mutex_unlock(&tracker->lock);
     slw_signalling signals = tracker->signals;
-    for (int i = 0; i < 2; i++) {
+    for (int i = 0; i < 1 + (counts[1] > 0); i++) {
         signals.seals = runs[i], signals.seal_count = counts[i];
         SLW_TRY(slw_signals_judge(signals, stream));
     }
