@@ -1,17 +1,14 @@
 """The examples and benchmarks, in small forms. Only the first test pays for a real launch."""
 
-import contextlib
-import io
 import json
 import re
 import subprocess
 import sys
 from pathlib import Path
-from unittest import mock
 
 import pytest
 import torch.distributed as dist
-from torch_ranks import on_ranks
+from torch_ranks import on_ranks, run_script
 
 ROOT = Path(__file__).parents[3]
 sys.path += [str(ROOT / "examples/pytorch"), str(ROOT / "bench/torch")]
@@ -22,19 +19,8 @@ import ddp  # noqa: E402
 import diloco_distilgpt2  # noqa: E402
 
 
-def run(module, *arguments):
-    """What a script prints, in a job that has started already."""
-    with (
-        mock.patch("sys.argv", [module.__name__, *map(str, arguments)]),
-        mock.patch.multiple(dist, init_process_group=mock.DEFAULT, destroy_process_group=mock.DEFAULT),
-        contextlib.redirect_stdout(io.StringIO()) as output,
-    ):
-        module.main()
-    return output.getvalue()
-
-
 def rows_of(module, folder, *arguments):
-    run(module, "--json", folder / "rows.json", *arguments)
+    run_script(module, "--json", folder / "rows.json", *arguments)
     dist.barrier()
     return json.loads((folder / "rows.json").read_text())["rows"]
 
@@ -51,7 +37,7 @@ def test_ddp_learns_under_torchrun():
 
 @on_ranks(2)
 def test_local_steps_lower_the_loss(rank):
-    output = run(diloco_distilgpt2, "--rounds=2", "--steps=1", "--batch=1", "--held-out=4")
+    output = run_script(diloco_distilgpt2, "--rounds=2", "--steps=1", "--batch=1", "--held-out=4")
     if rank == 0:
         before, after = map(float, re.findall(r"loss (.*)", output))
         assert after < before - 0.005

@@ -1,7 +1,5 @@
 """The serving examples, held to single-process transformers. By default on small random models."""
 
-import contextlib
-import io
 import json
 import re
 import sys
@@ -12,7 +10,7 @@ import pytest
 import tokenizers
 import torch
 import torch.distributed as dist
-from torch_ranks import FAST, SLOW, on_ranks
+from torch_ranks import FAST, SLOW, on_ranks, run_script
 from transformers import (
     AutoTokenizer,
     DynamicCache,
@@ -86,17 +84,6 @@ def save(model, folder):
     model.save_pretrained(folder)
     dist.barrier()
     return folder
-
-
-def run(module, *arguments):
-    """What a script prints, in a job that has started already."""
-    with (
-        mock.patch("sys.argv", [module.__name__, *map(str, arguments)]),
-        mock.patch.multiple(dist, init_process_group=mock.DEFAULT, destroy_process_group=mock.DEFAULT),
-        contextlib.redirect_stdout(io.StringIO()) as output,
-    ):
-        module.main()
-    return output.getvalue()
 
 
 @pytest.mark.parametrize(
@@ -219,15 +206,15 @@ def test_bad_options_are_refused_before_the_ranks_meet(rank, tmp_path):
         ([tmp_path / "other"], 'of type "gpt2"'),
     ]:
         with pytest.raises(SystemExit, match=message):
-            run(generate, "--model", *arguments)
+            run_script(generate, "--model", *arguments)
 
 
 def check_programs(rank, model, prompt, count, want):
     options = "--model", model, "--codec=none", "--tokens", count, prompt
     for split in generate.PARTS:
-        output = run(generate, "--split", split, *options)
+        output = run_script(generate, "--split", split, *options)
         assert re.fullmatch(re.escape(want) + r"\n\d+ tokens in \d+ steps, .*\n" if rank == 0 else "", output)
-    output = run(kv_handoff, *options)
+    output = run_script(kv_handoff, *options)
     assert rank == kv_handoff.PREFILL_RANK or output == want + "\n"
 
 
@@ -241,7 +228,7 @@ def test_the_programs_print_the_text_of_one_process(rank, tmp_path):
 @on_ranks(2)
 def test_the_cache_is_handed_over_compressed(rank, tmp_path):
     model = llama(head_dim=64)
-    output = run(kv_handoff, "--model", save(model, tmp_path), "--tokens=4", words(PROMPT))
+    output = run_script(kv_handoff, "--model", save(model, tmp_path), "--tokens=4", words(PROMPT))
     if rank == kv_handoff.PREFILL_RANK:
         whole, sent = map(int, re.findall(r"\d+", output))
         assert whole == LAYERS * 2 * 3 * len(PROMPT) * 64 * 4
@@ -252,14 +239,14 @@ def test_the_cache_is_handed_over_compressed(rank, tmp_path):
 
 @on_ranks(2)
 def test_a_prompt_of_one_token_is_handed_over(rank, tmp_path):
-    output = run(kv_handoff, "--model", save(llama(), tmp_path), "--codec=none", "--tokens=4", "w3")
+    output = run_script(kv_handoff, "--model", save(llama(), tmp_path), "--codec=none", "--tokens=4", "w3")
     assert rank == kv_handoff.PREFILL_RANK or output == words(greedy(llama(), [3], 4)) + "\n"
 
 
 @on_ranks(2)
 def test_the_benchmark_compares_the_same_answers(rank, tmp_path):
     options = "--model", save(llama(), tmp_path), "--codec=none", "--tokens=6", "--rounds=1"
-    run(serve, *options, "--json", tmp_path / "rows.json")
+    run_script(serve, *options, "--json", tmp_path / "rows.json")
     if rank == 0:
         rows = json.loads((tmp_path / "rows.json").read_text())["rows"]
         assert [(row["tokens"], row["same_text"]) for row in rows] == [(6, True)] * 6

@@ -1,12 +1,15 @@
 """Runs a test as the ranks of a torch.distributed job, and gives it models with known gradients."""
 
+import contextlib
 import functools
 import inspect
+import io
 import multiprocessing
 import os
 import tempfile
 import traceback
 from datetime import timedelta
+from unittest import mock
 
 import torch
 import torch._dynamo  # Optimizers and FSDP import it when first used, which would take seconds on every rank.
@@ -130,3 +133,14 @@ def assert_same_on_all_ranks(tensor):
     dist.all_gather(copies, tensor.contiguous())
     for copy in copies:
         assert_same_bits(copy, tensor)
+
+
+def run_script(module, *arguments):
+    """What a script prints, in a job that has started already."""
+    with (
+        mock.patch("sys.argv", [module.__name__, *map(str, arguments)]),
+        mock.patch.multiple(dist, init_process_group=mock.DEFAULT, destroy_process_group=mock.DEFAULT),
+        contextlib.redirect_stdout(io.StringIO()) as output,
+    ):
+        module.main()
+    return output.getvalue()
