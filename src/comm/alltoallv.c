@@ -26,7 +26,7 @@ struct arguments {
  * receiving rank, to locate a mismatch. REQUESTS counts the ranks whose call is non-blocking, since those
  * cannot join the follow-up exchange that describes a mismatch in detail. */
 enum { CHECKSUM, BY_SENDER, BY_RECEIVER, REQUESTS, WORDS };
-_Static_assert((int)WORDS == (int)SLW_VOTE_WORDS, "the all-reduce is a vote");
+_Static_assert(WORDS - SLW_VOTE_WORDS == 0, "the all-reduce is a vote");
 
 static slw_status measure(const char *side, const void *buffer, const size_t *counts, int ranks,
                           slw_dtype dtype, size_t *size)

@@ -29,12 +29,12 @@ static void sample_and_score(const struct row *row, uint64_t *state)
 {
     float *values = test_alloc(row->vocab * sizeof *values), biases[EDITS];
     int32_t edited[EDITS];
-    for (size_t token = 0; token < row->vocab; token++)
-        values[token] = test_gaussian(state);
     for (size_t i = 0; i < EDITS; i++) {
         edited[i] = (int32_t)(test_random(state) % row->vocab);
         biases[i] = test_gaussian(state);
     }
+    for (size_t token = 0; token < row->vocab; token++)
+        values[token] = test_gaussian(state);
     slw_sampling settings = SLW_SAMPLING_INIT;
     settings.top_k = row->top_k;
     settings.top_p = row->top_p;
