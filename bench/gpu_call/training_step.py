@@ -7,6 +7,7 @@ saves would take as long as the time that it adds.
 import argparse
 import ctypes
 import json
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -74,7 +75,8 @@ def wrap(config: GPT2Config, device: torch.device, codec: str) -> tuple[Distribu
 def main() -> None:
     args = parse()
     _abi.cuda.path = args.library.resolve()
-    link = ctypes.CDLL(_abi.cuda.path)
+    # Without deep binding, a rehearsal would call the CUDA runtime that PyTorch has loaded, not the emulator.
+    link = ctypes.CDLL(_abi.cuda.path, os.RTLD_DEEPBIND if args.emulated else os.RTLD_LOCAL)
     dist.init_process_group("fake", rank=0, world_size=RANKS, store=FakeStore())
     device = torch.device("cpu" if args.emulated else "cuda:0")
     tiny = dict(
