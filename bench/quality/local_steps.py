@@ -27,10 +27,12 @@ METHODS = {
     "hook": Method(TOP_1, {}),
     "top1": Method(TOP_1, {"every": 1}),
     "top1-momentum": Method(TOP_1, {"every": 1, "outer_momentum": 0.5}),
-    "top1-lr": Method(TOP_1, {"every": 1, "overlap": 0, "outer_lr": 2}),
+    "top1-senders": Method(TOP_1, {"every": 1, "average": "senders"}),
+    "top1-at-once": Method(TOP_1, {"every": 1, "average": "senders", "overlap": 0}),
     "dense": Method("none", {"every": 10}),
     "top3": Method(TOP_3, {"every": 10}),
     "top3-momentum": Method(TOP_3, {"every": 10, "outer_momentum": 0.5}),
+    "top3-senders": Method(TOP_3, {"every": 10, "average": "senders"}),
 }
 
 

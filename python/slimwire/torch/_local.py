@@ -7,7 +7,7 @@ import math
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 import torch
 import torch.distributed as dist
@@ -73,6 +73,9 @@ class LocalSteps(torch.optim.Optimizer):
         every: The steps from one exchange to the next.
         overlap: The steps, from 0 to `every`, for which an exchange travels before it is applied. Choose
             enough to hide the link's time.
+        average: With "ranks", a value that a rank did not send counts as zero in the mean, and stays in its
+            drift. With "senders", each value is averaged over the ranks that sent it, and the others give up
+            their drift in it. That can train faster. It needs top-k, and takes no outer momentum.
         outer_lr: What the mean drift is multiplied by.
         outer_momentum: Nesterov momentum on the mean drift, from 0 to below 1.
         comm: The ranks that exchange. By default `connect()`, which is the whole job over Gloo.
@@ -94,19 +97,21 @@ class LocalSteps(torch.optim.Optimizer):
         *,
         every: int = 10,
         overlap: int = 1,
+        average: Literal["ranks", "senders"] = "ranks",
         outer_lr: float = 1.0,
         outer_momentum: float = 0.0,
         comm: Comm | None = None,
     ) -> None:
         # Optimizer.__init__() is not called, since the groups, state and hooks are those of `optimizer`.
         _check_arguments(model, optimizer, every, overlap, outer_lr, outer_momentum)
+        _check_average(average, codec, outer_momentum)
         self.optimizer = optimizer
         """The optimizer that takes this rank's steps."""
         self.wire_bytes = 0
         """Payload bytes that this rank has sent in exchanges and in `synchronize()`, apart from buffers."""
         self._model, self._codec = model, codec_info(codec).codec
         self._every, self._overlap = every, overlap
-        self._outer = OuterStep(float(outer_lr), float(outer_momentum))
+        self._outer = OuterStep(float(outer_lr), float(outer_momentum), average == "senders")
         self._buckets: list[Bucket] = []
         self._exchanged: set[torch.Tensor] = set()
         self._exchange: Exchange | None = None
@@ -120,7 +125,7 @@ class LocalSteps(torch.optim.Optimizer):
         if not (trained := self._new_parameters()):
             raise ArgumentError("none of the optimizer's parameters requires a gradient")
         self._comm = comm or connect()
-        outer = {"outer_lr": self._outer.lr, "outer_momentum": self._outer.momentum}
+        outer = {"average": average, "outer_lr": self._outer.lr, "outer_momentum": self._outer.momentum}
         agree(self._comm, {"codec": self._codec, "every": every, "overlap": overlap, **outer})
         self._adopt(trained)
         others = [
@@ -223,7 +228,7 @@ class LocalSteps(torch.optim.Optimizer):
         for bucket, entry in zip(buckets, saved["buckets"], strict=True):
             bucket.write(entry["own"])
         for bucket, rounds in zip(buckets, all_rounds, strict=True):
-            _local_state.catch_up(comm, bucket, rounds)
+            _local_state.catch_up(comm, bucket, rounds, self._outer.among_senders)
         self._resume(saved["is_in_flight"] and saved["codec"] == self._codec)
 
     def zero_grad(self, *arguments: Any, **options: Any) -> None:
@@ -386,3 +391,13 @@ def _check_arguments(
         raise ArgumentError(f"outer_lr is {lr}, but must be finite and above 0")
     if not 0 <= momentum < 1:
         raise ArgumentError(f"outer_momentum is {momentum}, but must be from 0 to below 1")
+
+
+def _check_average(average: Any, codec: str, momentum: float) -> None:
+    if average not in ("ranks", "senders"):
+        raise ArgumentError(f'average is {average!r}, but must be "ranks" or "senders"')
+    if average == "senders" and not codec_info(codec).is_sparse:
+        raise ArgumentError(f'average="senders" needs top-k, but under {codec} every rank sends every value')
+    # Momentum moves every shared weight, and a rank tells what the others sent by which weights have moved.
+    if average == "senders" and momentum:
+        raise ArgumentError(f'outer_momentum is {momentum}, but must be 0 with average="senders"')

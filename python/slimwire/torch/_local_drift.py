@@ -27,6 +27,8 @@ class OuterStep(NamedTuple):
 
     lr: float
     momentum: float
+    among_senders: bool
+    """Each value is averaged over the ranks that sent it, and the others take the result."""
 
 
 class Bucket:
@@ -77,7 +79,10 @@ class Bucket:
 
     def apply(self, received: torch.Tensor, outer: OuterStep | None) -> None:
         """`received` is every rank's frame, or the mean drift. Without `outer`, that mean is added as it is."""
-        if received.dtype == torch.uint8:
+        among_senders = outer is not None and outer.among_senders
+        if among_senders:
+            update = self._average_senders(received)
+        elif received.dtype == torch.uint8:
             update = self._add_frames(received).mul_(1 / len(received))
         else:
             update = received.to(self.shared.device)
@@ -87,19 +92,33 @@ class Bucket:
             update = (velocity * outer.momentum).add_(update)
         if outer and outer.lr != 1:
             update = update * outer.lr
-        self.move_to(self.shared + update, velocity)
+        self.move_to(self.shared + update, velocity, among_senders)
 
-    def move_to(self, shared: torch.Tensor, velocity: torch.Tensor | None) -> None:
-        """Ends an exchange. The rank keeps the drift that it did not send, and all that came since."""
+    def move_to(self, shared: torch.Tensor, velocity: torch.Tensor | None, among_senders: bool) -> None:
+        """Ends an exchange. The rank keeps the drift that it did not send, and all that came since.
+
+        With `among_senders`, it gives up its drift in the values that only other ranks sent.
+        """
         assert self.sent is not None
         own = self.drift()
-        own -= self._add_frames(self.sent[None]) if self.sent.dtype == torch.uint8 else self.sent.to(own)
+        sent = self._add_frames(self.sent[None]) if self.sent.dtype == torch.uint8 else self.sent.to(own)
+        own -= sent
+        if among_senders:
+            own.masked_fill_((shared != self.shared) & (sent == 0), 0)
         own += shared
         dtype = self._values()[0].dtype
         carry = None if dtype == own.dtype else own - own.to(dtype)
         self.write(own)
         self.shared, self.velocity, self.carry, self.sent = shared, velocity, carry, None
         self.rounds += 1
+
+    def _average_senders(self, frames: torch.Tensor) -> torch.Tensor:
+        total, senders = torch.zeros_like(self.shared), torch.zeros_like(self.shared)
+        for frame in frames:
+            values = self._add_frames(frame[None])
+            total += values
+            senders += values != 0
+        return total.div_(senders.clamp_(min=1))
 
     def _add_frames(self, frames: torch.Tensor) -> torch.Tensor:
         total = torch.zeros_like(self.shared, dtype=torch.float32)

@@ -125,7 +125,7 @@ def compare_ranks(comm: Comm, buckets: Sequence[Bucket]) -> list[tuple[int, ...]
     return all_rounds
 
 
-def catch_up(comm: Comm, bucket: Bucket, rounds: Sequence[int]) -> None:
+def catch_up(comm: Comm, bucket: Bucket, rounds: Sequence[int], among_senders: bool) -> None:
     """Gives the ranks that missed the end of an exchange its result. Collective."""
     if min(rounds) == max(rounds):
         return
@@ -135,4 +135,4 @@ def catch_up(comm: Comm, bucket: Bucket, rounds: Sequence[int]) -> None:
         ours = shared if bucket.velocity is None else bucket.velocity
         velocity = comm.broadcast(ours.cpu(), leader).to(shared.device)
     if bucket.rounds < max(rounds):
-        bucket.move_to(shared, velocity)
+        bucket.move_to(shared, velocity, among_senders)

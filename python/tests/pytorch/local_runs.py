@@ -1,6 +1,5 @@
 """Runs for the tests of LocalSteps. SLW_TEST_DEVICE=cuda puts their models on a GPU, which the ranks share."""
 
-
 import torch
 import torch_ranks
 from torch_ranks import SLOW, assert_same_on_all_ranks, noise

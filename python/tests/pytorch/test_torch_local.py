@@ -29,7 +29,7 @@ def move(model, optimizer, change):
     optimizer.step()
 
 
-def simulate(changes, compress, every, overlap, outer_lr=1.0, outer_momentum=0.0):
+def simulate(changes, compress, every, overlap, average="ranks", outer_lr=1.0, outer_momentum=0.0):
     """Every rank's weights after each step, in torch alone."""
     own, shared, sent = torch.zeros_like(changes[0]), torch.zeros_like(changes[0, 0]), {}
     outer = torch.optim.SGD([shared], outer_lr, outer_momentum, nesterov=outer_momentum > 0)
@@ -37,9 +37,11 @@ def simulate(changes, compress, every, overlap, outer_lr=1.0, outer_momentum=0.0
     def apply(step):
         if step in sent:
             parts, before = sent.pop(step), shared.clone()
-            shared.grad = -parts.mean(0)
+            counted = parts if average == "ranks" else parts.where(parts != 0, torch.nan)
+            shared.grad = -counted.nanmean(0).nan_to_num()
             outer.step()
             own.add_(shared - before - parts)
+            own.copy_(torch.where(counted.isnan() & parts.any(0), shared, own))
 
     for step, change in enumerate(changes, 1):
         own += change
@@ -61,11 +63,13 @@ def test_the_weights_follow_the_recipe_at_every_step(rank):
     def signs(values):
         return values.sign() * values.abs().mean()
 
-    momentum = dict(outer_lr=0.7, outer_momentum=0.6)
+    momentum, senders = dict(outer_lr=0.7, outer_momentum=0.6), dict(outer_lr=0.7, average="senders")
     cases = {
         "top-k at once": ("topk:ratio=0.1", top_30, 300, dict(every=1, overlap=0)),
         "top-k a step late": ("topk:ratio=0.1", top_30, 300, dict(every=1, overlap=1)),
         "top-k with momentum": ("topk:ratio=0.1", top_30, 300, dict(every=3, overlap=2, **momentum)),
+        "among senders": ("topk:ratio=0.1", top_30, 300, dict(every=1, overlap=0, average="senders")),
+        "among senders, late": ("topk:ratio=0.1", top_30, 300, dict(every=3, overlap=2, **senders)),
         "two buckets": ("topk:ratio=0.1", top_of_each, 150, dict(every=2, overlap=2)),
         "signs": ("sign:block=0", signs, 300, dict(every=2, overlap=1)),
         "dense, as in DiLoCo": ("none", torch.clone, 150, dict(every=4, overlap=0, **momentum)),
@@ -261,6 +265,9 @@ def test_bad_arguments_and_disagreements_are_refused(rank):
         (dict(every=2, overlap=3), slimwire.ArgumentError, "overlap is 3"),
         (dict(outer_lr=float("nan")), slimwire.ArgumentError, "outer_lr is nan"),
         (dict(outer_momentum=1), slimwire.ArgumentError, "outer_momentum is 1"),
+        (dict(average="all"), slimwire.ArgumentError, "average is 'all'"),
+        (dict(average="senders", codec="sign"), slimwire.ArgumentError, "needs top-k"),
+        (dict(average="senders", outer_momentum=0.5), slimwire.ArgumentError, "must be 0 with"),
         (dict(codec="auto"), slimwire.ArgumentError, "auto"),
         (dict(every=5 + rank), slimwire.MismatchError, f"differ in every, which is {5 + rank}"),
         (dict(codec=("int8", "fp8")[rank]), slimwire.MismatchError, "differ in codec"),

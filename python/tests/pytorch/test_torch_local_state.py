@@ -100,24 +100,24 @@ def test_an_exchange_that_fails_on_some_ranks_or_all_is_made_good(rank):
         wait(exchange)
         raise slimwire.TransportError("the link broke")
 
-    def run_until_it_fails(failing, codec="topk_int8:ratio=0.1"):
-        run = Run(rank, codec, outer_momentum=0.5).train(range(4))
+    def run_until_it_fails(failing, **options):
+        run = Run(rank, **options).train(range(4))
         if rank not in failing:
             return run.train([4])
         with mock.patch.object(_local_drift.Exchange, "wait", fail), pytest.raises(slimwire.TransportError):
             run.train([4])
         return run
 
-    for codec in "topk_int8:ratio=0.1", "none":
-        whole = Run(rank, codec, outer_momentum=0.5).train(range(12))
+    for options in dict(outer_momentum=0.5), dict(codec="none", outer_momentum=0.5), dict(average="senders"):
+        whole = Run(rank, **options).train(range(12))
         for failing in [0], [1], [0, 1]:
-            resumed = resume(rank, save(run_until_it_fails(failing, codec)), codec, outer_momentum=0.5)
+            resumed = resume(rank, save(run_until_it_fails(failing, **options)), **options)
             assert_same_bits(flat(resumed.train(range(5, 12)).model), flat(whole.model))
 
     # Rank 0 gets a step further, and starts an exchange that rank 1 never joins.
     further = [5] if rank == 0 else []
     whole = resume(rank, save(Run(rank, outer_momentum=0.5).train(range(5))), every=99).train(further)
-    resumed = resume(rank, save(run_until_it_fails([1]).train(further)))
+    resumed = resume(rank, save(run_until_it_fails([1], outer_momentum=0.5).train(further)))
     resumed.optimizer.synchronize()
     assert resumed.optimizer.state_dict()["steps"] == 6
     torch.testing.assert_close(flat(resumed.model), mean_weights(whole))
