@@ -95,6 +95,7 @@ class State:
 
         A state that holds no residual loads on any rank. A job that goes on with other ranks passes
         `check_rank=False`. On another number of ranks, or with that option, it keeps the profile that it has.
+        So does a job that crosses a kind of link that the saved profile lacks, as after a move to more nodes.
         """
         with suppress(Error):
             self._complete()
@@ -111,8 +112,9 @@ class State:
         self._set_residuals(residuals, saved["scale"])
 
     def _set_profiles(self, profiles: Sequence[Profile]) -> None:
-        """Collective. Changes nothing unless every rank has some."""
-        if not self._peers.maximum([not profiles], torch.int64)[0]:
+        """Collective. Changes nothing unless every rank has some, and they describe this job's links."""
+        is_unfit = not profiles or any(map(_lacks_a_link, profiles, self._comms))
+        if not self._peers.maximum([is_unfit], torch.int64)[0]:
             for comm, profile in zip(self._comms, profiles, strict=True):
                 comm.set_profile(profile)
         self._choices = Choices()
@@ -351,6 +353,18 @@ def restore_saved(feedback: Feedback, name: str, residual: Any) -> Any:
 
 def is_in_backward() -> bool:
     return torch._C._current_graph_task_id() >= 0
+
+
+def _lacks_a_link(saved: Profile, comm: Comm) -> bool:
+    """Whether `saved` would put typical figures in place of a link that `comm` crosses and knows."""
+    lacking = comm.profile.links.keys() - saved.links.keys()
+    if comm.nodes == 1:
+        lacking.discard("inter_node")
+    if comm.nodes == comm.ranks:
+        lacking -= {"intra_node", "device_device"}
+    if comm.device is None:
+        lacking -= {"host_device", "device_device"}
+    return bool(lacking)
 
 
 def _unmatched(name: str, has: str, lacks: str) -> ArgumentError:
