@@ -147,10 +147,10 @@ def test_a_state_fits_its_model_however_that_is_wrapped(rank):
 
 @on_ranks(2)
 def test_a_job_that_has_moved_to_other_links_keeps_its_profile(rank):
-    """These ranks share a node. The typical link within one would be too fast for int8."""
-    for saved_link, codec in (("inter_node", "int8"), ("intra_node", "none")):
-        before = slimwire.Profile({saved_link: slimwire.Link(1e13)})
-        run = Run(rank, "none/int8", SLOW)
+    """These ranks share a node. On the typical link within one, int8 would pay."""
+    for saved_link, codec in ("inter_node", "none"), ("intra_node", "int8"):
+        before = slimwire.Profile({saved_link: slimwire.Link(1e6)})
+        run = Run(rank, "none/int8", FAST)
         run.state.load_state_dict(Run(rank, "none/int8", before).state.state_dict())
         assert run.train(range(1)).state.reports["0.weight"].codec.startswith(codec)
 
