@@ -59,7 +59,7 @@ def local_steps_table(figures: Mapping[str, Any]) -> str:
             cells = (
                 f"`{name}`",
                 f"`{codec}`",
-                f"`{', '.join(f'{key}={value}' for key, value in options.items())}`"
+                f"`{', '.join(f'{key}={value!r}' for key, value in options.items())}`"
                 if options
                 else "Not used",
                 f"{slimwire.codec_info(codec).bits / options.get('every', 1):.2f}",
