@@ -4,7 +4,8 @@
  *  With a communicator from here, slw_allreduce() and its siblings also take device pointers. Such a call is
  *  enqueued on slw_call.stream, which must be the same for all the calls of a group. Over NCCL it returns at
  *  once, and slw_comm_synchronize() or its request tells how it ended. It cannot sit between the caller's own
- *  ncclGroupStart() and ncclGroupEnd(). A feedback that it is given moves to that GPU for good.
+ *  ncclGroupStart() and ncclGroupEnd(), where its decoding would run before its messages: use
+ *  slw_group_start(). A feedback that it is given moves to that GPU for good.
  *
  *  ```c
  *  slw_comm_from_unique_id(&id, rank, ranks, NULL, &comm);
@@ -52,7 +53,8 @@ SLW_API slw_status slw_cuda_device_count(int *count);
 
 /** Makes a communicator on the caller's ncclComm_t. Collective.
  *
- *  `nccl` must outlive it, and is never aborted. */
+ *  `nccl` must outlive it, and is never aborted: after a timeout it stays stuck until the caller aborts it.
+ */
 SLW_API slw_status slw_comm_from_nccl(struct ncclComm *nccl, const slw_comm_options *options,
                                       slw_comm **comm);
 
