@@ -53,7 +53,7 @@ SLW_API slw_status slw_cuda_device_count(int *count);
 
 /** Makes a communicator on the caller's ncclComm_t. Collective.
  *
- *  `nccl` must outlive it, and is never aborted: after a timeout, only the caller can free it. */
+ *  `nccl` must outlive it, and is never aborted: after a timeout, only the caller can unblock it. */
 SLW_API slw_status slw_comm_from_nccl(struct ncclComm *nccl, const slw_comm_options *options,
                                       slw_comm **comm);
 
