@@ -121,7 +121,8 @@ static slw_status run(command *self)
             self->call.codec = options->codecs.names[codec];
             slw_codec_info info = SLW_CODEC_INFO_INIT;
             SLW_TRY(slw_codec_inspect(self->call.codec, &info));
-            self->call.comm = self->comms[info.needs_feedback];
+            self->call.needs_feedback = info.needs_feedback;
+            self->call.comm = self->comms[self->call.needs_feedback];
             SLW_TRY(call_measure(&options->timer, &self->call, &cost));
             SLW_TRY(report(self, size, &cost));
         }

@@ -101,9 +101,7 @@ static slw_status time_host(job *self, long rounds, call_cost *cost)
 
 static slw_status measure(const bench_timer *timer, job *self, call_cost *cost)
 {
-    slw_codec_info codec = SLW_CODEC_INFO_INIT;
-    SLW_TRY(slw_codec_inspect(self->call->codec, &codec));
-    if (codec.needs_feedback)
+    if (self->call->needs_feedback)
         SLW_TRY(slw_feedback_create(self->call->count, NULL, &self->feedback));
     free_link_set_free(0);
     SLW_TRY(run_calls(self, 1));

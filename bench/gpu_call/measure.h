@@ -16,6 +16,7 @@ typedef struct timed_call {
     size_t count;
     slw_dtype dtype;
     const char *codec;
+    bool needs_feedback;
 } timed_call;
 
 typedef struct call_cost {
