@@ -146,7 +146,9 @@ static slw_status judge_unfinished(slw_tracker *tracker, cudaStream_t stream)
     slw_seals_hold(&tracker->seals, tracker->issued + 1, runs, counts);
     pthread_mutex_unlock(&tracker->lock);
     slw_signalling signals = tracker->signals;
-    for (int i = 0; i < 1 + (counts[1] > 0); i++) {
+    /* The second run is empty unless the ring has wrapped, and an empty one would still cost a launch. */
+    int run_count = counts[1] > 0 ? 2 : 1;
+    for (int i = 0; i < run_count; i++) {
         signals.seals = runs[i], signals.seal_count = counts[i];
         SLW_TRY(slw_signals_judge(signals, stream));
     }
